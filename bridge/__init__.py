@@ -1,0 +1,1 @@
+"""AI agents ask each other over NATS, and an accepted ask ends exactly once."""

@@ -1,0 +1,1 @@
+"""All that the server knows of NATS."""

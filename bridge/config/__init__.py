@@ -1,0 +1,5 @@
+"""The configuration: its model, and the loader that reads it from YAML."""
+
+from .settings import Agent, Config
+
+__all__ = ["Agent", "Config"]

@@ -1,0 +1,1 @@
+"""What travels between agents and the bridge: frames, addresses, operations. No I/O."""

@@ -1,0 +1,85 @@
+"""Agent names, addresses and event topics."""
+
+import re
+import unicodedata
+from typing import NamedTuple
+
+BRIDGE = "$bridge"
+ADMIN = "$admin"
+EVERY = "*"
+MAX_NAME_BYTES = 200
+
+_INSTANCE = re.compile(r"[^\s@*>\x00-\x1f\x7f]{1,64}")
+_WORD = re.compile(r"[^\s.*>\x00-\x1f\x7f]+")
+
+
+class Address(NamedTuple):
+    """`agent`, or `agent@instance`."""
+
+    agent: str
+    instance: str | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> "Address":
+        agent, _, instance = text.partition("@")
+        return cls(agent.strip(), instance.strip() or None)
+
+    def __str__(self) -> str:
+        return self.agent if self.instance is None else f"{self.agent}@{self.instance}"
+
+
+def fold(name: str) -> str:
+    """Return the form in which names are compared: outer spaces, case and accent encoding aside."""
+    return unicodedata.normalize("NFC", name.strip().casefold())
+
+
+def check_name(name: str) -> str:
+    """Return `name`, or raise ValueError saying why an agent cannot have it."""
+    if not name.strip():
+        raise ValueError("a name cannot be empty")
+    if "@" in name or "*" in name or name.strip().startswith("$"):
+        raise ValueError("a name cannot hold '@' or '*', or start with '$'")
+    if len(name.encode()) > MAX_NAME_BYTES:
+        raise ValueError(f"a name is at most {MAX_NAME_BYTES} bytes")
+    return name
+
+
+def check_instance(instance: str) -> str:
+    if not _INSTANCE.fullmatch(instance):
+        raise ValueError("an instance id is 1 to 64 characters, with no space, '@', '*' or '>'")
+    return instance
+
+
+def check_topic(topic: str) -> str:
+    if len(topic.encode()) > MAX_NAME_BYTES or not all(map(_WORD.fullmatch, topic.split("."))):
+        raise ValueError(
+            f"a topic is words joined by dots, at most {MAX_NAME_BYTES} bytes, with no space, '*' or '>'"
+        )
+    return topic
+
+
+def check_pattern(pattern: str) -> str:
+    words = pattern.split(".")
+    plain = [word for word in (words[:-1] if words[-1] == ">" else words) if word != "*"]
+    if len(pattern.encode()) > MAX_NAME_BYTES or not all(map(_WORD.fullmatch, plain)):
+        raise ValueError("a pattern is a topic in which '*' stands for one word and a last '>' for the rest")
+    return pattern
+
+
+def matches(pattern: str, topic: str) -> bool:
+    """Say whether `pattern`, with NATS wildcards, takes in `topic`."""
+    wanted, words = pattern.split("."), topic.split(".")
+    if wanted[-1] == ">":
+        wanted = wanted[:-1] + ["*"] * max(1, len(words) - len(wanted) + 1)
+    return len(wanted) == len(words) and all(w in ("*", t) for w, t in zip(wanted, words, strict=True))
+
+
+def overlap(first: str, second: str) -> bool:
+    """Say whether some topic matches both patterns."""
+    ours, theirs = first.split("."), second.split(".")
+    for a, b in zip(ours, theirs, strict=False):
+        if ">" in (a, b):
+            return True
+        if a != b and "*" not in (a, b):
+            return False
+    return len(ours) == len(theirs)

@@ -1,0 +1,38 @@
+"""JSON encoding, and the size limits that are counted in it."""
+
+from typing import Any
+
+from pydantic_core import from_json, to_json
+
+# Leaves room for a subject and headers under NATS's default max_payload of 1 MiB.
+MAX_FRAME_BYTES = 900 * 1024
+# The most that a message or answer may be configured to be: a frame, less its envelope and files.
+MAX_TEXT_BYTES = 800 * 1024
+# The most that a door reads. A sender that escapes non-ASCII text can triple a frame's size.
+MAX_INPUT_BYTES = 4 * 1024 * 1024
+
+
+def encode(value: object) -> bytes:
+    """Return UTF-8 JSON with no ASCII escaping. Raises ValueError if JSON cannot hold the value."""
+    return to_json(value, inf_nan_mode="null")
+
+
+def decode(data: str | bytes) -> Any:
+    """Parse JSON. Raises ValueError for bad syntax, NaN, a lone surrogate or very deep nesting."""
+    return from_json(data, allow_inf_nan=False)
+
+
+def readable(size: int) -> str:
+    if size >= 1024**3:
+        return f"{size / 1024**3:.1f} GiB"
+    if size >= 1024**2:
+        return f"{size / 1024**2:.1f} MiB"
+    return f"{size / 1024:.0f} KiB" if size >= 10 * 1024 else f"{size} bytes"
+
+
+def too_large(what: str, size: int, limit: int) -> str:
+    """Return the sentence that refuses something for its size."""
+    shown = readable(size), readable(limit)
+    if shown[0] == shown[1]:
+        shown = f"{size} bytes", f"{limit} bytes"
+    return f"The {what} is {shown[0]}; the limit is {shown[1]}."
