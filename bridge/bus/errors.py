@@ -1,0 +1,21 @@
+"""What can go wrong with NATS, as the rest of the server sees it."""
+
+
+class StartupError(Exception):
+    """The bridge cannot start. The text is the whole message for the operator."""
+
+
+class Unavailable(Exception):
+    """JetStream did not confirm in time. A write may still have landed, or land later."""
+
+
+class StorageFull(Unavailable):
+    """JetStream has no room for a write."""
+
+
+class Rejected(Unavailable):
+    """JetStream answered with an error, so the request had no effect."""
+
+    def __init__(self, code: int, description: str) -> None:
+        super().__init__(f"JetStream error {code}: {description}")
+        self.code = code

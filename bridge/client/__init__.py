@@ -1,0 +1,24 @@
+"""The ACP client. It needs only pydantic and websockets, and imports nothing of the server."""
+
+from ..protocol.errors import BridgeError
+from ..protocol.results import FileInfo, Outcome
+from .client import Client, connect
+from .errors import AskFailed, Stopped, Unreachable
+from .handlers import Event, Message
+from .pool import Pool
+from .work import Ask
+
+__all__ = [
+    "Ask",
+    "AskFailed",
+    "BridgeError",
+    "Client",
+    "Event",
+    "FileInfo",
+    "Message",
+    "Outcome",
+    "Pool",
+    "Stopped",
+    "Unreachable",
+    "connect",
+]

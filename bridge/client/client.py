@@ -1,0 +1,274 @@
+"""The client that programs use."""
+
+import asyncio
+import math
+import ssl
+import time
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+from typing import Any, TypedDict, Unpack
+
+from ..protocol.addresses import BRIDGE, Address, check_instance, check_pattern
+from ..protocol.errors import BridgeError
+from ..protocol.ids import random_id
+from ..protocol.operations import OPERATIONS
+from ..protocol.results import AgentInfo, AskInfo, Outcome, Outcomes, Receipt
+from . import retries
+from .connection import Connection, Fields
+from .errors import Stopped
+from .handlers import Event, Handlers, Message
+from .transports import Endpoint
+from .work import Handler, Work, current_ask
+
+CALL_SECONDS = 30
+
+
+class Options(TypedDict, total=False):
+    instance: str | None  # this copy's id; a fixed one gets its open asks back after a restart
+    capacity: int | None  # asks at once; 0 for a program that only asks, None for no limit
+    serial: bool  # take one ask at a time from each asker in each conversation
+    name: str | None  # the agent's name; only NATS needs it
+    insecure: bool  # allow ws:// and tcp:// beyond loopback
+    tls: ssl.SSLContext | None
+
+
+class AskOptions(TypedDict, total=False):
+    idempotency_key: str | None
+    queue: bool
+    parent_id: str | None
+    files: Sequence[str]
+
+
+class Client:
+    """An agent's connection to the bridge. It reconnects until it is closed, refused or replaced."""
+
+    def __init__(self, url: str, *, token: str, **options: Unpack[Options]) -> None:
+        if unknown := options.keys() - Options.__optional_keys__:
+            raise TypeError(f"Unknown options: {', '.join(sorted(unknown))}")
+        endpoint = Endpoint(
+            url=url,
+            token=token,
+            name=options.get("name"),
+            insecure=options.get("insecure", False),
+            tls=options.get("tls"),
+        )
+        self._identity = {
+            "agent_id": endpoint.name,
+            "instance_id": check_instance(options.get("instance") or random_id()[:8]),
+            "capacity": options.get("capacity"),
+            "serial": options.get("serial", False),
+            "client_id": random_id(),
+        }
+        self._connection = Connection(
+            endpoint,
+            hello=lambda: {**self._identity, "working": self._work.working()},
+            greeted=self._resubscriptions,
+            received=self._received,
+        )
+        self._work = Work(self._connection)
+        self._handlers = Handlers(self._connection)
+        self._task: asyncio.Task[Stopped | None] | None = None
+
+    @property
+    def address(self) -> str:
+        """`agent@instance`, or an empty string before the first session."""
+        return str(self._connection.ack.get("address", ""))
+
+    @property
+    def is_connected(self) -> bool:
+        return self._connection.is_connected
+
+    def start(self) -> None:
+        """Begin connecting in the background."""
+        if self._task is None:
+            self._task = asyncio.create_task(self._run())
+
+    async def connected(self, *, retry: bool = True) -> None:
+        """Wait until there is a session. Raises Stopped if there will never be one.
+
+        With `retry=False`, raises Unreachable as soon as the first attempt has failed.
+        """
+        await self._connection.attempted.wait()
+        await self._connection.link(None if retry else 0)
+
+    async def wait_closed(self) -> None:
+        """Wait until the client is closed. Raises Stopped if it was refused or replaced."""
+        if self._task is not None:
+            await asyncio.wait([self._task])
+            if not self._task.cancelled() and (stopped := self._task.result()):
+                raise stopped
+
+    async def close(self) -> None:
+        if self._task is not None:
+            if not self._task.cancelling():
+                self._task.cancel()
+            await asyncio.wait([self._task])
+
+    async def _run(self) -> Stopped | None:
+        loops = [asyncio.create_task(loop()) for loop in (self._work.heartbeat, self._handlers.run)]
+        try:
+            await self._connection.run()
+        except Stopped as stopped:
+            return stopped
+        finally:
+            for loop in loops:
+                loop.cancel()
+            await asyncio.gather(*loops, self._work.stop(), return_exceptions=True)
+        return None
+
+    def _resubscriptions(self) -> list[Fields]:
+        calls = ({"method": "subscribe", "args": {"pattern": p}} for p in self._handlers.subscriptions)
+        return [{"type": "call", "id": "resubscribe", "to": BRIDGE, "payload": call} for call in calls]
+
+    def _received(self, frame: Fields) -> None:
+        match frame["type"]:
+            case "ask":
+                self._work.take(frame)
+            case "cancel":
+                self._work.cancel(frame["request_id"])
+            case "call" | "message" | "event":
+                self._handlers.take(frame)
+
+    def on_ask(self, handler: Handler) -> None:
+        """Answer asks with `await handler(ask)`. An exception fails the ask; a cancel cancels the task."""
+        self._work.set_handler(handler)
+
+    def on_call(self, method: str, handler: Callable[..., Any]) -> None:
+        """Answer calls of `method` with `handler(**args)`, which may be async or raise BridgeError."""
+        self._handlers.methods[method] = handler
+
+    def on_message(self, handler: Callable[[Message], Any]) -> None:
+        self._handlers.on_message = handler
+
+    async def subscribe(self, pattern: str, handler: Callable[[Event], Any]) -> None:
+        """Pass matching events to `handler`, in this session and every later one."""
+        handlers = self._handlers.subscriptions.setdefault(check_pattern(pattern), [])
+        handlers.append(handler)
+        try:
+            await self.perform("subscribe", {"pattern": pattern})
+        except BridgeError:
+            handlers.remove(handler)
+            if not handlers:
+                self._handlers.subscriptions.pop(pattern, None)
+            raise
+
+    async def unsubscribe(self, pattern: str) -> None:
+        self._handlers.subscriptions.pop(pattern, None)
+        await self.perform("unsubscribe", {"pattern": pattern})
+
+    async def publish(self, topic: str, data: Any = None) -> None:
+        """Publish an event, at most once. Raises BridgeError if the bridge refuses it."""
+        frame = {"type": "event", "payload": {"topic": topic, "data": data}}
+        await self._connection.confirm(frame, CALL_SECONDS)
+
+    async def send(self, to: str, payload: Any) -> None:
+        """Send a message to whoever is online at `to`, at most once. Raises BridgeError if refused."""
+        await self._connection.confirm({"type": "message", "to": to, "payload": payload}, CALL_SECONDS)
+
+    async def call(
+        self, target: str, method: str, args: Fields | None = None, *, timeout: float = CALL_SECONDS
+    ) -> Any:
+        """Call another agent's method, at most once. Raises BridgeError, whose `code` says why."""
+        try:
+            async with asyncio.timeout(timeout):
+                return await self._connection.call(target, method, args or {})
+        except TimeoutError:
+            raise BridgeError("TIMEOUT", f"{target} did not answer {method} within {timeout:g} s.") from None
+
+    async def perform(self, name: str, args: Fields | None = None) -> Any:
+        """Run any bridge operation and return its JSON result, sending it again across reconnects."""
+        args = args or {}
+        parent = current_ask.get()
+        asking = name in ("ask_agent", "ask_agents") and "parent_id" not in args
+        if asking and parent and parent.open and parent.to == Address.parse(self.address).agent:
+            args = {**args, "parent_id": parent.request_id}
+        result = await retries.perform(self._connection, name, args)
+        if name == "reply" and result["ok"]:
+            self._work.answered(str(args["request_id"]).strip())
+        return result
+
+    async def _typed(self, name: str, **args: Any) -> Any:
+        return OPERATIONS[name].result_type.validate_python(await self.perform(name, args))
+
+    async def ask(
+        self,
+        to: str,
+        message: str,
+        *,
+        conversation_id: str | None = None,
+        wait_seconds: float | None = None,
+        **options: Unpack[AskOptions],
+    ) -> Outcome:
+        """Ask, and wait for the outcome or a question; with `wait_seconds`, at most that long.
+
+        Inside an ask handler, the new ask is that ask's child unless `parent_id=None` is passed.
+        """
+        args = {"to": to, "message": message, "conversation_id": conversation_id, **options}
+        return await self._follow("ask_agent", args, wait_seconds)
+
+    async def wait_for_answer(self, request_id: str, *, wait_seconds: float | None = None) -> Outcome:
+        return await self._follow("wait_for_answer", {"request_id": request_id}, wait_seconds)
+
+    async def _follow(self, name: str, args: Fields, wait_seconds: float | None) -> Outcome:
+        """Wait on through the `pending` that a bridge gives at its own limit, or when it stops."""
+        end = time.monotonic() + (math.inf if wait_seconds is None else wait_seconds)
+        outcome: Outcome = await self._typed(name, **args, wait_seconds=wait_seconds)
+        while outcome.status == "pending" and (left := end - time.monotonic() - 0.1) > 0:
+            await asyncio.sleep(0.1)
+            wait = None if wait_seconds is None else left
+            later = await self._typed("wait_for_answer", request_id=outcome.request_id, wait_seconds=wait)
+            outcome = outcome if later.status == "unavailable" else later
+        return outcome
+
+    async def ask_agents(
+        self,
+        to: Sequence[str],
+        message: str,
+        *,
+        wait_seconds: float | None = None,
+        **options: Unpack[AskOptions],
+    ) -> Outcomes:
+        """Ask several agents at once. One that outlasts the wait is `pending` in the results."""
+        args = {"to": to, "message": message, "wait_seconds": wait_seconds, **options}
+        outcomes: Outcomes = await self._typed("ask_agents", **args)
+        return outcomes
+
+    async def reply(
+        self,
+        request_id: str,
+        answer: str | None = None,
+        *,
+        error: str | None = None,
+        files: Sequence[str] = (),
+    ) -> Receipt:
+        """Answer a question, or an ask outside its handler's return value (to attach files, say)."""
+        args = {"request_id": request_id, "answer": answer, "error": error, "files": list(files)}
+        receipt: Receipt = await self._typed("reply", **args)
+        return receipt
+
+    async def cancel_ask(self, request_id: str) -> Outcome:
+        outcome: Outcome = await self._typed("cancel_ask", request_id=request_id)
+        return outcome
+
+    async def list_agents(self) -> list[AgentInfo]:
+        return list(await self._typed("list_agents"))
+
+    async def list_asks(self, *, open_only: bool = False, request_id: str | None = None) -> list[AskInfo]:
+        return list(await self._typed("list_asks", open_only=open_only, request_id=request_id))
+
+
+@asynccontextmanager
+async def connect(
+    url: str, *, token: str, wait: bool = False, **options: Unpack[Options]
+) -> AsyncIterator[Client]:
+    """Connect as the agent that owns `token`. The URL's scheme picks the transport.
+
+    Raises Stopped for a bad token, and Unreachable if the bridge is not there, unless `wait` is set.
+    """
+    client = Client(url, token=token, **options)
+    try:
+        client.start()
+        await client.connected(retry=wait)
+        yield client
+    finally:
+        await client.close()

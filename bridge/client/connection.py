@@ -1,0 +1,219 @@
+"""One session after another with the bridge, for ever, with calls multiplexed on the current one."""
+
+import asyncio
+import itertools
+import logging
+import random
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from ..protocol.addresses import BRIDGE
+from ..protocol.errors import BridgeError
+from ..protocol.frames import HELLO_SECONDS, PING_SECONDS
+from ..protocol.links import Link, LinkClosed
+from ..protocol.sizes import MAX_FRAME_BYTES, decode, encode, too_large
+from .errors import Stopped, Unreachable
+from .transports import Endpoint
+
+logger = logging.getLogger("bridge.client")
+
+Fields = dict[str, Any]
+
+_PONG_SECONDS = 10
+# Over NATS nothing closes when a bridge dies: only a missed pong tells.
+_NATS_SECONDS = 4
+_FINAL = ("UNAUTHORIZED", "REPLACED")
+
+
+def backoff(failures: int) -> float:
+    """Return the pause before the next attempt. It stays well under the bridge's reconnect grace."""
+    return random.uniform(0.5, 1) * min(5.0, 0.1 * 2.0 ** min(failures, 10))
+
+
+class Connection:
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        *,
+        hello: Callable[[], Fields],
+        greeted: Callable[[], list[Fields]],
+        received: Callable[[Fields], None],
+    ) -> None:
+        """`hello` gives each session's hello, and `greeted` the frames to send before any other."""
+        self.endpoint = endpoint
+        self.ack: Fields = {}
+        self.problem = "not connected yet"
+        self.attempted = asyncio.Event()
+        self._hello = hello
+        self._greeted = greeted
+        self._received = received
+        self._link: Link | None = None
+        self._usable = asyncio.Event()  # there is a link, or there will never be one
+        self._stopped: Stopped | None = None
+        self._heard = False
+        self._ids = itertools.count(1)
+        self._waiting: dict[str, tuple[str, asyncio.Future[Fields]]] = {}
+
+    @property
+    def is_connected(self) -> bool:
+        return self._link is not None
+
+    async def run(self) -> None:
+        """Keep a session until cancelled. Raises Stopped when reconnecting could not help."""
+        failures = 0
+        try:
+            while True:
+                began = asyncio.get_running_loop().time()
+                try:
+                    await self._session()
+                except (LinkClosed, OSError, ValueError) as error:
+                    self.problem = str(error) or "no answer in time"
+                lasted = asyncio.get_running_loop().time() - began
+                failures = 1 if lasted > HELLO_SECONDS * 2 else failures + 1
+                level = logging.WARNING if failures == 1 and self.ack else logging.DEBUG
+                logger.log(level, "No session with %s (%s); reconnecting", self.endpoint, self.problem)
+                self.attempted.set()
+                await asyncio.sleep(backoff(failures))
+        except Stopped as error:
+            self._stopped = error
+            if self.ack:
+                logger.error("Stopped: %s", error)
+            raise
+        finally:
+            self._stopped = self._stopped or Stopped("UNAVAILABLE", "The client is closed.")
+            self._usable.set()
+            self.attempted.set()
+
+    async def _session(self) -> None:
+        patience = _NATS_SECONDS if self.endpoint.scheme == "nats" else HELLO_SECONDS
+        async with asyncio.timeout(HELLO_SECONDS):
+            link = await self.endpoint.open()
+        try:
+            async with asyncio.timeout(patience):
+                await self._greet(link)
+            self._link = link
+            self._usable.set()
+            self.attempted.set()
+            async with asyncio.timeout(None) as silence:
+                pinging = asyncio.create_task(self._ping(link, silence))
+                try:
+                    while True:
+                        self._route(decode(await link.receive()))
+                finally:
+                    pinging.cancel()
+        finally:
+            self._link = None
+            self._usable.clear()
+            for _, future in self._waiting.values():
+                if not future.done():
+                    future.set_result({"type": "lost"})
+            await link.close()
+
+    async def _greet(self, link: Link) -> None:
+        await link.send(encode({"type": "hello", "token": self.endpoint.token, **self._hello()}))
+        answer = decode(await link.receive())
+        if answer.get("type") != "hello_ack":
+            if answer.get("code") in (*_FINAL, "INVALID_FRAME", "FORBIDDEN"):
+                raise Stopped(answer["code"], answer["message"])
+            raise LinkClosed(answer.get("message", "the bridge closed the session"))
+        self.ack = answer
+        logger.info("Connected to %s as %s", self.endpoint, answer["address"])
+        for frame in self._greeted():
+            await link.send(encode(frame))
+
+    async def _ping(self, link: Link, silence: asyncio.Timeout) -> None:
+        over_nats = self.endpoint.scheme == "nats"
+        pause, patience = (_NATS_SECONDS, _NATS_SECONDS) if over_nats else (PING_SECONDS, _PONG_SECONDS)
+        self._heard = True
+        with suppress(LinkClosed, TimeoutError):
+            while self._heard:
+                await asyncio.sleep(pause - patience)
+                self._heard = False
+                async with asyncio.timeout(PING_SECONDS):
+                    await link.send(b'{"type":"ping"}')
+                await asyncio.sleep(patience)
+        silence.reschedule(0)
+
+    def _route(self, frame: Fields) -> None:
+        self._heard = True
+        kind, sender = frame["type"], frame["from"]
+        if kind == "bye":
+            raise LinkClosed(frame.get("reason", "the bridge closed the session"))
+        if kind == "error" and sender == BRIDGE and frame["code"] in _FINAL:
+            raise Stopped(frame["code"], frame["message"])
+        if kind not in ("response", "error", "pong"):
+            self._received(frame)
+        elif waiting := self._waiting.get(frame.get("reply_to", "")):
+            called, future = waiting
+            # The bridge passes on only a response from the instance that was given the call.
+            if not future.done() and (sender == BRIDGE or called != BRIDGE):
+                future.set_result(frame)
+        elif kind == "error":
+            logger.warning("The bridge refused a frame: %s", frame["message"])
+
+    async def link(self, patience: float | None = None) -> Link:
+        """Wait for a session. Raises Stopped, or Unreachable after `patience` seconds."""
+        if self._link is not None:
+            return self._link
+        try:
+            async with asyncio.timeout(patience):
+                while self._link is None:
+                    if self._stopped:
+                        raise Stopped(self._stopped.code, self._stopped.message)
+                    await self._usable.wait()
+        except TimeoutError:
+            raise self.unreachable() from None
+        return self._link
+
+    def unreachable(self) -> Unreachable:
+        return Unreachable(f"Cannot reach the bridge at {self.endpoint}: {self.problem}.")
+
+    async def post(self, frame: Fields) -> None:
+        """Send a frame on the current session, if there is one."""
+        data = _sized(frame)
+        if self._link is not None:
+            with suppress(LinkClosed):
+                await self._link.send(data)
+
+    async def call(self, to: str, method: str, args: Fields, patience: float | None = None) -> Any:
+        """Make one call, once. Raises the BridgeError that answers it, or Unreachable."""
+        frame = {"type": "call", "to": to, "payload": {"method": method, "args": args}}
+        return (await self._exchange([frame], to, patience))["payload"]["result"]
+
+    async def confirm(self, frame: Fields, patience: float | None = None) -> None:
+        """Send a frame that has no answer. Frames are read in order, so a pong means no error came."""
+        await self._exchange([frame, {"type": "ping"}], BRIDGE, patience)
+
+    async def _exchange(self, frames: list[Fields], called: str, patience: float | None) -> Fields:
+        link = await self.link(patience)
+        with self._expecting(called) as (frame_id, future), suppress(LinkClosed):
+            for frame in frames:
+                await link.send(_sized({**frame, "id": frame_id}))
+            answer = await future
+            if answer["type"] == "error":
+                raise BridgeError(answer["code"], answer["message"], answer.get("details"))
+            if answer["type"] != "lost":
+                return answer
+        await asyncio.sleep(0)  # a retry must not find the same dead link
+        raise Unreachable("The session ended before the answer came.")
+
+    @contextmanager
+    def _expecting(self, called: str) -> Iterator[tuple[str, asyncio.Future[Fields]]]:
+        frame_id = f"m-{next(self._ids)}"
+        future: asyncio.Future[Fields] = asyncio.get_running_loop().create_future()
+        self._waiting[frame_id] = called, future
+        try:
+            yield frame_id, future
+        finally:
+            del self._waiting[frame_id]
+
+
+def _sized(frame: Fields) -> bytes:
+    try:
+        data = encode(frame)
+    except ValueError as error:
+        raise BridgeError("INVALID_ARGS", f"This cannot be sent as JSON: {error}") from None
+    if len(data) > MAX_FRAME_BYTES:
+        raise BridgeError("TOO_LARGE", too_large("frame", len(data), MAX_FRAME_BYTES) + " Send it as a file.")
+    return data

@@ -1,0 +1,104 @@
+"""Calls, messages and events on their way to a program's handlers."""
+
+import asyncio
+import inspect
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from ..protocol.addresses import matches
+from ..protocol.errors import BridgeError
+from .connection import Connection, Fields
+
+logger = logging.getLogger("bridge.client")
+
+_BACKLOG = 10_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Event:
+    topic: str
+    data: Any
+    sender: str
+    timestamp: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Message:
+    payload: Any
+    sender: str
+    timestamp: str
+
+
+async def _settled(value: Any) -> Any:
+    return await value if inspect.isawaitable(value) else value
+
+
+class Handlers:
+    """Calls run side by side. Messages and events are handled one at a time, in the order they came."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.methods: dict[str, Callable[..., Any]] = {}
+        self.subscriptions: dict[str, list[Callable[[Event], Any]]] = {}
+        self.on_message: Callable[[Message], Any] | None = None
+        self._connection = connection
+        self._notices: asyncio.Queue[Fields] = asyncio.Queue(_BACKLOG)
+        self._calls: set[asyncio.Task[None]] = set()
+
+    def take(self, frame: Fields) -> None:
+        if frame["type"] == "call":
+            task = asyncio.create_task(self._answer(frame))
+            self._calls.add(task)
+            task.add_done_callback(self._calls.discard)
+        elif self._notices.full():
+            logger.warning("Dropped one %s: the handlers are %d behind", frame["type"], _BACKLOG)
+        else:
+            self._notices.put_nowait(frame)
+
+    async def run(self) -> None:
+        try:
+            while True:
+                frame = await self._notices.get()
+                notice, handlers = self._addressed(frame)
+                for handler in handlers:
+                    try:
+                        await _settled(handler(notice))
+                    except Exception:
+                        logger.exception("The %s handler failed", frame["type"])
+        finally:
+            for task in self._calls:
+                task.cancel()
+
+    def _addressed(self, frame: Fields) -> tuple[Message | Event, list[Callable[[Any], Any]]]:
+        payload, origin = frame["payload"], {"sender": frame["from"], "timestamp": frame["timestamp"]}
+        if frame["type"] == "message":
+            return Message(payload=payload, **origin), [self.on_message] if self.on_message else []
+        event = Event(topic=payload["topic"], data=payload["data"], **origin)
+        wanted = (some for pattern, some in self.subscriptions.items() if matches(pattern, event.topic))
+        return event, [handler for some in wanted for handler in some]
+
+    async def _answer(self, call: Fields) -> None:
+        back = {"reply_to": call["id"], "to": call["from"]}
+        try:
+            result = await self._invoke(call["payload"]["method"], call["payload"]["args"])
+            await self._connection.post({"type": "response", "payload": {"result": result}, **back})
+        except BridgeError as error:
+            fields = {"code": error.code, "message": error.message, "details": error.details}
+            await self._connection.post({"type": "error", **fields, **back})
+
+    async def _invoke(self, method: str, args: Fields) -> Any:
+        handler = self.methods.get(method)
+        if handler is None:
+            raise BridgeError("METHOD_NOT_FOUND", f"No method {method!r}.", {"methods": sorted(self.methods)})
+        try:
+            inspect.signature(handler).bind(**args)
+        except TypeError as error:
+            raise BridgeError("INVALID_ARGS", f"Bad arguments for {method}: {error}.") from None
+        try:
+            return await _settled(handler(**args))
+        except BridgeError:
+            raise
+        except Exception as error:
+            logger.exception("The handler of %s failed", method)
+            raise BridgeError("INTERNAL", f"{error!r}"[:2000]) from None

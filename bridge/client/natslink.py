@@ -1,0 +1,74 @@
+"""A link over NATS itself. This is the only part of the client that needs nats-py."""
+
+import asyncio
+import ssl
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+import nats
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+
+from ..protocol.escaping import escape
+from ..protocol.ids import random_id
+from ..protocol.links import LinkClosed
+from .errors import Stopped
+
+
+class NatsLink:
+    """NATS may lose frames while it reconnects, so a link lasts for one NATS connection and no longer."""
+
+    def __init__(self, prefix: str, name: str) -> None:
+        self._nats = Client()
+        self._prefix = prefix
+        self._tail = f"{escape(name)}.{random_id()}"
+        self._verb = "hello"
+        self._frames: asyncio.Queue[bytes | None] = asyncio.Queue()
+
+    @classmethod
+    async def open(cls, url: str, name: str, token: str, tls: ssl.SSLContext | None) -> "NatsLink":
+        parts = urlsplit(url)
+        link = cls(parts.path.strip("/") or "hermes", name)
+        try:
+            await link._connect(f"nats://{parts.netloc.rpartition('@')[2]}", name, token, tls)
+        except BaseException as error:
+            with suppress(Exception):
+                await link._nats.close()
+            if isinstance(error, nats.errors.Error):
+                if "authorization" in str(error).lower():
+                    raise Stopped("UNAUTHORIZED", f"NATS refused the token of {name!r}.") from None
+                raise LinkClosed(str(error)) from None
+            raise
+        return link
+
+    async def _connect(self, url: str, name: str, token: str, tls: ssl.SSLContext | None) -> None:
+        async def received(message: Msg) -> None:
+            self._frames.put_nowait(message.data)
+
+        async def lost(_: Exception | None = None) -> None:
+            self._frames.put_nowait(None)
+
+        await self._nats.connect(
+            url, user=name, password=token, tls=tls, allow_reconnect=False, closed_cb=lost, error_cb=lost
+        )
+        await self._nats.subscribe(f"{self._prefix}.recv.{self._tail}", cb=received)
+
+    async def receive(self) -> bytes:
+        frame = await self._frames.get()
+        if frame is None:
+            raise LinkClosed(str(self._nats.last_error or "the NATS connection closed"))
+        return frame
+
+    async def send(self, frame: bytes) -> None:
+        verb, self._verb = self._verb, "send"
+        try:
+            await self._nats.publish(f"{self._prefix}.{verb}.{self._tail}", frame)
+        except nats.errors.Error as error:
+            raise LinkClosed(str(error)) from None
+
+    async def close(self) -> None:
+        # NATS does not tell the bridge that a client left.
+        with suppress(LinkClosed):
+            await self.send(b'{"type":"bye"}')
+        with suppress(OSError, nats.errors.Error):
+            await asyncio.wait_for(self._nats.close(), 2)

@@ -1,0 +1,74 @@
+"""Operations that survive a lost session: every one of them is safe to send again."""
+
+import asyncio
+import math
+import time
+from typing import Any
+
+from ..protocol.addresses import BRIDGE
+from ..protocol.errors import BridgeError
+from ..protocol.ids import random_id
+from ..protocol.operations import OPERATIONS
+from .connection import Connection, Fields, backoff
+from .errors import Stopped, Unreachable
+
+# How long an operation outlasts an outage, if its own wait is shorter.
+PATIENCE_SECONDS = 30
+_DEFAULT_WAIT_SECONDS = 280
+_WAITING = ("ask_agent", "ask_agents", "wait_for_answer")
+_REFUSABLE = (*_WAITING, "cancel_ask", "reply")
+
+
+async def perform(connection: Connection, name: str, args: Fields, patience: float | None = None) -> Any:
+    """Run an operation, sending it again until the bridge gives a result or `patience` runs out."""
+    wait = None
+    if name in _WAITING:
+        parsed = OPERATIONS[name].parse(args)
+        wait = parsed.wait_seconds
+        if name != "wait_for_answer" and parsed.idempotency_key is None:
+            args = {**args, "idempotency_key": random_id()}
+    if patience is None:
+        usual = _DEFAULT_WAIT_SECONDS if name in _WAITING else 0
+        patience = max(PATIENCE_SECONDS, usual if wait is None else wait)
+    began = time.monotonic()
+    failures = 0
+    while True:
+        left = patience - (time.monotonic() - began)
+        try:
+            result = await connection.call(BRIDGE, name, args, None if math.isinf(left) else left)
+            if not _unconfirmed(result) or time.monotonic() - began > patience:
+                return result
+        except Stopped:
+            raise
+        except BridgeError as error:
+            if error.code == "TOO_LARGE" and name in _REFUSABLE:
+                return _refusal(name, args, "message_too_large", error.message)
+            if not isinstance(error, Unreachable):
+                raise
+            if time.monotonic() - began >= patience:
+                if name not in _REFUSABLE:
+                    raise
+                return _refusal(name, args, "unavailable", error.message)
+        await asyncio.sleep(backoff(failures))
+        failures += 1
+        if wait is not None:
+            args = {**args, "wait_seconds": max(0, wait - (time.monotonic() - began))}
+
+
+def _unconfirmed(result: Any) -> bool:
+    if not isinstance(result, dict):
+        return False
+    return any(part.get("error") == "unavailable" for part in result.get("results", {"": result}).values())
+
+
+def _refusal(name: str, args: Fields, status: str, detail: str) -> Fields:
+    refusal = {"ok": False, "error": status, "detail": detail}
+    if name == "reply":
+        return refusal
+    refusal["status"] = status
+    if status == "unavailable" and "idempotency_key" in args:
+        refusal["idempotency_key"] = args["idempotency_key"]
+        refusal["detail"] = f"{detail} Retry with idempotency_key {args['idempotency_key']!r}."
+    if name == "ask_agents":
+        return {"ok": False, "results": dict.fromkeys(OPERATIONS[name].parse(args).to, refusal)}
+    return refusal

@@ -1,0 +1,134 @@
+"""From a URL to a link."""
+
+import asyncio
+import ipaddress
+import ssl
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from urllib.parse import unquote, urlsplit
+
+from websockets.asyncio.client import ClientConnection
+from websockets.asyncio.client import connect as connect_websocket
+from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
+from websockets.typing import Subprotocol
+
+from ..protocol.frames import SUBPROTOCOL
+from ..protocol.links import Link, LinkClosed
+from ..protocol.sizes import MAX_INPUT_BYTES
+from .errors import Stopped
+from .streams import StreamLink
+
+SCHEMES = ("ws", "wss", "tcp", "tls", "unix", "nats", "memory")
+
+# Bridges running in this process, by the host of their `memory://` URL.
+in_process: dict[str, Callable[[], Link]] = {}
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+class WebSocketLink:
+    def __init__(self, socket: ClientConnection) -> None:
+        self._socket = socket
+
+    async def receive(self) -> bytes:
+        try:
+            return await self._socket.recv(decode=False)
+        except ConnectionClosed as error:
+            raise LinkClosed(str(error)) from None
+
+    async def send(self, frame: bytes) -> None:
+        try:
+            await self._socket.send(frame, text=True)
+        except ConnectionClosed as error:
+            raise LinkClosed(str(error)) from None
+
+    async def close(self) -> None:
+        try:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._socket.close(), 1)
+        finally:
+            self._socket.transport.abort()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Endpoint:
+    """Where the bridge is and how to log in. Raises ValueError for a URL that could never work."""
+
+    url: str
+    token: str = field(repr=False)
+    name: str | None = None
+    insecure: bool = False
+    tls: ssl.SSLContext | None = None
+
+    def __post_init__(self) -> None:
+        url = urlsplit(self.url)
+        if url.scheme not in SCHEMES:
+            raise ValueError(f"The URL must start with one of {', '.join(f'{s}://' for s in SCHEMES)}.")
+        if url.scheme != "unix" and not url.hostname:
+            raise ValueError(f"{self} names no host.")
+        if url.port is None and url.scheme in ("tcp", "tls"):
+            raise ValueError(f"{self} names no port.")
+        if url.scheme in ("ws", "tcp") and not (self.insecure or is_loopback(url.hostname or "")):
+            raise ValueError(f"{self} would send the token unencrypted. Use TLS, or mark it insecure.")
+        if url.scheme == "nats" and not (self.name or url.username):
+            raise ValueError("NATS needs the agent's name: pass name=, or use nats://NAME@host:port.")
+        if not self.token or not self.token.isprintable():
+            raise ValueError("The token is empty or holds a control character.")
+
+    def __str__(self) -> str:
+        url = urlsplit(self.url)
+        return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
+
+    @property
+    def scheme(self) -> str:
+        return urlsplit(self.url).scheme
+
+    async def open(self) -> Link:
+        """Raises Stopped for a refused token, and LinkClosed or OSError for what a retry may cure."""
+        url = urlsplit(self.url)
+        match url.scheme:
+            case "ws" | "wss":
+                return await self._websocket()
+            case "tcp" | "tls":
+                pair = await asyncio.open_connection(
+                    url.hostname, url.port, ssl=self._context(), limit=MAX_INPUT_BYTES
+                )
+                return StreamLink(*pair)
+            case "unix":
+                path = unquote(url.netloc + url.path)
+                return StreamLink(*await asyncio.open_unix_connection(path, limit=MAX_INPUT_BYTES))
+            case "nats":
+                from .natslink import NatsLink
+
+                name = self.name or unquote(url.username or "")
+                return await NatsLink.open(self.url, name, self.token, self.tls)
+        if url.netloc not in in_process:
+            raise LinkClosed("no such bridge is running in this process")
+        return in_process[url.netloc]()
+
+    def _context(self) -> ssl.SSLContext | None:
+        return (self.tls or ssl.create_default_context()) if self.scheme in ("wss", "tls") else None
+
+    async def _websocket(self) -> Link:
+        try:
+            socket = await connect_websocket(
+                self.url,
+                subprotocols=[Subprotocol(SUBPROTOCOL)],
+                additional_headers={"Authorization": f"Bearer {self.token}"},
+                ssl=self._context(),
+                proxy=None if is_loopback(urlsplit(self.url).hostname or "") else True,
+                compression=None,
+                ping_interval=None,
+                max_size=MAX_INPUT_BYTES,
+            )
+        except (WebSocketException, EOFError) as error:
+            if isinstance(error, InvalidStatus) and error.response.status_code == 401:
+                raise Stopped("UNAUTHORIZED", f"The bridge at {self} refused the token.") from None
+            raise LinkClosed(str(error)) from None
+        return WebSocketLink(socket)

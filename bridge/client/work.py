@@ -1,0 +1,172 @@
+"""The asks that a client has in hand: running them, heartbeating for them and replying."""
+
+import asyncio
+import logging
+import math
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+from ..protocol.addresses import Address
+from ..protocol.errors import BridgeError
+from ..protocol.frames import MAX_NOTE_CHARS
+from ..protocol.results import FileInfo
+from .connection import Connection, Fields
+from .errors import AskFailed, Stopped
+from .retries import perform
+
+logger = logging.getLogger("bridge.client")
+
+# A program connects and then sets its handler, and a queued ask can arrive in between.
+_HANDLER_SECONDS = 5
+
+
+@dataclass(kw_only=True, eq=False)
+class Ask:
+    """An ask from another agent. `attempt` above 1 means that an earlier run may have begun the work."""
+
+    request_id: str
+    conversation_id: str
+    sender: str
+    to: str
+    message: str
+    attempt: int
+    files: list[FileInfo]
+    note: str | None = None
+    open: bool = True
+    _noted: Callable[["Ask"], None] = field(repr=False)
+
+    def progress(self, note: str) -> None:
+        """Say what is going on. The asker sees it in `pending`, and the operator on the web page."""
+        note = _sendable(note[:MAX_NOTE_CHARS])
+        if note != self.note:
+            self.note = note
+            self._noted(self)
+
+
+Handler = Callable[[Ask], Awaitable[str]]
+
+current_ask: ContextVar[Ask | None] = ContextVar("current_ask", default=None)
+
+
+def _sendable(text: str) -> str:
+    return text.encode(errors="replace").decode()
+
+
+class Work:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._handler: Handler | None = None
+        self._has_handler = asyncio.Event()
+        self._in_hand: dict[str, tuple[Ask, asyncio.Task[None]]] = {}
+        self._noted: set[Ask] = set()
+        self._news = asyncio.Event()
+
+    def set_handler(self, handler: Handler) -> None:
+        self._handler = handler
+        self._has_handler.set()
+
+    def working(self) -> list[str]:
+        return [ask.request_id for ask, _ in self._in_hand.values() if ask.open]
+
+    def take(self, frame: Fields) -> None:
+        request_id = frame["request_id"]
+        if request_id in self._in_hand:
+            return
+        ask = Ask(
+            request_id=request_id,
+            conversation_id=frame["conversation_id"],
+            sender=frame["from"],
+            to=Address.parse(self._connection.ack["address"]).agent,
+            message=frame["message"],
+            attempt=frame["attempt"],
+            files=[FileInfo.model_validate(file) for file in frame.get("files", ())],
+            _noted=self._note,
+        )
+        task = asyncio.create_task(self._run(ask))
+        task.add_done_callback(lambda _: self._in_hand.pop(request_id))
+        self._in_hand[request_id] = ask, task
+
+    def cancel(self, request_id: str) -> None:
+        if held := self._in_hand.get(request_id):
+            ask, task = held
+            if ask.open:
+                ask.open = False
+                task.cancel()
+
+    def answered(self, request_id: str) -> None:
+        if held := self._in_hand.get(request_id):
+            held[0].open = False
+
+    async def stop(self) -> None:
+        """Drop the work unanswered: the bridge delivers it again if this instance comes back."""
+        tasks = [task for _, task in self._in_hand.values()]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _run(self, ask: Ask) -> None:
+        current_ask.set(ask)
+        reply = await self._handle(ask)
+        with suppress(Stopped):
+            if ask.open and (refusal := await self._reply(ask, reply)):
+                await self._reply(ask, {"error": f"The answer could not be sent. {refusal}"})
+        ask.open = False
+
+    async def _handle(self, ask: Ask) -> Fields:
+        if self._handler is None:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._has_handler.wait(), _HANDLER_SECONDS)
+        if self._handler is None:
+            return {"error": "This instance has no ask handler. One that only asks connects with capacity=0."}
+        try:
+            answer = await self._handler(ask)
+        except AskFailed as error:
+            return {"error": _sendable(str(error)).strip() or "The agent gave no reason."}
+        except (Exception, asyncio.CancelledError) as error:
+            task = asyncio.current_task()
+            if task and task.cancelling():
+                raise
+            logger.exception("The handler failed on ask %s", ask.request_id)
+            return {"error": _sendable(f"{type(error).__name__}: {error}")}
+        if not isinstance(answer, str):
+            return {"error": f"The handler returned {type(answer).__name__}, not text."}
+        return {"answer": answer}
+
+    async def _reply(self, ask: Ask, reply: Fields) -> str | None:
+        """Keep replying until the bridge answers. Return why, if this reply can never be stored."""
+        try:
+            receipt = await perform(
+                self._connection, "reply", {"request_id": ask.request_id, **reply}, math.inf
+            )
+        except Stopped:
+            raise
+        except BridgeError as error:
+            return error.message
+        return str(receipt["detail"]) if receipt.get("error") == "message_too_large" else None
+
+    def _note(self, ask: Ask) -> None:
+        self._noted.add(ask)
+        self._news.set()
+
+    async def heartbeat(self) -> None:
+        """Beat for every ask four times a window, and for one ask as soon as its note changes."""
+        loop = asyncio.get_running_loop()
+        while True:
+            await self._connection.link()
+            due = loop.time() + min(15, self._connection.ack["ask_timeout_ms"] / 4000)
+            with suppress(TimeoutError):
+                async with asyncio.timeout_at(due):
+                    while await self._news.wait():
+                        self._news.clear()
+                        noted, self._noted = self._noted, set()
+                        await self._beat(list(noted))
+                        await asyncio.sleep(0.1)
+            await self._beat([ask for ask, _ in self._in_hand.values()])
+
+    async def _beat(self, asks: list[Ask]) -> None:
+        for ask in asks:
+            if ask.open:
+                note = {} if ask.note is None else {"note": ask.note}
+                await self._connection.post({"type": "heartbeat", "request_id": ask.request_id, **note})

@@ -1,0 +1,118 @@
+"""The arguments of the bridge's operations. Models write them, so they are read leniently."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from .addresses import check_pattern
+
+MAX_FILES = 32
+MAX_TARGETS = 64
+
+
+def _absent_if_empty(value: object) -> object:
+    blank = value == [] or (isinstance(value, str) and not value.strip())
+    return None if blank else value
+
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+Blank = BeforeValidator(_absent_if_empty)
+Trimmed = Annotated[str, AfterValidator(str.strip)]
+Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+FileIds = Annotated[list[Trimmed], Field(max_length=MAX_FILES), BeforeValidator(_listed)]
+
+
+class Arguments(BaseModel):
+    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
+
+
+class Waiting(Arguments):
+    wait_seconds: Annotated[Seconds | None, Blank] = Field(
+        default=None, description="How long to wait before returning `pending`. 0 returns at once."
+    )
+
+
+class AskOptions(Waiting):
+    message: str = Field(
+        min_length=1, description="What to ask. The other agent sees none of your context, so include it."
+    )
+    idempotency_key: Annotated[str | None, Blank] = Field(
+        default=None, description="Any unique text. Repeating a call with the same key never asks twice."
+    )
+    queue: Annotated[bool | None, Blank] = Field(
+        default=None, description="If the agent is offline, keep the ask until it connects."
+    )
+    parent_id: Annotated[Trimmed | None, Blank] = Field(
+        default=None, description="The request_id of the ask that you are working on, if this is part of it."
+    )
+    files: Annotated[FileIds | None, Blank] = Field(default=None, description="Ids of files to attach.")
+
+
+class AskAgent(AskOptions):
+    to: str = Field(description="An agent's name from list_agents, or name@instance.")
+    conversation_id: Annotated[Trimmed | None, Blank] = Field(
+        default=None, description="From an earlier result, to continue that conversation."
+    )
+
+
+class AskAgents(AskOptions):
+    to: Annotated[list[str], BeforeValidator(_listed)] = Field(
+        min_length=1, max_length=MAX_TARGETS, description="The agents' names."
+    )
+
+
+class WaitForAnswer(Waiting):
+    request_id: Trimmed = Field(description="The request_id of an ask that you made.")
+
+
+class CancelAsk(Arguments):
+    request_id: Trimmed = Field(description="The request_id of an ask that you made.")
+
+
+class Reply(Arguments):
+    request_id: Trimmed = Field(description="The request_id that came with the ask or question.")
+    answer: str | None = Field(default=None, description="Your complete answer.")
+    error: Annotated[str | None, Blank] = Field(
+        default=None, description="In place of an answer: why you cannot give one."
+    )
+    files: Annotated[FileIds | None, Blank] = Field(default=None, description="Ids of files to attach.")
+
+    @model_validator(mode="after")
+    def _one_of(self) -> Self:
+        if self.error is None and self.answer is None:
+            raise ValueError("give `answer`, or `error` if you cannot answer")
+        if self.error is not None and self.answer:
+            raise ValueError("give `answer` or `error`, not both")
+        return self
+
+
+class ListAgents(Arguments):
+    pass
+
+
+class ListAsks(Arguments):
+    open_only: Annotated[bool | None, Blank] = Field(
+        default=None, description="Leave out asks that have ended."
+    )
+    request_id: Annotated[Trimmed | None, Blank] = Field(
+        default=None, description="Show this one ask, with its whole text."
+    )
+
+
+class Subscription(Arguments):
+    pattern: Annotated[str, AfterValidator(check_pattern)]
+
+
+def plain_schema(model: type[Arguments]) -> dict[str, Any]:
+    """Return the JSON schema with no `anyOf: [T, null]`, which some model providers refuse."""
+    schema = model.model_json_schema()
+    required = sorted(schema.get("required", []), key=lambda name: name != "to")
+    properties = {}
+    for name in dict.fromkeys([*required, *schema["properties"]]):
+        field = schema["properties"][name]
+        field = field.pop("anyOf", [{}])[0] | field
+        properties[name] = {key: value for key, value in field.items() if key not in ("title", "default")}
+    return {"type": "object", "properties": properties, "required": required}

@@ -1,0 +1,148 @@
+"""ACP frames: the models of what a client may send, and the envelope of what the bridge sends."""
+
+import time
+from functools import lru_cache
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+
+from .addresses import BRIDGE, check_instance, check_topic
+from .errors import BridgeError, explain
+from .sizes import decode
+
+VERSION = "1.0"
+SUBPROTOCOL = "acp.v1"
+CAPABILITIES = ("message", "call", "event", "ask", "files", "history")
+HELLO_SECONDS = 10
+PING_SECONDS = 30
+SILENCE_SECONDS = 75
+MAX_NOTE_CHARS = 500
+
+Short = Annotated[str, Field(min_length=1, max_length=300)]
+FrameId = Short | int
+
+
+class Part(BaseModel):
+    model_config = ConfigDict(frozen=True, strict=True)
+
+
+class Frame(Part):
+    version: Annotated[str, Field(pattern=r"^1(\.\d+)*$")] | None = None
+    id: FrameId | None = None
+    sender: Short | None = Field(default=None, alias="from")
+
+
+class Hello(Frame):
+    type: Literal["hello"]
+    agent_id: Short | None = None
+    instance_id: Annotated[str, AfterValidator(check_instance)] | None = None
+    token: str | None = Field(default=None, repr=False)
+    capacity: Annotated[int, Field(ge=0, le=2**31)] | None = None
+    working: list[Short] | None = None
+    serial: bool = False
+    client_id: Short | None = None
+
+
+class Signal(Frame):
+    type: Literal["ping", "pong", "bye"]
+
+
+class Message(Frame):
+    type: Literal["message"]
+    to: Short
+    payload: Any
+
+
+class Invocation(Part):
+    method: Short
+    args: dict[str, Any] | None = None
+
+
+class Call(Frame):
+    type: Literal["call"]
+    id: FrameId
+    to: Short
+    payload: Invocation
+
+
+class Result(Part):
+    result: Any = None
+
+
+class Response(Frame):
+    type: Literal["response"]
+    reply_to: FrameId
+    to: Short | None = None
+    payload: Result
+
+
+class Error(Frame):
+    type: Literal["error"]
+    reply_to: FrameId | None = None
+    to: Short | None = None
+    code: Short
+    message: str = ""
+    details: dict[str, Any] | None = None
+
+
+class Publication(Part):
+    topic: Annotated[str, AfterValidator(check_topic)]
+    data: Any = None
+
+
+class Event(Frame):
+    type: Literal["event"]
+    payload: Publication
+
+
+class Heartbeat(Frame):
+    type: Literal["heartbeat"]
+    request_id: Short
+    note: str | None = None
+
+
+Incoming = Hello | Signal | Message | Call | Response | Error | Event | Heartbeat
+_incoming: TypeAdapter[Incoming] = TypeAdapter(Annotated[Incoming, Field(discriminator="type")])
+
+
+class InvalidFrame(BridgeError):
+    def __init__(self, message: str, frame_id: object = None) -> None:
+        super().__init__("INVALID_FRAME", message)
+        usable = isinstance(frame_id, str | int) and len(str(frame_id)) <= 300
+        self.frame_id = frame_id if usable else None
+
+
+def parse(data: str | bytes) -> Incoming:
+    """Read one frame from a client. Raises InvalidFrame, whatever is wrong with it."""
+    try:
+        fields = decode(data)
+    except (ValueError, TypeError) as error:
+        raise InvalidFrame(f"The frame is not valid JSON: {error}.") from None
+    if not isinstance(fields, dict):
+        raise InvalidFrame("A frame is a JSON object.")
+    try:
+        return _incoming.validate_python(fields)
+    except ValidationError as error:
+        if fields.get("type") in ("ask", "cancel", "hello_ack"):
+            reason = f"Only the bridge sends '{fields['type']}' frames."
+        else:
+            reason = f"The frame is malformed: {explain(error)}."
+        raise InvalidFrame(reason, fields.get("id")) from None
+
+
+@lru_cache(maxsize=1)
+def _timestamp(second: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(second))
+
+
+def stamped(kind: str, sender: str = BRIDGE, /, **fields: Any) -> dict[str, Any]:
+    """Return a frame as the bridge sends it, with `version`, `from` and `timestamp` filled in."""
+    now = _timestamp(int(time.time()))
+    return {"version": VERSION, "type": kind, "from": sender, **fields, "timestamp": now}
+
+
+def error_frame(error: BridgeError, reply_to: object = None) -> dict[str, Any]:
+    frame = stamped("error", code=error.code, message=error.message, details=error.details)
+    if reply_to is not None:
+        frame["reply_to"] = reply_to
+    return frame

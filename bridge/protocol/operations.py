@@ -1,0 +1,125 @@
+"""The table of operations. MCP, ACP, the client, the CLI and the Hermes tools are faces over it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from . import arguments, results
+from .errors import BridgeError, explain
+
+
+@dataclass(frozen=True, kw_only=True)
+class Operation:
+    name: str
+    description: str
+    arguments: type[arguments.Arguments]
+    result: Any
+    tool: bool = True  # offered to models; the rest are for ACP alone
+    read_only: bool = False
+
+    @cached_property
+    def schema(self) -> dict[str, Any]:
+        return arguments.plain_schema(self.arguments)
+
+    @cached_property
+    def result_type(self) -> TypeAdapter[Any]:
+        return TypeAdapter(self.result)
+
+    def parse(self, args: dict[str, Any] | None) -> Any:
+        """Return the argument model. Raises BridgeError (INVALID_ARGS) naming what is malformed."""
+        try:
+            return self.arguments.model_validate(args or {})
+        except ValidationError as error:
+            raise BridgeError("INVALID_ARGS", f"Bad arguments for {self.name}: {explain(error)}.") from None
+
+
+_TABLE = [
+    Operation(
+        name="ask_agent",
+        description=(
+            "Ask another agent and wait for its answer. Read `status` in the result. `ok`: the answer is in "
+            "`answer`; pass `conversation_id` next time to follow up. `pending`: the agent is still working, "
+            "so call wait_for_answer with `request_id` and do not ask again. `question`: the agent needs "
+            "something from you first; answer it with reply, then call wait_for_answer. Anything else: "
+            "`detail` says what happened and what to do. Do not use this to thank or acknowledge an agent."
+        ),
+        arguments=arguments.AskAgent,
+        result=results.Outcome,
+    ),
+    Operation(
+        name="reply",
+        description=(
+            "Answer an ask or a question that another agent sent you, by its `request_id`. Call it once, "
+            "with your complete `answer`, or with `error` if you cannot do what was asked. "
+            "`ok: true` means that it is stored and the asker will get it."
+        ),
+        arguments=arguments.Reply,
+        result=results.Receipt,
+    ),
+    Operation(
+        name="list_agents",
+        description="List the agents that you can name in ask_agent: what each does and whether it is online.",
+        arguments=arguments.ListAgents,
+        result=list[results.AgentInfo],
+        read_only=True,
+    ),
+    Operation(
+        name="wait_for_answer",
+        description=(
+            "Wait for, or fetch again, the outcome of an ask that you made. Use it after `pending`, after "
+            "answering a `question`, or for an answer marked `truncated`. The result is as for ask_agent. "
+            "It is safe to repeat."
+        ),
+        arguments=arguments.WaitForAnswer,
+        result=results.Outcome,
+        read_only=True,
+    ),
+    Operation(
+        name="list_asks",
+        description=(
+            "List your recent asks, sent and received, oldest first. Use it to find a request_id that you "
+            "lost, or with `open_only` to find asks that are waiting for your reply. If a message is marked "
+            "`truncated`, call again with its `request_id` to read all of it."
+        ),
+        arguments=arguments.ListAsks,
+        result=list[results.AskInfo],
+        read_only=True,
+    ),
+    Operation(
+        name="cancel_ask",
+        description=(
+            "Withdraw an ask that you made: the other agent is told to stop, and so is anyone it asked in "
+            "turn. Returns the ask's outcome, which is the answer if that came first."
+        ),
+        arguments=arguments.CancelAsk,
+        result=results.Outcome,
+    ),
+    Operation(
+        name="ask_agents",
+        description=(
+            "Ask several agents the same thing in parallel. `results` has an outcome for each name, as for "
+            "ask_agent; one slow or offline agent does not affect the others."
+        ),
+        arguments=arguments.AskAgents,
+        result=results.Outcomes,
+    ),
+    Operation(
+        name="subscribe",
+        description="Receive the events whose topic matches `pattern`, for the rest of this session.",
+        arguments=arguments.Subscription,
+        result=results.Receipt,
+        tool=False,
+    ),
+    Operation(
+        name="unsubscribe",
+        description="Stop receiving the events of a pattern given to subscribe.",
+        arguments=arguments.Subscription,
+        result=results.Receipt,
+        tool=False,
+    ),
+]
+
+OPERATIONS = {operation.name: operation for operation in _TABLE}
+TOOLS = {operation.name: operation for operation in _TABLE if operation.tool}

@@ -1,0 +1,87 @@
+"""The results of the bridge's operations."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+# How an accepted ask can end. `deadlock` is also a refusal, when it is seen before the ask is stored.
+Ending = Literal["ok", "timeout", "agent_disconnected", "failed", "cancelled", "expired", "deadlock"]
+Refusal = Literal[
+    "unknown_agent",
+    "agent_offline",
+    "unknown_conversation",
+    "unknown_request",
+    "forbidden",
+    "message_too_large",
+    "rate_limited",
+    "idempotency_conflict",
+    "loop",
+    "deadlock",
+    "unavailable",
+]
+Status = Ending | Refusal | Literal["pending", "question"]
+
+
+class Result(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="allow")
+
+
+class FileInfo(Result):
+    id: str
+    name: str
+    size: int
+    sha256: str
+
+
+class Question(Result):
+    request_id: str
+    message: str
+    files: list[FileInfo] = Field(default_factory=list)
+
+
+class Outcome(Result):
+    ok: bool
+    status: Status
+    request_id: str | None = None
+    conversation_id: str | None = None
+    answer: str | None = None
+    files: list[FileInfo] = Field(default_factory=list)
+    error: str | None = None
+    detail: str | None = None
+    reason: str | None = None
+    note: str | None = None
+    question: Question | None = None
+    retry_after_ms: int | None = None
+    truncated: bool = False
+
+
+class Outcomes(Result):
+    ok: bool
+    results: dict[str, Outcome]
+
+
+class Receipt(Result):
+    """Whether a reply was stored."""
+
+    ok: bool
+    error: str | None = None
+    status: str | None = None
+    detail: str | None = None
+
+
+class AgentInfo(Result):
+    name: str
+    online: bool
+    description: str
+    instances: list[str]
+
+
+class AskInfo(Result):
+    request_id: str
+    conversation_id: str
+    sender: str = Field(alias="from")
+    to: str
+    message: str
+    status: str
+    files: list[FileInfo] = Field(default_factory=list)
+    truncated: bool = False
