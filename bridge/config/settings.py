@@ -1,31 +1,67 @@
 """What can be configured, with the defaults."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    model_validator,
+)
 
+from ..protocol.addresses import check_name, check_pattern, fold
 from ..protocol.sizes import MAX_TEXT_BYTES
+from .errors import BadEntry
+from .values import check_endpoint, check_nats_url, check_token, split_endpoint
 
 Action = Literal["ask", "message", "call", "publish", "subscribe"]
+Token = Annotated[str, AfterValidator(check_token)]
+
+TOPIC_ACTIONS = frozenset({"publish", "subscribe"})
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(
+        frozen=True, hide_input_in_errors=True, allow_inf_nan=False, validate_by_name=True
+    )
 
 
 class Agent(Section):
-    name: str
-    token: str = Field(repr=False)
+    name: Annotated[str, AfterValidator(check_name)]
+    token: Token = Field(repr=False)
     description: str = ""
     trusted: bool = False
     max_wait_ms: PositiveInt | None = None
 
 
 class Rule(Section):
+    """Agent patterns are globs with `*`. A `to` of plain `*` is every agent and every topic."""
+
     source: str = Field(alias="from")
     to: str
-    actions: list[Action]
+    actions: list[Action] = Field(min_length=1)
+
+    @property
+    def agent_patterns(self) -> dict[str, str]:
+        """The rule's patterns that stand for agents, by their key in the file."""
+        only_topics = TOPIC_ACTIONS.issuperset(self.actions)
+        return {"from": self.source} if only_topics else {"from": self.source, "to": self.to}
+
+    @model_validator(mode="after")
+    def _check_patterns(self) -> Self:
+        for key, pattern in self.agent_patterns.items():
+            if not pattern.strip() or "@" in pattern:
+                raise BadEntry((key,), "an agent pattern is a name in which '*' stands for any text; no '@'")
+        if TOPIC_ACTIONS.intersection(self.actions):
+            try:
+                check_pattern(self.to)
+            except ValueError as error:
+                raise BadEntry(("to",), f"for publish and subscribe, {error}") from None
+        return self
 
 
 class Limits(Section):
@@ -49,19 +85,36 @@ class NatsTls(Section):
     cert: Path | None = None
     key: Path | None = None
 
+    @model_validator(mode="after")
+    def _check_key_has_cert(self) -> Self:
+        if self.key and not self.cert:
+            raise BadEntry(("key",), "a key needs its `cert`")
+        return self
+
 
 class Nats(Section):
-    url: str | None = Field(default=None, repr=False)
+    url: Annotated[str, AfterValidator(check_nats_url)] | None = Field(default=None, repr=False)
     port: Annotated[int, Field(ge=0, le=65535)] = 4222
     prefix: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,32}$")] = "hermes"
     replicas: Annotated[int, Field(ge=1, le=5)] = 1
     credentials: Path | None = None
     tls: NatsTls | None = None
 
+    @model_validator(mode="after")
+    def _check_replicas_have_cluster(self) -> Self:
+        if self.replicas > 1 and self.url is None:
+            raise BadEntry(("replicas",), "more than one replica needs a cluster: set nats.url or NATS_URL")
+        return self
+
 
 class Acp(Section):
-    tcp: str | None = None
+    tcp: Annotated[str, AfterValidator(check_endpoint)] | None = None
     unix: Path | None = None
+
+    @property
+    def tcp_address(self) -> tuple[str, int] | None:
+        """`tcp` as a host and a port."""
+        return None if self.tcp is None else split_endpoint(self.tcp)
 
 
 class Tls(Section):
@@ -85,13 +138,13 @@ class Langfuse(Section):
 
 
 class Config(Section):
-    agents: list[Agent]
+    agents: list[Agent] = Field(min_length=1)
     ask_timeout_ms: PositiveInt = 120_000
     max_wait_ms: PositiveInt = 280_000
     max_ask_ms: PositiveInt = 21_600_000
     reconnect_grace_ms: NonNegativeInt = 30_000
     queue_ttl_ms: PositiveInt = 86_400_000
-    admin_token: str | None = Field(default=None, repr=False)
+    admin_token: Token | None = Field(default=None, repr=False)
     acl: list[Rule] | None = None
     limits: Limits = Limits()
     history: Retention = Retention()
@@ -101,3 +154,26 @@ class Config(Section):
     ui: Ui = Ui()
     db: Database | None = None
     langfuse: Langfuse | None = None
+
+    @model_validator(mode="after")
+    def _check_identities_are_distinct(self) -> Self:
+        names: dict[str, str] = {}
+        tokens: dict[str, str] = {}
+        for index, agent in enumerate(self.agents):
+            if (other := names.get(fold(agent.name))) is not None:
+                raise BadEntry(
+                    ("agents", index, "name"),
+                    f"duplicate of the name {other!r}; names must differ by more than case and outer spaces",
+                )
+            if (other := tokens.get(agent.token)) is not None:
+                raise BadEntry(
+                    ("agents", index, "token"),
+                    f"duplicate of the token of {other!r}; each agent needs its own",
+                )
+            names[fold(agent.name)] = tokens[agent.token] = agent.name
+        if self.admin_token in tokens:
+            raise BadEntry(
+                ("admin_token",),
+                f"duplicate of the token of {tokens[self.admin_token]!r}; it must be its own",
+            )
+        return self

@@ -1,0 +1,143 @@
+"""A YAML file as plain data for the model, with the line of every entry.
+
+Scalars stay text, and the model gives them their types. YAML's own guesses would turn the name `no`
+into false and the token `0123` into 83.
+"""
+
+import difflib
+import logging
+import os
+import re
+from pathlib import Path
+from types import UnionType
+from typing import Any, Union, get_args, get_origin
+
+import yaml
+from pydantic import BaseModel
+
+from .errors import ConfigError, Entry, spell
+
+logger = logging.getLogger(__name__)
+
+_YAML_TAG = "tag:yaml.org,2002:"
+_REFERENCE = re.compile(r"\$\$\{|\$\{(?:([A-Za-z_][A-Za-z0-9_]*)\})?")
+# Keys whose value names an agent, which may well be called `null`.
+_NAMING = ("name", "from", "to")
+
+
+class Document:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._lines: dict[Entry, int] = {}
+        self._names: dict[Entry, str] = {}
+
+    def read(self, model: type[BaseModel]) -> dict[str, Any]:
+        """Return the entries that `model` knows, and warn of the others. Raises ConfigError."""
+        try:
+            root = yaml.compose(self._path.read_bytes(), yaml.SafeLoader)
+            if not isinstance(root, yaml.MappingNode):
+                raise self.error((), "expected settings that start with `agents:`; see `hermes-bridge init`")
+            return self._section(root, model, ())
+        except FileNotFoundError:
+            raise self.error((), "no such file. Create it with `hermes-bridge init`") from None
+        except OSError as error:
+            raise self.error((), f"cannot be read: {error.strerror}") from None
+        except yaml.reader.ReaderError as error:
+            raise self.error((), f"not UTF-8 text, at position {error.position}. Save it as UTF-8") from None
+        except yaml.MarkedYAMLError as error:
+            raise ConfigError(self._syntax(error)) from None
+        except RecursionError:
+            raise self.error((), "nested too deeply") from None
+
+    def describe(self, entry: Entry, problem: str) -> str:
+        """Return `config.yaml, line 5: agents[1].token (agent 'bob'): problem.`"""
+        parents = [entry[:length] for length in range(len(entry), 0, -1)]
+        line = next((f", line {self._lines[parent]}" for parent in parents if parent in self._lines), "")
+        agent = f" (agent {self._names[entry[:2]]!r})" if entry[:2] in self._names else ""
+        where = f"{spell(entry)}{agent}: " if entry else ""
+        return f"{self._path}{line}: {where}{problem}{'' if problem.endswith('?') else '.'}"
+
+    def error(self, entry: Entry, problem: str) -> ConfigError:
+        return ConfigError(self.describe(entry, problem))
+
+    def _syntax(self, error: yaml.MarkedYAMLError) -> str:
+        # PyYAML's own text quotes the line, and the names of aliases and tags: any may be a token.
+        problem = re.sub(r"(alias|anchor|handle) ['\"].*", r"\1", error.problem or "")
+        context = re.sub(r"(alias|anchor|handle) ['\"].*", r"\1", error.context or "")
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        if context and error.context_mark:
+            problem += f" ({context}, from line {error.context_mark.line + 1})"
+        advice = "Indent with spaces, and quote a value that holds any of * & ! @ % : # { } [ ]"
+        return f"{self._path}{line}: invalid YAML: {problem}. {advice}"
+
+    def _section(self, node: yaml.MappingNode, model: type[BaseModel], entry: Entry) -> dict[str, Any]:
+        kinds = {field.alias or name: field.annotation for name, field in model.model_fields.items()}
+        section = {}
+        for key, value in self._pairs(node, entry).items():
+            if key not in kinds:
+                self._warn_of_unknown(key, list(kinds), entry)
+            elif value.tag != f"{_YAML_TAG}null" or (key in _NAMING and value.value):
+                section[key] = self._value(value, kinds[key], (*entry, key))
+        return section
+
+    def _pairs(self, node: yaml.MappingNode, entry: Entry) -> dict[str, yaml.Node]:
+        own: dict[str, yaml.Node] = {}
+        merged: dict[str, yaml.Node] = {}
+        for key, value in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                raise self.error(entry, "a key must be a plain word")
+            if key.tag == f"{_YAML_TAG}merge":
+                for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
+                    if not isinstance(source, yaml.MappingNode):
+                        raise self.error(entry, "`<<` takes a mapping, or a list of them")
+                    merged = self._pairs(source, entry) | merged
+                continue
+            self._lines[(*entry, key.value)] = key.start_mark.line + 1
+            if key.value in own:
+                first = own[key.value].start_mark.line + 1
+                raise self.error((*entry, key.value), f"duplicate key; it is also set near line {first}")
+            own[key.value] = value
+        pairs = merged | own
+        if entry[:1] == ("agents",) and isinstance(name := pairs.get("name"), yaml.ScalarNode) and name.value:
+            self._names[entry] = name.value
+        return pairs
+
+    def _warn_of_unknown(self, key: str, known: list[str], entry: Entry) -> None:
+        nearest = difflib.get_close_matches(key.lower(), known, n=1)
+        hint = f"Did you mean {nearest[0]!r}?" if nearest else f"Known keys: {', '.join(known)}"
+        # `{token:abc}` and `{name: a, abc}` make a key of the token.
+        if nearest and ":" not in key and " " not in key:
+            shown = key
+        else:
+            shown = key if re.fullmatch(r"[A-Za-z_-]{1,24}", key) else "…"
+        self._lines[(*entry, shown)] = self._lines[(*entry, key)]
+        logger.warning("%s", self.describe((*entry, shown), f"unknown key, ignored. {hint}"))
+
+    def _value(self, node: yaml.Node, kind: Any, entry: Entry) -> Any:
+        """A value of the wrong shape comes back as an empty one of that shape, for the model to refuse."""
+        if get_origin(kind) in (Union, UnionType):
+            kind = get_args(kind)[0]
+        if not node.tag.startswith(_YAML_TAG):
+            raise self.error(entry, "quote a value that starts with '!'")
+        if isinstance(node, yaml.MappingNode):
+            is_section = isinstance(kind, type) and issubclass(kind, BaseModel)
+            return self._section(node, kind, entry) if is_section else {}
+        if isinstance(node, yaml.SequenceNode):
+            items = []
+            for index, item in enumerate(node.value if get_origin(kind) is list else []):
+                self._lines[(*entry, index)] = item.start_mark.line + 1
+                items.append(self._value(item, get_args(kind)[0], (*entry, index)))
+            return items
+        text = _REFERENCE.sub(lambda found: self._expand(found, entry), node.value)
+        if kind is Path:
+            return self._path.absolute().parent / os.path.expanduser(text) if text else None
+        return text
+
+    def _expand(self, reference: re.Match[str], entry: Entry) -> str:
+        if reference[0] == "$${":
+            return "${"
+        if not reference[1]:
+            raise self.error(entry, "'${' must start a reference such as ${NAME}; write '$${' for the text")
+        if reference[1] not in os.environ:
+            raise self.error(entry, f"the environment variable {reference[1]} is not set")
+        return os.environ[reference[1]]

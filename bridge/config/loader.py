@@ -1,0 +1,102 @@
+"""From a file and the environment to a Config."""
+
+import logging
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from ..protocol.addresses import fold
+from .document import Document
+from .errors import BadEntry, ConfigError, Entry
+from .settings import Config
+from .values import check_nats_url, is_loopback, is_placeholder
+
+logger = logging.getLogger(__name__)
+
+_PROBLEMS = {
+    "missing": "missing or empty",
+    "too_short": "needs at least one entry",
+    "model_type": "expected `key: value` settings",
+    "list_type": "expected a list",
+    "string_type": "expected text; quote a value that starts with '[' or '{'",
+    "path_type": "expected a path",
+    "int_type": "expected a whole number",
+    "int_parsing": "expected a whole number, with no unit",
+    "bool_parsing": "expected true or false",
+}
+
+
+def load(path: Path, *, host: str = "127.0.0.1") -> Config:
+    """Read the file for a bridge that listens on `host`. Raises ConfigError, and logs warnings."""
+    document = Document(path)
+    data = document.read(Config)
+    _fill_from_environment(data, document)
+    try:
+        config = Config.model_validate(data)
+    except ValidationError as error:
+        raise ConfigError("\n".join(document.describe(*_explain(e)) for e in error.errors())) from None
+    if mistakes := [*_exposed_placeholders(config, host), *_missing_files(config)]:
+        raise ConfigError("\n".join(document.describe(*mistake) for mistake in mistakes))
+    for doubt in _idle_patterns(config):
+        logger.warning("%s", document.describe(*doubt))
+    return config
+
+
+def _fill_from_environment(data: dict[str, Any], document: Document) -> None:
+    nats = data.setdefault("nats", {})
+    if isinstance(nats, dict) and nats.get("url", "") == "":
+        url = os.environ.get("NATS_URL")
+        try:
+            nats["url"] = check_nats_url(url) if url else None
+        except ValueError as error:
+            raise ConfigError(f"The environment variable NATS_URL: {error}.") from None
+
+    db = data.get("db", {})
+    if isinstance(db, dict) and db.get("connection_string", "") == "":
+        if url := os.environ.get("DATABASE_URL"):
+            data["db"] = db | {"connection_string": url}
+        elif data.pop("db", None) is not None:
+            problem = "no connection_string and no DATABASE_URL, so no database is used"
+            logger.warning("%s", document.describe(("db",), problem))
+
+
+def _explain(error: ErrorDetails) -> tuple[Entry, str]:
+    cause = error.get("ctx", {}).get("error")
+    if isinstance(cause, BadEntry):
+        return error["loc"] + cause.entry, cause.problem
+    if isinstance(cause, ValueError):
+        return error["loc"], str(cause)
+    return error["loc"], _PROBLEMS.get(error["type"]) or re.sub(r"^(Input|String) ", "", error["msg"])
+
+
+def _exposed_placeholders(config: Config, host: str) -> Iterator[tuple[Entry, str]]:
+    hosts = [host, config.acp.tcp_address[0]] if config.acp.tcp_address else [host]
+    tokens: dict[Entry, str] = {("agents", i, "token"): agent.token for i, agent in enumerate(config.agents)}
+    tokens[("admin_token",)] = config.admin_token or ""
+    for exposed in [host for host in hosts if not is_loopback(host)][:1]:
+        for entry, token in tokens.items():
+            if is_placeholder(token):
+                advice = "Make a real one with `openssl rand -hex 24`"
+                yield entry, f"a placeholder token cannot guard a bridge on {exposed!r}. {advice}"
+
+
+def _missing_files(config: Config) -> Iterator[tuple[Entry, str]]:
+    files: dict[Entry, Path | None] = {("nats", "credentials"): config.nats.credentials}
+    files |= {("nats", "tls", key): file for key, file in config.nats.tls or ()}
+    files |= {("tls", key): file for key, file in config.tls or ()}
+    for entry, file in files.items():
+        if file and not (os.path.isfile(file) and os.access(file, os.R_OK)):
+            yield entry, f"{file} is not a readable file"
+
+
+def _idle_patterns(config: Config) -> Iterator[tuple[Entry, str]]:
+    for index, rule in enumerate(config.acl or ()):
+        for key, pattern in rule.agent_patterns.items():
+            glob = re.compile(".*".join(map(re.escape, fold(pattern).split("*"))), re.DOTALL)
+            if not any(glob.fullmatch(fold(agent.name)) for agent in config.agents):
+                yield ("acl", index, key), f"{pattern!r} matches no agent"

@@ -1,0 +1,58 @@
+# Copy this to config.yaml, or let `hermes-bridge init NAME...` write one with fresh tokens.
+# Only `agents` is required; the other values shown are the defaults. See docs/configuration.md.
+
+agents:
+  - name: daniel-bot
+    token: change-me-daniel           # or ${DANIEL_TOKEN}, read from the environment
+    description: Answers questions about billing
+  - name: helpdesk-bot
+    token: change-me-helpdesk         # placeholders like these are accepted on loopback only
+
+ask_timeout_ms: 120000                # silence allowed from the target; a heartbeat renews it
+max_wait_ms: 280000                   # how long one call waits before it returns `pending`
+max_ask_ms: 21600000                  # the longest that an ask may run
+reconnect_grace_ms: 30000             # time for a dropped target to come back
+queue_ttl_ms: 86400000                # how long a queued ask waits for its target
+
+admin_token: null                     # null: generated once
+
+acl: null                             # null: every agent may do everything
+# acl:
+#   - {from: "daniel-*", to: helpdesk-bot, actions: [ask, message]}
+#   - {from: "*", to: "deploy.>", actions: [subscribe]}
+
+limits:
+  max_message_bytes: 524288
+  max_file_bytes: 104857600
+  max_files_bytes: 2147483648
+  max_open_asks: 1000
+  asks_per_minute: 6000
+  max_depth: 8
+  max_asks_per_chain: 100
+
+history:
+  max_age_days: 90
+  max_asks: 500000
+  max_bytes: 2147483648
+
+nats:
+  url: null                           # or NATS_URL. null: the bridge runs its own nats-server
+  # port: 4222                        # of that server. Unset: 4222, or a free port if that is taken
+  prefix: hermes
+  replicas: 1
+
+acp:
+  tcp: null                           # host:port
+  unix: null                          # the path of a socket
+
+ui:
+  public: false                       # true: anyone may read the page
+
+# tls: {cert: cert.pem, key: key.pem}
+
+# db:
+#   connection_string: ${DATABASE_URL}
+
+# langfuse:
+#   public_key: ${LANGFUSE_PUBLIC_KEY}
+#   secret_key: ${LANGFUSE_SECRET_KEY}
