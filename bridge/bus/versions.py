@@ -1,0 +1,22 @@
+"""The nats-server versions at which something that we rely on changes."""
+
+import re
+
+Version = tuple[int, int, int]
+
+OLDEST = (2, 9, 10)
+# `sync_interval` appears here; an older server refuses a config that has it.
+SYNCING = (2, 10, 0)
+DURABLE = (2, 10, 23)
+
+
+def parse(text: str) -> Version:
+    """Return the version in `2.10.27`, `nats-server: v2.11.0-beta` and the like. Raises ValueError."""
+    found = re.search(r"(\d+)\.(\d+)\.(\d+)", text)
+    if not found:
+        raise ValueError(f"no version in {text!r}")
+    return int(found[1]), int(found[2]), int(found[3])
+
+
+def spell(version: Version) -> str:
+    return ".".join(map(str, version))

@@ -1,0 +1,175 @@
+"""Real nats-servers, from the configs in nats/, that a test can kill, pause and start again."""
+
+import json
+import re
+import signal
+import socket
+import subprocess
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from bridge.bus.binary import find
+
+from .ports import free_port
+from .tools import ROOT, TOOLS, require
+
+START_SECONDS = 60
+# Becomes the server, and leaves a watcher that kills it when the test process's end of the pipe closes.
+LAUNCHER = '{ (read -r _ <&3; kill -KILL 0) & } 3<&0; exec "$@" </dev/null'
+
+
+def binary(name):
+    """Return the server called "oldest", "2.10" or "newest"."""
+    return require(f"nats-{name}", TOOLS / "nats" / name / "nats-server")
+
+
+class NatsServer:
+    """One server. It keeps its port and its store across restarts."""
+
+    def __init__(self, directory, binary=None, extra_config="", *, shipped="single.conf", ports=None):
+        """`ports` maps the ports of the shipped config to the ones to use."""
+        self.directory = Path(directory)
+        self.directory.mkdir(parents=True, exist_ok=True)
+        self.binary = str(binary or find())
+        self.log = self.directory / "nats.log"
+        self.config = self.directory / "nats.conf"
+        self._process = None
+
+        ports = ports or {"4222": free_port()}
+        text = (ROOT / "nats" / shipped).read_text()
+        text = re.sub(r"(?<=127\.0\.0\.1:)\d+", lambda found: str(ports[found[0]]), text)
+        self.port = int(re.search(r'^listen: ".*:(\d+)"', text, re.MULTILINE)[1])
+        self.url = f"nats://127.0.0.1:{self.port}"
+        self.config.write_text(f"{text}\n{extra_config}\n")
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *_):
+        self.kill()
+
+    @property
+    def pid(self):
+        return self._process.pid
+
+    @property
+    def running(self):
+        return self._process is not None and self._process.poll() is None
+
+    def start(self):
+        """Start the server, and return when JetStream answers."""
+        self.launch()
+        return self.wait_until_ready()
+
+    def launch(self):
+        if self.running:
+            return
+        self.kill()
+        self._monitor_port = free_port()
+        monitoring = ["--addr", "127.0.0.1", "--http_port", str(self._monitor_port)]
+        with self.log.open("ab") as log:
+            self._process = subprocess.Popen(
+                ["/bin/sh", "-c", LAUNCHER, "nats-server", self.binary, "-c", self.config.name, *monitoring],
+                cwd=self.directory,
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+
+    def wait_until_ready(self):
+        deadline = time.monotonic() + START_SECONDS
+        while self.running and time.monotonic() < deadline:
+            with suppress(OSError, ValueError):
+                if self._healthy():
+                    return self
+            time.sleep(0.02)
+        self.kill()
+        raise RuntimeError(f"nats-server did not start:\n{self.log.read_text(errors='replace')[-2000:]}")
+
+    def _healthy(self):
+        """Ask the monitoring port, which needs no login whatever `extra_config` demands of clients."""
+        return self._monitor("/healthz").get("status") == "ok"
+
+    def _monitor(self, path):
+        with socket.create_connection(("127.0.0.1", self._monitor_port), timeout=2) as connection:
+            connection.sendall(f"GET {path} HTTP/1.0\r\n\r\n".encode())
+            with connection.makefile("rb") as response:
+                return json.loads(response.read().partition(b"\r\n\r\n")[2])
+
+    def pause(self):
+        self._process.send_signal(signal.SIGSTOP)
+
+    def resume(self):
+        self._process.send_signal(signal.SIGCONT)
+
+    def stop(self):
+        """Stop the server as an operator would."""
+        if self.running:
+            self._process.terminate()
+            self.resume()
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(10)
+        self.kill()
+
+    def kill(self):
+        if self._process:
+            self._process.kill()
+            self._process.wait()
+            self._process.stdin.close()
+
+
+class NatsCluster:
+    """Three servers. After all have gone down, start them with this class's `start`: one has no quorum."""
+
+    def __init__(self, directory, binary=None, extra_config=""):
+        ports = {f"{base}{number}": free_port() for base in (422, 622) for number in (1, 2, 3)}
+        self.nodes = [
+            NatsServer(Path(directory, name), binary, extra_config, shipped=f"{name}.conf", ports=ports)
+            for name in ("node-1", "node-2", "node-3")
+        ]
+        self.url = ",".join(node.url for node in self.nodes)
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *_):
+        self.kill()
+
+    def start(self):
+        try:
+            self._each(NatsServer.launch)
+            self._each(NatsServer.wait_until_ready)
+            self._wait_for_every_peer()
+        except BaseException:
+            self.kill()
+            raise
+        return self
+
+    def _wait_for_every_peer(self):
+        """A leader is elected by two nodes, but places three replicas only once it has heard from all."""
+        deadline = time.monotonic() + START_SECONDS
+        while time.monotonic() < deadline:
+            for node in self.nodes:
+                peers = node._monitor("/jsz").get("meta_cluster", {}).get("replicas") or []
+                if sum(peer["current"] and not peer.get("offline") for peer in peers) == 2:
+                    return
+            time.sleep(0.05)
+        raise RuntimeError("the cluster's leader does not see all three nodes")
+
+    def pause(self):
+        self._each(NatsServer.pause)
+
+    def resume(self):
+        self._each(NatsServer.resume)
+
+    def stop(self):
+        self._each(NatsServer.stop)
+
+    def kill(self):
+        self._each(NatsServer.kill)
+
+    def _each(self, action):
+        for node in self.nodes:
+            action(node)

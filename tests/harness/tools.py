@@ -1,0 +1,59 @@
+"""Where the outside programs are that `scripts/test` sets up."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+TOOLS = ROOT / ".tools"
+
+
+def require(tool, path):
+    """Return `path`. A test is skipped only where set-up found no source for its tool, and never in CI."""
+    if path and Path(path).exists():
+        return Path(path)
+    excuse = TOOLS / "unavailable" / tool
+    if excuse.exists() and not os.environ.get("CI"):
+        pytest.skip(f"{tool} is unavailable: {excuse.read_text()}")
+    pytest.fail(f"{tool} is not set up. Run scripts/test, without --quick.", pytrace=False)
+
+
+def _program(name):
+    return shutil.which(name, path=os.pathsep.join([str(TOOLS / "bin"), os.environ["PATH"], "/usr/sbin"]))
+
+
+def chromium():
+    return require("chromium", _program("chromium"))
+
+
+def nginx():
+    return require("nginx", _program("nginx"))
+
+
+def postgres_bin():
+    """Return the directory of initdb, postgres and pg_ctl."""
+    return require("postgres", TOOLS / "postgres/initdb").parent
+
+
+def hermes_python():
+    return require("hermes", TOOLS / "hermes/bin/python")
+
+
+def hermes():
+    return require("hermes", TOOLS / "hermes/bin/hermes")
+
+
+def old_mcp_python():
+    """Return the Python of an environment with mcp 1.26."""
+    return require("mcp-1.26", TOOLS / "mcp-1.26/bin/python")
+
+
+def node():
+    return require("mcp-ts", _program("node"))
+
+
+def typescript_mcp():
+    """Return the directory whose node_modules holds the TypeScript MCP SDK."""
+    return require("mcp-ts", TOOLS / "mcp-ts/node_modules").parent
