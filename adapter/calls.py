@@ -1,0 +1,80 @@
+"""One call of a tool that waits for other agents."""
+
+import asyncio
+from typing import Any
+
+from .late import OPEN, Late, Outcome
+from .line import Line
+from .origins import Origin
+
+WAITING = ("ask_agent", "ask_agents", "wait_for_answer")
+
+
+class Call:
+    """Asks first and waits after, so that the ids are known if the turn is interrupted in between."""
+
+    def __init__(self, line: Line, late: Late, origin: Origin) -> None:
+        self.interrupted = asyncio.Event()
+        self.abandoned = False  # the tool has returned without the result
+        self._line = line
+        self._late = late
+        self._origin = origin
+        self._outcomes: dict[str, Outcome] = {}
+
+    async def run(self, name: str, args: dict[str, Any]) -> Any:
+        stops = self._late.stops[self._origin.chat]
+        first = await self._line.perform(name, {**args, "wait_seconds": 0})
+        self._outcomes = first["results"] if name == "ask_agents" else {args.get("to", ""): first}
+        ids = {to: outcome["request_id"] for to, outcome in self._outcomes.items() if _is_open(outcome)}
+        if name != "wait_for_answer":
+            for to, request_id in ids.items():
+                self._late.owe(request_id, self._origin, to, args["message"])
+        try:
+            if args.get("wait_seconds") != 0 and stops == self._late.stops[self._origin.chat]:
+                await self._wait(ids, args.get("wait_seconds"))
+        finally:
+            for request_id in ids.values():
+                self._late.watch(request_id)
+        # A new message interrupts a turn too, and must not cost the chat an answer that can still reach it.
+        dropped = self.interrupted.is_set() and not self._late.can_wake(self._origin)
+        self._settle(cancel=dropped or stops != self._late.stops[self._origin.chat])
+        if name == "ask_agents":
+            return {"ok": all(each["ok"] for each in self._outcomes.values()), "results": self._outcomes}
+        return next(iter(self._outcomes.values()))
+
+    async def _wait(self, ids: dict[str, str], seconds: float | None) -> None:
+        """Wait for all the asks, but no longer than the first question or an interrupt."""
+        waits = {
+            asyncio.create_task(
+                self._line.perform("wait_for_answer", {"request_id": request_id, "wait_seconds": seconds})
+            ): to
+            for to, request_id in ids.items()
+        }
+        interrupt = asyncio.create_task(self.interrupted.wait())
+        try:
+            while waits and not interrupt.done() and not self._questioned():
+                await asyncio.wait([*waits, interrupt], return_when=asyncio.FIRST_COMPLETED)
+                for wait in [wait for wait in waits if wait.done()]:
+                    to, outcome = waits.pop(wait), wait.result()
+                    # The ask is stored, so `pending` is still true, and `unavailable` would invite a second.
+                    if outcome["status"] != "unavailable":
+                        self._outcomes[to] = outcome
+        finally:
+            for task in [*waits, interrupt]:
+                task.cancel()
+
+    def _questioned(self) -> bool:
+        return any(outcome["status"] == "question" for outcome in self._outcomes.values())
+
+    def _settle(self, *, cancel: bool) -> None:
+        for to, outcome in self._outcomes.items():
+            if cancel and _is_open(outcome):
+                self._late.withdraw(outcome["request_id"])
+                detail = "This turn was stopped, so the ask is being cancelled."
+                self._outcomes[to] = {**outcome, "detail": detail}
+            elif "request_id" in outcome and not self.abandoned:
+                self._late.shown(outcome["request_id"], self._origin.chat, outcome)
+
+
+def _is_open(outcome: Outcome) -> bool:
+    return outcome["status"] in OPEN and outcome["status"] != "unavailable"

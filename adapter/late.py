@@ -1,0 +1,177 @@
+"""The outcomes that chats are still owed: a turn may end, or be interrupted, while its ask is open."""
+
+import asyncio
+import json
+import logging
+from collections import Counter
+from collections.abc import Coroutine
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from . import prompts, settings
+from .acp import BridgeError
+from .host import Host
+from .line import Line
+from .origins import Origin
+
+logger = logging.getLogger(__name__)
+
+Outcome = dict[str, Any]
+
+# Statuses after which the ask may still be open.
+OPEN = ("pending", "question", "unavailable")
+
+_FILE = "owed.json"
+_ABOUT_CHARS = 200
+_POLL_SECONDS = 0.25
+_RETRY_SECONDS = 1
+# A cron job's session never has another turn, so news cannot wait for ever.
+_KEEP_SECONDS = 24 * 3600
+
+
+@dataclass(kw_only=True)
+class Owed:
+    chat: str
+    wakeable: bool
+    to: str
+    about: str
+    question: str | None = None  # the last one that the chat was shown
+
+
+class Late:
+    """Runs on the line's loop, but for `collect`."""
+
+    def __init__(self, line: Line) -> None:
+        self.host: Host | None = None
+        self.stops: Counter[str] = Counter()
+        self._line = line
+        self._owed: dict[str, Owed] = {}
+        self._watchers: dict[str, asyncio.Task[None]] = {}
+        self._news: dict[str, tuple[str, str, Outcome]] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def attach(self, host: Host) -> None:
+        """In a gateway, what is owed is kept on disk and outlives the process."""
+        self.host = host
+        path = settings.state_file(_FILE)
+        try:
+            stored = json.loads(path.read_bytes())["asks"] if path.exists() else {}
+            self._owed |= {request_id: Owed(**fields) for request_id, fields in stored.items()}
+        except (OSError, ValueError, LookupError, TypeError) as error:
+            logger.error("Cannot read %s, so earlier asks will not wake their chats: %r", path, error)
+        for request_id in self._owed:
+            self.watch(request_id)
+
+    def can_wake(self, origin: Origin) -> bool:
+        return origin.wakeable and self.host is not None
+
+    def owe(self, request_id: str, origin: Origin, to: str, message: str) -> None:
+        about = message if len(message) <= _ABOUT_CHARS else message[:_ABOUT_CHARS] + "…"
+        self._owed[request_id] = Owed(chat=origin.chat, wakeable=self.can_wake(origin), to=to, about=about)
+        self._save()
+
+    def shown(self, request_id: str, chat: str, outcome: Outcome) -> None:
+        """Note what a chat's model has been told, so that it is not told again."""
+        owed = self._owed.get(request_id)
+        if owed is None or owed.chat != chat:
+            return
+        if outcome["status"] not in OPEN:
+            self._forget(request_id)
+        elif outcome["status"] == "question":
+            owed.question = outcome["question"]["request_id"]
+            self._news.pop(request_id, None)
+            self._save()
+
+    def watch(self, request_id: str) -> None:
+        if request_id in self._owed and request_id not in self._watchers:
+            self._watchers[request_id] = self._spawn(self._watch(request_id, self._owed[request_id]))
+
+    def cancel(self, chat: str) -> None:
+        """Cancel every open ask that the chat made."""
+        self.stops[chat] += 1
+        for request_id, owed in list(self._owed.items()):
+            if owed.chat == chat:
+                self.withdraw(request_id)
+
+    def withdraw(self, request_id: str) -> None:
+        self._forget(request_id)
+        self._spawn(self._withdraw(request_id))
+
+    def collect(self, chat: str) -> list[str]:
+        """Take the news that waits for the chat's next turn. This runs on that turn's thread."""
+        texts = []
+        for request_id, (wanted_by, text, outcome) in self._news.copy().items():
+            if wanted_by == chat and self._news.pop(request_id, None) is not None:
+                self._line.soon(self.shown, request_id, chat, outcome)
+                texts.append(text)
+        return texts
+
+    async def _withdraw(self, request_id: str) -> None:
+        while (await self._insist("cancel_ask", request_id))["status"] in OPEN:
+            await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _insist(self, operation: str, request_id: str) -> Outcome:
+        while True:
+            with suppress(BridgeError):
+                return dict(await self._line.perform(operation, {"request_id": request_id}))
+            await asyncio.sleep(10 * _RETRY_SECONDS)
+
+    async def _watch(self, request_id: str, owed: Owed) -> None:
+        while True:
+            outcome = await self._insist("wait_for_answer", request_id)
+            if outcome["status"] not in OPEN:
+                break
+            if outcome["status"] == "question":
+                await self._tell_question(request_id, owed, outcome)
+            # A wait returns an unanswered question at once.
+            await asyncio.sleep(_RETRY_SECONDS)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_KEEP_SECONDS):
+                while True:
+                    await self._tell(request_id, owed, outcome)
+                    await asyncio.sleep(_POLL_SECONDS if owed.wakeable else _KEEP_SECONDS)
+        logger.warning("No turn took the outcome of ask %s within a day", request_id)
+        self._forget(request_id)
+
+    async def _tell_question(self, request_id: str, owed: Owed, outcome: Outcome) -> None:
+        if outcome["question"]["request_id"] != owed.question:
+            await self._tell(request_id, owed, outcome)
+
+    async def _tell(self, request_id: str, owed: Owed, outcome: Outcome) -> None:
+        """Start a turn with the news if the chat is idle. A turn that is running may yet fetch it itself."""
+        text = prompts.late(owed.to, owed.about, outcome)
+        host = self.host if owed.wakeable else None
+        source = host and await asyncio.to_thread(host.source_of, owed.chat)
+        if not (host and source):
+            owed.wakeable = False
+            self._news[request_id] = owed.chat, text, outcome
+        elif host.is_idle(owed.chat, source):
+            logger.info("Ask %s is %s; waking the chat that made it", request_id, outcome["status"])
+            waking = asyncio.run_coroutine_threadsafe(host.wake(source, text), host.loop)
+            await asyncio.wrap_future(waking)
+            self.shown(request_id, owed.chat, outcome)
+
+    def _forget(self, request_id: str) -> None:
+        self._news.pop(request_id, None)
+        if watcher := self._watchers.pop(request_id, None):
+            watcher.cancel()
+        if self._owed.pop(request_id, None):
+            self._save()
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    def _save(self) -> None:
+        if self.host is None:
+            return
+        asks = {request_id: asdict(owed) for request_id, owed in self._owed.items()}
+        try:
+            draft = settings.state_file(f"{_FILE}.new")
+            draft.write_text(json.dumps({"v": 1, "asks": asks}))
+            draft.replace(draft.with_name(_FILE))
+        except OSError as error:
+            logger.warning("Cannot save the open asks, so a restart would forget them: %s", error)

@@ -1,0 +1,76 @@
+"""The plugin's connection to the bridge.
+
+It has a thread and an event loop of its own. Hermes blocks the gateway's loop for seconds at a time, which
+would hold up heartbeats, and `hermes chat` has no loop at all.
+"""
+
+import asyncio
+import threading
+from collections.abc import Awaitable, Callable, Coroutine
+from concurrent.futures import Future
+from contextvars import Context
+from typing import Any, TypeVar
+
+from . import settings
+from .acp import Ask, Client, Stopped
+
+T = TypeVar("T")
+
+
+class Line:
+    """`submit` and `soon` are for any thread. Everything else runs on the line's loop."""
+
+    def __init__(self) -> None:
+        self._starting = threading.Lock()
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._client: Client | None = None
+
+    def _running_loop(self) -> asyncio.AbstractEventLoop:
+        with self._starting:
+            if self._loop is None:
+                self._loop = asyncio.new_event_loop()
+                threading.Thread(target=self._loop.run_forever, name=settings.NAME, daemon=True).start()
+            return self._loop
+
+    def submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+        # Hermes keeps a chat's identity in context variables, which must not follow work to another chat.
+        return Context().run(asyncio.run_coroutine_threadsafe, work, self._running_loop())
+
+    def soon(self, callback: Callable[..., object], *args: object) -> None:
+        self._running_loop().call_soon_threadsafe(callback, *args, context=Context())
+
+    async def open(self, handler: Callable[[Ask], Awaitable[str]]) -> Client:
+        """Come online as this agent. Raises ValueError for settings that could never work."""
+        client = _client(settings.instance(), settings.capacity())
+        client.on_ask(handler)
+        earlier, self._client = self._client, client
+        client.start()
+        if earlier is not None:
+            await earlier.close()
+        return client
+
+    async def perform(self, name: str, args: dict[str, Any]) -> Any:
+        """Run an operation. Outside a gateway, this connects as a caller that takes no asks."""
+        if self._client is None:
+            self._client = _client(None, 0)
+            self._client.start()
+        client = self._client
+        try:
+            return await client.perform(name, args)
+        except Stopped:
+            if self._client is client:
+                self._client = None
+            raise
+
+
+def _client(instance: str | None, capacity: int) -> Client:
+    if not settings.url().startswith(("ws://", "wss://")):
+        raise ValueError("HERMES_BRIDGE_RELAY_URL must start with wss:// or ws://.")
+    return Client(
+        settings.url(),
+        token=settings.token(),
+        insecure=settings.insecure(),
+        instance=instance,
+        capacity=capacity,
+        serial=True,
+    )

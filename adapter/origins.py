@@ -1,0 +1,41 @@
+"""Which chat a tool call or a hook comes from."""
+
+from dataclasses import dataclass
+
+from gateway.session_context import async_delivery_supported, get_session_env
+
+from . import settings, turns
+
+
+@dataclass(frozen=True, kw_only=True)
+class Origin:
+    chat: str  # the gateway's session key, or the session's id where there is no gateway
+    turn: turns.Turn | None  # set if the chat is working on an ask
+    wakeable: bool  # the chat's platform can start a turn that nobody typed
+
+
+class Origins:
+    """A `delegate_task` child runs with none of its parent's context, so its origin is noted as it starts."""
+
+    def __init__(self) -> None:
+        self._children: dict[str, Origin] = {}
+
+    def of(self, session_id: str) -> Origin:
+        if inherited := self._children.get(session_id):
+            return inherited
+        platform = get_session_env("HERMES_SESSION_PLATFORM")
+        key = get_session_env("HERMES_SESSION_KEY") if platform else ""
+        return Origin(
+            chat=key or session_id,
+            turn=turns.current.get() if platform == settings.NAME else None,
+            wakeable=bool(key and async_delivery_supported()),
+        )
+
+    def is_child(self, session_id: str) -> bool:
+        return session_id in self._children
+
+    def adopt(self, child_session_id: str, parent_session_id: str) -> None:
+        self._children[child_session_id] = self.of(parent_session_id)
+
+    def release(self, child_session_id: str) -> None:
+        self._children.pop(child_session_id, None)
