@@ -1,0 +1,150 @@
+"""Set up the named tools, unless they are there: `python3 scripts/provision venv nats`."""
+
+import fcntl
+import hashlib
+import os
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from system import BIN, ROOT, TOOLS, NoSource, apt, brew, find, link, run, unpack, wrap
+
+HERMES = "hermes-agent==0.19.0"
+OLD_MCP = "mcp==1.26.0"
+TYPESCRIPT_MCP = "@modelcontextprotocol/sdk@1.32.3"
+
+
+def announce(what: str) -> None:
+    print(f"Setting up {what} ...", file=sys.stderr, flush=True)
+
+
+def environment(place: Path, *requirements: str, inputs: bytes = b"") -> None:
+    """Make a virtual environment, or bring it up to date if what it should hold has changed."""
+    digest = hashlib.sha256(repr(requirements).encode() + inputs).hexdigest()
+    stamp = place / f".installed-{digest[:16]}"
+    if stamp.exists():
+        return
+    announce(str(place.relative_to(ROOT)))
+    if not (place / "bin/pip").exists():
+        run(sys.executable, "-m", "venv", place)
+    run(place / "bin/python", "-m", "pip", "install", *requirements)
+    stamp.touch()
+
+
+def project(target: str) -> None:
+    inputs = (ROOT / "pyproject.toml").read_bytes() + (ROOT / "constraints.txt").read_bytes()
+    environment(ROOT / ".venv", "--constraint", "constraints.txt", "--editable", target, inputs=inputs)
+
+
+def program(name: str, package: str, path: str, formula: str) -> None:
+    if find(name):
+        return
+    announce(name)
+    if find("apt-get"):
+        tree = unpack(package)
+        wrap(next(tree.glob(path)), tree, BIN / name)
+    else:
+        link(brew(formula) / "bin" / name, BIN / name)
+
+
+def nats_release(name: str, suite: str) -> None:
+    place = TOOLS / "nats" / name / "nats-server"
+    if not place.exists():
+        announce(f"the nats-server of Debian {suite}")
+        link(next(unpack("nats-server", suite).glob("usr/*bin/nats-server")), place)
+
+
+def postgres() -> None:
+    place = TOOLS / "postgres"
+    if (place / "initdb").exists():
+        return
+    announce("PostgreSQL")
+    if installed := sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb")):
+        link(installed[-1].parent, place)
+    elif find("apt-get"):
+        tree = unpack("postgresql")
+        for binary in [
+            *Path("/usr/lib/postgresql").glob("*/bin/*"),
+            *tree.glob("usr/lib/postgresql/*/bin/*"),
+        ]:
+            wrap(binary, tree, place / binary.name)
+    else:
+        link(brew("postgresql@17") / "bin", place)
+
+
+def chromium() -> None:
+    if find("chromium"):
+        return
+    announce("Chromium")
+    if not find("apt-get"):
+        application = Path("/Applications/Google Chrome.app/Contents/MacOS/Google Chrome")
+        if not application.exists():
+            if not find("brew"):
+                raise NoSource("this system has neither apt nor Homebrew")
+            run("brew", "install", "--cask", "google-chrome")
+        wrap(application, application.parent, BIN / "chromium")
+    elif os.geteuid() == 0:
+        # Installed, it also gets its fonts and their configuration, which only work from /etc.
+        run(*apt(), "install", "--yes", "--no-install-recommends", "chromium", "fonts-dejavu-core")
+    else:
+        tree = unpack("chromium")
+        if not (binary := tree / "usr/lib/chromium/chromium").exists():
+            raise NoSource("this system's apt has no chromium package")
+        wrap(binary, tree, BIN / "chromium")
+
+
+def typescript_mcp() -> None:
+    place = TOOLS / "mcp-ts"
+    stamp = place / f".installed-{TYPESCRIPT_MCP.rpartition('@')[2]}"
+    if stamp.exists():
+        return
+    if not find("npm") and find("apt-get"):
+        if os.geteuid() != 0:
+            raise NoSource("Debian's Node.js only runs when installed: sudo apt-get install npm")
+        announce("Node.js")
+        run(*apt(), "install", "--yes", "--no-install-recommends", "npm")
+    elif not find("npm"):
+        announce("Node.js")
+        brew("node")
+    announce("the TypeScript MCP SDK")
+    place.mkdir(exist_ok=True)
+    run("npm", "install", "--prefix", place, "--no-package-lock", "--ignore-scripts", TYPESCRIPT_MCP)
+    stamp.touch()
+
+
+RECIPES: dict[str, Callable[[], None]] = {
+    "venv": partial(project, "."),
+    "dev": partial(project, ".[dev]"),
+    "nats": partial(program, "nats-server", "nats-server", "usr/*bin/nats-server", "nats-server"),
+    "nats-oldest": partial(nats_release, "oldest", "bookworm"),
+    "nats-2.10": partial(nats_release, "2.10", "trixie"),
+    "nats-newest": partial(nats_release, "newest", "sid"),
+    "postgres": postgres,
+    "chromium": chromium,
+    "nginx": partial(program, "nginx", "nginx", "usr/sbin/nginx", "nginx"),
+    "hermes": partial(environment, TOOLS / "hermes", HERMES),
+    "mcp-1.26": partial(environment, TOOLS / "mcp-1.26", OLD_MCP),
+    "mcp-ts": typescript_mcp,
+}
+
+
+def main(names: list[str]) -> None:
+    """A name that ends in `?` may be unavailable on this system, outside CI. Its tests are then skipped."""
+    (TOOLS / "unavailable").mkdir(parents=True, exist_ok=True)
+    for name in names:
+        tool = name.removesuffix("?")
+        excuse = TOOLS / "unavailable" / tool
+        with (TOOLS / f".{tool}.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            excuse.unlink(missing_ok=True)
+            try:
+                RECIPES[tool]()
+            except NoSource as reason:
+                if tool == name or os.environ.get("CI"):
+                    raise SystemExit(f"Cannot set up {tool}: {reason}.") from None
+                print(f"Tests that need {tool} will be skipped: {reason}.", file=sys.stderr)
+                excuse.write_text(str(reason))
+
+
+main(sys.argv[1:])
