@@ -22,17 +22,19 @@ def announce(what: str) -> None:
 def environment(place: Path, *requirements: str, inputs: bytes = b"") -> None:
     """Make a virtual environment, or bring it up to date if what it should hold has changed."""
     digest = hashlib.sha256(repr(requirements).encode() + inputs).hexdigest()
-    stamp = place / f".installed-{digest[:16]}"
-    if stamp.exists():
+    stamp = place / ".installed"
+    if stamp.exists() and stamp.read_text() == digest:
         return
     announce(str(place.relative_to(ROOT)))
     if not (place / "bin/pip").exists():
         run(sys.executable, "-m", "venv", place)
     run(place / "bin/python", "-m", "pip", "install", *requirements)
-    stamp.touch()
+    stamp.write_text(digest)
 
 
 def project(target: str) -> None:
+    if (ROOT / ".venv/bin/pytest").exists():
+        target = ".[dev]"
     inputs = (ROOT / "pyproject.toml").read_bytes() + (ROOT / "constraints.txt").read_bytes()
     environment(ROOT / ".venv", "--constraint", "constraints.txt", "--editable", target, inputs=inputs)
 
@@ -135,7 +137,7 @@ def main(names: list[str]) -> None:
     for name in names:
         tool = name.removesuffix("?")
         excuse = TOOLS / "unavailable" / tool
-        with (TOOLS / f".{tool}.lock").open("w") as lock:
+        with (TOOLS / "provision.lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             excuse.unlink(missing_ok=True)
             try:

@@ -1,0 +1,179 @@
+import json
+import re
+import stat
+
+import pytest
+from click.testing import CliRunner
+from pydantic import ValidationError
+
+from bridge.cli.init import init
+from bridge.config import Config, ConfigError, load
+from tests.harness.tools import ROOT
+
+SECRET = "s3cr3t-9f2"
+AGENTS = f"agents:\n  - name: alice\n    token: {SECRET}\n"
+
+
+@pytest.fixture
+def read(tmp_path, monkeypatch):
+    for name in ("NATS_URL", "DATABASE_URL", "UNSET"):
+        monkeypatch.delenv(name, raising=False)
+
+    def read(text, encoding="utf-8", **options):
+        (tmp_path / "config.yaml").write_bytes(text.encode(encoding))
+        return load(tmp_path / "config.yaml", **options)
+
+    return read
+
+
+def bob(token, name="bob"):
+    return f"{AGENTS}  - name: {name}\n    token: {token}\n"
+
+
+def test_example_shows_the_defaults(read, caplog):
+    example = read((ROOT / "config.example.yaml").read_text())
+    assert example.model_dump() == Config(agents=example.agents).model_dump()
+    assert "port" not in example.nats.model_fields_set
+    assert not caplog.messages
+
+
+def test_manual_names_every_setting():
+    manual = (ROOT / "docs/configuration.md").read_text()
+    schema = Config.model_json_schema()
+    keys = {key for section in (schema, *schema["$defs"].values()) for key in section["properties"]}
+    assert [key for key in keys if not re.search(rf"[`.]{key}[`.]", manual)] == []
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_file_saved_on_windows_loads_like_a_clean_one(read, encoding):
+    assert read(bob("b", "Équipe RH").replace("\n", "\r\n"), encoding) == read(bob("b", "Équipe RH"))
+
+
+@pytest.mark.parametrize(
+    "text", ["no", "0123", "1e5", "1.10", "12:30", "2026-01-01", "true", "ops.eu", "0x1F"]
+)
+def test_name_and_token_load_as_typed(read, text):
+    agent = read(bob(text, text)).agents[1]
+    assert (agent.name, agent.token) == (text, text)
+
+
+def test_references_are_read_from_the_environment_once(read, monkeypatch):
+    monkeypatch.setenv("TOKEN", "${UNSET}: #")
+    monkeypatch.setenv("WAIT", "5000")
+    config = read(bob("a$$b-${TOKEN}-$${UNSET}") + "max_wait_ms: ${WAIT}\nother: ${UNSET}\n# ${UNSET}")
+    assert (config.agents[1].token, config.max_wait_ms) == ("a$$b-${UNSET}: #-${UNSET}", 5000)
+
+
+def test_environment_gives_the_urls_that_the_file_does_not(read, monkeypatch):
+    assert read(AGENTS + "db: {driver: postgres}").db is None
+    monkeypatch.setenv("NATS_URL", "nats://a:1, b:2")
+    monkeypatch.setenv("DATABASE_URL", "postgres://env")
+    config = read(AGENTS + "nats: {replicas: 3}")
+    assert (config.nats.url, config.db.connection_string) == ("nats://a:1,nats://b:2", "postgres://env")
+    config = read(AGENTS + "nats: {url: 'tls://c'}\ndb: {connection_string: 'postgres://file'}")
+    assert (config.nats.url, config.db.connection_string) == ("tls://c", "postgres://file")
+
+
+def test_anchors_merge_and_paths_are_relative_to_the_file(read, tmp_path):
+    config = read(
+        "x: &x {trusted: yes, token: other}\nagents: [{<<: *x, name: null, token: t}]\nlimits:\n"
+        "acp: {unix: run/acp.sock, tcp: '[::1]:8788'}"
+    )
+    assert (config.agents[0].name, config.agents[0].token, config.agents[0].trusted) == ("null", "t", True)
+    assert (config.acp.unix, config.acp.tcp_address) == (tmp_path / "run/acp.sock", ("::1", 8788))
+
+
+def test_unknown_key_and_idle_rule_warn(read, caplog):
+    read(AGENTS + f"ask_timout_ms: 5\nui: {{{SECRET}}}\nacl: [{{from: 'AL*', to: alcie, actions: [ask]}}]")
+    typo, stray, rule = caplog.messages
+    assert "line 4: ask_timout_ms: unknown key, ignored. Did you mean 'ask_timeout_ms'?" in typo
+    assert "line 5" in stray
+    assert SECRET not in stray
+    assert "acl[0].to: 'alcie' matches no agent" in rule
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "expected settings"),
+        ("agents: []", "agents: needs at least one"),
+        ("agents: {alice: s3cr3t-9f2}", "agents: expected a list"),
+        ("agents: [s3cr3t-9f2]", "agents[0]: expected `key: value`"),
+        ("agents: &a [*a]", "agents[0]: expected `key: value`"),
+        ("agents: " + "[" * 2000, "nested too deeply"),
+        (bob(f"'{SECRET}"), "invalid YAML"),
+        (bob(f"*{SECRET}"), "line 5: invalid YAML"),
+        (bob(f"!{SECRET}!x"), "line 5: invalid YAML"),
+        (bob(f"!{SECRET} x"), "quote a value that starts with '!'"),
+        (bob(SECRET), "line 5: agents[1].token (agent 'bob'): duplicate of the token of 'alice'"),
+        (bob("b", "' ALICE'"), "duplicate of the name 'alice'"),
+        (bob("b", "''"), "agents[1].name: a name cannot be empty"),
+        (bob("b", "a@b"), "cannot hold '@'"),
+        (bob(""), "agents[1].token (agent 'bob'): missing or empty"),
+        (bob("''"), "a token cannot be empty"),
+        (bob(f'"{SECRET}\\n"'), "line break"),
+        (bob(f"{SECRET}é"), "printable ASCII"),
+        (bob("${UNSET}"), "agents[1].token (agent 'bob'): the environment variable UNSET is not set"),
+        (bob("${" + SECRET), "write '$${'"),
+        (bob("b") + "    token: c", "line 6: agents[1].token: duplicate key"),
+        (AGENTS + f"admin_token: {SECRET}", "admin_token: duplicate of the token of 'alice'"),
+        (AGENTS + "ask_timeout_ms: 2m", "line 4: ask_timeout_ms: expected a whole number"),
+        (AGENTS + "ask_timeout_ms: true", "expected a whole number"),
+        (AGENTS + "limits: {max_depth: 0}", "limits.max_depth: should be greater than 0"),
+        (AGENTS + "history: {max_age_days: inf}", "finite"),
+        (AGENTS + "nats: 4222", "nats: expected `key: value`"),
+        (AGENTS + f"nats: {{url: 'http://u:{SECRET}@h'}}", "nats.url: expected nats://"),
+        (AGENTS + "nats: {replicas: 3}", "nats.replicas: more than one replica needs a cluster"),
+        (AGENTS + "acp: {tcp: 8788}", "acp.tcp: expected host:port"),
+        (AGENTS + "tls: {cert: c.pem, key: k.pem}", "c.pem is not a readable file"),
+        (AGENTS + "acl: [{from: a, to: b, actions: [aks]}]", "acl[0].actions[0]: should be 'ask'"),
+        (AGENTS + "acl: [{from: a, to: 'x*', actions: [publish]}]", "acl[0].to: for publish and subscribe"),
+        (AGENTS + "acl: [{from: a@1, to: b, actions: [ask]}]", "acl[0].from: an agent pattern"),
+    ],
+    ids=lambda text: text[-40:],
+)
+def test_mistake_names_the_file_and_entry_but_no_token(read, text, message):
+    with pytest.raises(ConfigError, match=r"config\.yaml") as refusal:
+        read(text)
+    assert message in str(refusal.value)
+    assert SECRET not in str(refusal.value)
+
+
+def test_unreadable_file_says_what_to_do(read, tmp_path):
+    with pytest.raises(ConfigError, match=r"absent\.yaml: no such file.*hermes-bridge init"):
+        load(tmp_path / "absent.yaml")
+    with pytest.raises(ConfigError, match="Save it as UTF-8"):
+        read(bob("b", "Équipe"), "cp1252")
+
+
+@pytest.mark.parametrize("token", ["change-me-bob", "CHANGEME", "<token>", "secret", "your-token-here"])
+def test_placeholder_token_is_for_loopback_only(read, token):
+    assert read(bob(token), host="::1").agents[1].token == token
+    for text, host in [(bob(token), "0.0.0.0"), (bob(token) + "acp: {tcp: '0.0.0.0:1'}", "localhost")]:
+        with pytest.raises(ConfigError, match=r"agents\[1\]\.token .*placeholder"):
+            read(text, host=host)
+
+
+def test_config_built_in_python_obeys_the_same_rules():
+    with pytest.raises(ValidationError, match="duplicate of the token") as refusal:
+        Config(agents=[{"name": "a", "token": SECRET}, {"name": "b", "token": SECRET}])
+    assert SECRET not in str(refusal.value)
+
+
+def test_init_writes_a_private_file_that_loads_and_never_overwrites(tmp_path):
+    path, names = tmp_path / "config.yaml", ["no", "Équipe RH", "a: ${b}"]
+    printed = json.loads(CliRunner().invoke(init, [*names, "--config", str(path), "--json"]).stdout)
+    again = CliRunner().invoke(init, ["--config", str(path)])
+
+    assert (again.exit_code, "already exists" in again.stderr) == (1, True)
+    assert stat.S_IMODE(path.stat().st_mode) == 0o600
+    tokens = [agent["token"] for agent in printed["agents"]]
+    assert [(a.name, a.token) for a in load(path, host="0.0.0.0").agents] == [
+        *zip(names, tokens, strict=True)
+    ]
+
+
+def test_init_refuses_colliding_names_and_writes_nothing(tmp_path):
+    result = CliRunner().invoke(init, ["bob", "BOB", "--config", str(tmp_path / "config.yaml")])
+    assert (result.exit_code, "duplicate of the name 'bob'" in result.stderr) == (2, True)
+    assert not any(tmp_path.iterdir())
