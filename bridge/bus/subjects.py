@@ -28,7 +28,7 @@ class Subjects:
         return f"{self.prefix}.heartbeat.{escape(name)}.{request_id}"
 
     def event(self, topic: str) -> str:
-        return self.under("event", *map(escape, topic.split(".")))
+        return f"{self.prefix}.event.{'.'.join(map(escape, topic.split('.')))}"
 
     def recv(self, name: str, link: str) -> str:
         return f"{self.prefix}.recv.{escape(name)}.{link}"

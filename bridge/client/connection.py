@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from ..protocol.addresses import BRIDGE
+from ..protocol.addresses import BRIDGE, Address, fold
 from ..protocol.errors import BridgeError
-from ..protocol.frames import HELLO_SECONDS, PING_SECONDS
+from ..protocol.frames import HELLO_SECONDS, PING_SECONDS, sized
 from ..protocol.links import Link, LinkClosed
-from ..protocol.sizes import MAX_FRAME_BYTES, decode, encode, too_large
+from ..protocol.sizes import decode, encode
 from .errors import Stopped, Unreachable
 from .transports import Endpoint
 
@@ -29,6 +29,11 @@ _FINAL = ("UNAUTHORIZED", "REPLACED")
 def backoff(failures: int) -> float:
     """Return the pause before the next attempt. It stays well under the bridge's reconnect grace."""
     return random.uniform(0.5, 1) * min(5.0, 0.1 * 2.0 ** min(failures, 10))
+
+
+def _is_called(sender: str, called: str) -> bool:
+    actual, wanted = Address.parse(sender), Address.parse(called)
+    return fold(actual.agent) == fold(wanted.agent) and wanted.instance in (None, actual.instance)
 
 
 class Connection:
@@ -52,7 +57,7 @@ class Connection:
         self._usable = asyncio.Event()  # there is a link, or there will never be one
         self._stopped: Stopped | None = None
         self._heard = False
-        self._ids = itertools.count(1)
+        self._ids = itertools.count(random.getrandbits(40))  # unlike those of an earlier process
         self._waiting: dict[str, tuple[str, asyncio.Future[Fields]]] = {}
 
     @property
@@ -146,8 +151,7 @@ class Connection:
             self._received(frame)
         elif waiting := self._waiting.get(frame.get("reply_to", "")):
             called, future = waiting
-            # The bridge passes on only a response from the instance that was given the call.
-            if not future.done() and (sender == BRIDGE or called != BRIDGE):
+            if not future.done() and (sender == BRIDGE or _is_called(sender, called)):
                 future.set_result(frame)
         elif kind == "error":
             logger.warning("The bridge refused a frame: %s", frame["message"])
@@ -171,7 +175,7 @@ class Connection:
 
     async def post(self, frame: Fields) -> None:
         """Send a frame on the current session, if there is one."""
-        data = _sized(frame)
+        data = sized(frame)
         if self._link is not None:
             with suppress(LinkClosed):
                 await self._link.send(data)
@@ -189,7 +193,7 @@ class Connection:
         link = await self.link(patience)
         with self._expecting(called) as (frame_id, future), suppress(LinkClosed):
             for frame in frames:
-                await link.send(_sized({**frame, "id": frame_id}))
+                await link.send(sized({**frame, "id": frame_id}))
             answer = await future
             if answer["type"] == "error":
                 raise BridgeError(answer["code"], answer["message"], answer.get("details"))
@@ -207,13 +211,3 @@ class Connection:
             yield frame_id, future
         finally:
             del self._waiting[frame_id]
-
-
-def _sized(frame: Fields) -> bytes:
-    try:
-        data = encode(frame)
-    except ValueError as error:
-        raise BridgeError("INVALID_ARGS", f"This cannot be sent as JSON: {error}") from None
-    if len(data) > MAX_FRAME_BYTES:
-        raise BridgeError("TOO_LARGE", too_large("frame", len(data), MAX_FRAME_BYTES) + " Send it as a file.")
-    return data

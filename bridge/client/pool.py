@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from typing import Self, Unpack
 
 from .client import Client, Options, connect
@@ -15,7 +16,7 @@ class Pool:
         if size < 1:
             raise ValueError("A pool's size is at least 1.")
         own: Options = {**options, "capacity": 0, "instance": None}
-        self._connect = lambda: connect(url, token=token, **own)
+        self._connect = partial(connect, url, token=token, **own)
         self._room = asyncio.Semaphore(size)
         self._idle: list[Client] = []
         self._opened = AsyncExitStack()

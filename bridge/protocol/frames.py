@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter, 
 
 from .addresses import BRIDGE, check_instance, check_topic
 from .errors import BridgeError, explain
-from .sizes import decode
+from .sizes import MAX_FRAME_BYTES, decode, encode, too_large
 
 VERSION = "1.0"
 SUBPROTOCOL = "acp.v1"
@@ -146,3 +146,14 @@ def error_frame(error: BridgeError, reply_to: object = None) -> dict[str, Any]:
     if reply_to is not None:
         frame["reply_to"] = reply_to
     return frame
+
+
+def sized(frame: dict[str, Any]) -> bytes:
+    """Return a frame's JSON. Raises BridgeError if it has none, or is too large to send."""
+    try:
+        data = encode(frame)
+    except ValueError as error:
+        raise BridgeError("INVALID_ARGS", f"This cannot be sent as JSON: {error}") from None
+    if len(data) > MAX_FRAME_BYTES:
+        raise BridgeError("TOO_LARGE", too_large("frame", len(data), MAX_FRAME_BYTES) + " Send it as a file.")
+    return data

@@ -60,7 +60,7 @@ _TABLE = [
     ),
     Operation(
         name="list_agents",
-        description="List the agents that you can name in ask_agent: what each does and whether it is online.",
+        description="List the agents that you can ask: what each does and whether it is online.",
         arguments=arguments.ListAgents,
         result=list[results.AgentInfo],
         read_only=True,

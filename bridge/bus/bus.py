@@ -1,0 +1,114 @@
+"""Everything on NATS, opened and kept running together."""
+
+import asyncio
+import logging
+import secrets
+from contextlib import suppress
+
+from ..config import Config
+from ..tasks import Tasks
+from . import versions
+from .bucket import Bucket
+from .clock import Clock
+from .deadlines import Deadlines
+from .errors import StartupError, StorageFull, Unavailable
+from .history import History
+from .index import Index
+from .jetstream import JetStream
+from .presence import Presence
+from .records import Record
+from .refusals import Refusals
+from .subjects import Subjects
+from .wire import Wire
+
+logger = logging.getLogger("bridge")
+
+_START_SECONDS = 30
+
+
+class Secret(Record):
+    value: str
+
+
+class Bus:
+    def __init__(self, config: Config, url: str) -> None:
+        self.subjects = subjects = Subjects(config.nats.prefix)
+        self.wire = Wire(url, config.nats)
+        self.js = js = JetStream(self.wire, config.nats.replicas)
+        self.clock = Clock(self.is_healthy)
+        self.history = History(js, subjects)
+        self.index = Index(js, subjects)
+        self.refusals = Refusals(js, subjects)
+        self.deadlines = Deadlines(js, subjects.store("deadlines"))
+        self.presence = Presence(js, subjects.store("presence"), self.clock)
+        self._secrets = Bucket(js, subjects.store("secrets"))
+        self._tasks = Tasks()
+        self.wire.on_disconnect.append(self.clock.tick)
+
+    def is_healthy(self) -> bool:
+        """Say whether JetStream is answering and our copies of its buckets are current."""
+        flags = self.wire.up, self.deadlines.bucket.synced, self.presence.bucket.synced
+        return all(flag.is_set() for flag in flags)
+
+    async def open(self) -> None:
+        """Connect and create what is missing. Raises StartupError."""
+        await self.wire.connect()
+        self._tasks.keep(self.wire.run)
+        version = versions.parse(self.wire.version)
+        if version < versions.OLDEST:
+            raise StartupError(f"nats-server {self.wire.version} is too old: 2.9.10 or later is needed.")
+        if version < versions.DURABLE:
+            logger.warning(
+                "With nats-server %s a power loss can lose recent writes; 2.10.23 or later can sync each one",
+                self.wire.version,
+            )
+        try:
+            await self._ensure()
+            with suppress(StorageFull):  # a full store is read from, and recovers
+                await self.presence.take_lease()
+        except Unavailable as error:
+            raise StartupError(
+                f"JetStream is not usable: {error}. Check that it is enabled, that a majority of a cluster "
+                "is up, and that nats.replicas is no more than the number of servers."
+            ) from None
+
+    async def _ensure(self) -> None:
+        buckets = self.deadlines.bucket, self.presence.bucket, self._secrets
+        for store in (self.history, self.index, self.refusals, *buckets):
+            await store.ensure()
+
+    async def follow(self) -> None:
+        """Load the buckets and keep them current. Call it once their listeners are set."""
+        deadlines, presence = self.deadlines, self.presence
+        for loop in (deadlines.bucket.follow, deadlines.compact, self.clock.run, self._mend):
+            self._tasks.keep(loop)
+        for loop in (presence.bucket.follow, presence.compact, presence.renew, presence.expire):
+            self._tasks.keep(loop)
+        try:
+            async with asyncio.timeout(_START_SECONDS):
+                await deadlines.bucket.synced.wait()
+                await presence.bucket.synced.wait()
+        except TimeoutError:
+            raise StartupError(
+                f"JetStream did not deliver the open asks within {_START_SECONDS} s."
+            ) from None
+        self.clock.tick()
+
+    async def _mend(self) -> None:
+        """Create the streams again if NATS came back without them."""
+        while True:
+            await asyncio.sleep(2)
+            if self.wire.up.is_set() and not self.is_healthy():
+                with suppress(Unavailable):
+                    await self._ensure()
+
+    async def shared_secret(self, name: str) -> str:
+        """Return a random value that every bridge on this NATS agrees on."""
+        secret = Secret(value=secrets.token_urlsafe(32))
+        stored = await self._secrets.get(name) or await self._secrets.create(name, secret.encode())
+        return Secret.decode(stored.data).value if stored else secret.value
+
+    async def close(self) -> None:
+        await self._tasks.close()
+        self.presence.resign()
+        await self.wire.close()

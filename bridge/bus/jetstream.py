@@ -1,0 +1,155 @@
+"""JetStream requests: retried until confirmed, and races settled by the first write."""
+
+import asyncio
+import base64
+import time
+from contextlib import suppress
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from ..protocol.sizes import decode, encode
+from .errors import Rejected, StorageFull, Unavailable
+from .wire import Headers, Wire
+
+CONFIRM_SECONDS = 10.0
+TRY_SECONDS = 2.5
+
+NO_MESSAGE = 10037
+NO_STREAM = 10059
+STREAM_EXISTS = 10058
+# The subject has a message (10071), or another write to it is under way (the others, on newer servers).
+_TAKEN = (10071, 10164, 10158)
+_FULL = (10002, 10023, 10028, 10047)
+_STORE_FAILED = 10077
+
+_FIRST = {"Nats-Expected-Last-Subject-Sequence": "0"}
+
+
+class Stored(NamedTuple):
+    subject: str
+    seq: int
+    time: int  # epoch milliseconds, on the server's clock
+    headers: bytes
+    data: bytes
+
+    def header(self, name: bytes) -> str | None:
+        _, found, rest = self.headers.partition(b"\r\n%s: " % name)
+        return rest.partition(b"\r\n")[0].decode() if found else None
+
+
+class JetStream:
+    def __init__(self, wire: Wire, replicas: int) -> None:
+        self.wire = wire
+        self._replicas = replicas
+
+    async def _attempt(
+        self, subject: str, data: bytes, headers: Headers | None, deadline: float
+    ) -> dict[str, Any] | None:
+        """Ask once. None means unknown, and worth another try. Raises Unavailable past the deadline."""
+        left = deadline - time.monotonic()
+        if left <= 0:
+            raise Unavailable(f"NATS did not confirm within {CONFIRM_SECONDS:g} s")
+        if not self.wire.up.is_set():
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.wire.up.wait(), left)
+            return None
+        delivery = await self.wire.request(subject, data, headers, min(left, TRY_SECONDS))
+        if delivery is None:
+            return None
+        if not delivery.status:
+            answer: dict[str, Any] = decode(delivery.data)
+            error = answer.get("error")
+            if error is None:
+                return answer
+            code, text = error.get("err_code", 0), error.get("description", "")
+            if code in _FULL or (code == _STORE_FAILED and ("exceeded" in text or "no space" in text)):
+                raise StorageFull(f"NATS storage is full ({text})")
+            if error.get("code") != 503:
+                raise Rejected(code, text)
+        await asyncio.sleep(0.1)  # the stream has no leader just now
+        return None
+
+    async def request(
+        self, subject: str, data: bytes, headers: Headers | None = None, seconds: float = CONFIRM_SECONDS
+    ) -> dict[str, Any]:
+        """Ask until there is an answer, so the request may take effect more than once."""
+        deadline = time.monotonic() + seconds
+        while (answer := await self._attempt(subject, data, headers, deadline)) is None:
+            pass
+        return answer
+
+    async def api(self, method: str, body: object = None, seconds: float = CONFIRM_SECONDS) -> dict[str, Any]:
+        return await self.request(f"$JS.API.{method}", b"" if body is None else encode(body), None, seconds)
+
+    async def append(self, subject: str, data: bytes, headers: Headers | None = None) -> int:
+        """Store a message, at least once, and return its sequence."""
+        return int((await self.request(subject, data, headers))["seq"])
+
+    async def write_first(
+        self, stream: str, subject: str, data: bytes, headers: Headers | None = None
+    ) -> Stored | None:
+        """Store a message if its subject has none. Return None if it won, or else the one that did.
+
+        This is the only race that every server version settles soundly, and only on a subject that
+        was never used before.
+        """
+        deadline = time.monotonic() + CONFIRM_SECONDS
+        headers = _FIRST if headers is None else _FIRST | headers
+        maybe_ours = False
+        while True:
+            try:
+                if await self._attempt(subject, data, headers, deadline) is not None:
+                    return None
+                maybe_ours = True
+            except Rejected as error:
+                if error.code not in _TAKEN:
+                    raise
+                if winner := await self.last(stream, subject):
+                    return None if maybe_ours and winner.data == data else winner
+                await asyncio.sleep(0.02)
+
+    async def last(self, stream: str, subject: str) -> Stored | None:
+        """Read the last message on a literal subject. Wildcards get slower as the stream grows."""
+        return await self._get(stream, {"last_by_subj": subject})
+
+    async def next(self, stream: str, seq: int, subject: str = ">") -> Stored | None:
+        """Read the first message on `subject` at or after `seq`."""
+        return await self._get(stream, {"seq": max(seq, 1), "next_by_subj": subject})
+
+    async def _get(self, stream: str, query: dict[str, object]) -> Stored | None:
+        # Not a direct get: in a cluster a follower may answer that, from behind.
+        try:
+            found = (await self.api(f"STREAM.MSG.GET.{stream}", query))["message"]
+        except Rejected as error:
+            if error.code == NO_MESSAGE:
+                return None
+            raise
+        at = int(datetime.fromisoformat(found["time"]).timestamp() * 1000)
+        headers, data = (base64.b64decode(found.get(part, "")) for part in ("hdrs", "data"))
+        return Stored(found["subject"], found["seq"], at, headers, data)
+
+    async def state(self, stream: str) -> dict[str, Any]:
+        """Return `messages`, `bytes`, `first_seq` and `last_seq`, among others."""
+        return dict((await self.api(f"STREAM.INFO.{stream}"))["state"])
+
+    async def purge(self, stream: str, *, before: int | None = None, subject: str | None = None) -> None:
+        if before is not None and before <= 1:
+            return  # the server takes these to mean everything
+        await self.api(f"STREAM.PURGE.{stream}", {"seq": before, "filter": subject})
+
+    async def ensure(self, stream: str, subjects: list[str], **settings: object) -> None:
+        """Create the stream if it is missing, and bring it up to `nats.replicas` if it has fewer."""
+        try:
+            config = (await self.api(f"STREAM.INFO.{stream}"))["config"]
+        except Rejected as error:
+            if error.code != NO_STREAM:
+                raise
+            config = {"name": stream, "subjects": subjects, "storage": "file", **settings}
+            try:
+                await self.api(f"STREAM.CREATE.{stream}", config | {"num_replicas": self._replicas})
+            except Rejected as refusal:
+                if refusal.code != STREAM_EXISTS:
+                    raise
+        else:
+            if config["num_replicas"] < self._replicas:
+                await self.api(f"STREAM.UPDATE.{stream}", config | {"num_replicas": self._replicas})

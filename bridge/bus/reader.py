@@ -1,0 +1,69 @@
+"""Reading messages off the NATS socket.
+
+nats-py decodes every subject and header block in its read loop, and one that is malformed ends the
+loop while the client still claims to be connected. The server forwards such messages from any bot.
+So messages are cut out of the stream here, as bytes, and only control lines go to nats-py's parser.
+"""
+
+import logging
+from collections.abc import Callable
+from typing import NamedTuple
+
+from nats.aio.client import Client
+from nats.protocol.parser import Parser
+
+logger = logging.getLogger("bridge")
+
+
+class Delivery(NamedTuple):
+    subject: str
+    reply: str
+    headers: bytes
+    data: bytes
+
+    @property
+    def status(self) -> bytes:
+        """The code of a message that the server itself made, such as `503`; else empty."""
+        return self.headers[9:12] if self.headers[8:9] == b" " else b""
+
+
+Listener = Callable[[Delivery], object]
+
+
+class Reader(Parser):
+    def __init__(self, client: Client) -> None:
+        super().__init__(client)
+        self.listeners: dict[int, Listener] = {}
+        self._unread = bytearray()
+
+    async def parse(self, data: bytes = b"") -> None:
+        self._unread += data
+        unread, at = self._unread, 0
+        try:
+            while (line_end := unread.find(b"\r\n", at)) >= 0:
+                words = unread[at:line_end].decode("latin-1").split(" ")
+                start = line_end + 2
+                if words[0] not in ("MSG", "HMSG"):
+                    line, at = bytes(unread[at:start]), start
+                    await super().parse(line)
+                    continue
+                end = start + int(words.pop())
+                if len(unread) < end + 2:
+                    return
+                body = start + int(words.pop()) if words[0] == "HMSG" else start
+                at = end + 2
+                if listener := self.listeners.get(int(words[2])):
+                    reply = words[3] if len(words) > 3 else ""
+                    tell(
+                        listener,
+                        Delivery(words[1], reply, bytes(unread[start:body]), bytes(unread[body:end])),
+                    )
+        finally:
+            del unread[:at]
+
+
+def tell(listener: Listener, delivery: Delivery) -> None:
+    try:
+        listener(delivery)
+    except Exception:
+        logger.exception("Could not handle a message on %r", delivery.subject[:200])
