@@ -1,0 +1,1 @@
+"""The operations and the rules of an ask's life. Every door leads here."""

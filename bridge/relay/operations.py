@@ -1,0 +1,152 @@
+"""The handlers of the operations in `protocol.operations`, each named as its operation."""
+
+import asyncio
+from typing import TYPE_CHECKING
+
+from ..bus.errors import Unavailable
+from ..bus.records import EndRecord, Heading
+from ..protocol import arguments
+from ..protocol.addresses import Address, fold
+from ..protocol.errors import BridgeError
+from ..protocol.ids import digest
+from ..protocol.results import Ending
+from ..protocol.sizes import MAX_FRAME_BYTES, encode
+from . import listing, outcomes
+from .callers import Caller
+from .guards import check_size
+from .ledger import OpenAsk
+from .outcomes import Fields, Refused
+from .seats import Seat
+
+if TYPE_CHECKING:
+    from .relay import Relay
+
+
+async def ask_agent(relay: "Relay", caller: Caller, args: arguments.AskAgent) -> Fields:
+    deadline = relay.waits.deadline(caller, args.wait_seconds)
+    try:
+        ask = await relay.intake.accept(caller, args)
+    except Refused as refusal:
+        return refusal.outcome
+    return await relay.waits.wait(caller, ask, deadline)
+
+
+async def ask_agents(relay: "Relay", caller: Caller, args: arguments.AskAgents) -> Fields:
+    group = Caller(name=caller.name, joins=caller.joins, gone=caller.gone)
+    targets: dict[Address, str] = {}
+    for to in args.to:
+        name, instance = Address.parse(to)
+        targets.setdefault(Address(fold(name), instance), to)
+
+    async def ask(target: Address, to: str) -> Fields:
+        key = args.idempotency_key and digest(args.idempotency_key, str(target))
+        one = arguments.AskAgent.model_validate(args.__dict__ | {"to": to, "idempotency_key": key})
+        outcome = await ask_agent(relay, group, one)
+        if outcome["status"] == "question":
+            group.leave()  # the question would time out while the others were waited for
+        return outcome
+
+    caller.on_leave.add(group.leave)
+    try:
+        results = await asyncio.gather(*(ask(target, to) for target, to in targets.items()))
+    finally:
+        caller.on_leave.discard(group.leave)
+    named = dict(zip((to[:300] for to in targets.values()), results, strict=True))
+    return {"ok": all(result["ok"] for result in results), "results": _fitted(named)}
+
+
+def _fitted(results: dict[str, Fields]) -> dict[str, Fields]:
+    """Cut the longest texts until the results fit one frame."""
+    fitted, share = results, MAX_FRAME_BYTES
+    while len(encode(fitted)) > MAX_FRAME_BYTES - 2048 and share > 100:
+        share //= 2
+        fitted = {name: outcomes.shortened(outcome, share) for name, outcome in results.items()}
+    return fitted
+
+
+async def _asked_by(relay: "Relay", caller: Caller, request_id: str) -> OpenAsk | EndRecord:
+    found = await relay.tracker.find(request_id)
+    if found is None or not (caller.is_admin or _heading(found).sender == caller.name):
+        raise outcomes.unknown_request(request_id)
+    return found
+
+
+def _heading(found: OpenAsk | EndRecord) -> Heading:
+    return found.entry if isinstance(found, OpenAsk) else found
+
+
+def _unavailable(error: Unavailable) -> Fields:
+    return Refused("unavailable", f"{error}. Repeat this call.").outcome
+
+
+async def wait_for_answer(relay: "Relay", caller: Caller, args: arguments.WaitForAnswer) -> Fields:
+    deadline = relay.waits.deadline(caller, args.wait_seconds)
+    try:
+        return await relay.waits.wait(caller, await _asked_by(relay, caller, args.request_id), deadline)
+    except Refused as refusal:
+        return refusal.outcome
+    except Unavailable as error:
+        return _unavailable(error)
+
+
+async def cancel_ask(relay: "Relay", caller: Caller, args: arguments.CancelAsk) -> Fields:
+    try:
+        found = await _asked_by(relay, caller, args.request_id)
+        if isinstance(found, OpenAsk):
+            who = "The admin" if caller.is_admin else caller.name
+            found = await relay.tracker.end(found, "cancelled", reason=f"{who} cancelled the ask.")
+        return outcomes.ended(found)
+    except Refused as refusal:
+        return refusal.outcome
+    except Unavailable as error:
+        return _unavailable(error)
+
+
+async def reply(relay: "Relay", caller: Caller, args: arguments.Reply) -> Fields:
+    try:
+        return await _reply(relay, caller, args)
+    except Refused as refusal:
+        refused = refusal.outcome
+    except Unavailable as error:
+        refused = _unavailable(error)
+    return {"ok": False, "error": refused["error"], "detail": refused["detail"]}
+
+
+async def _reply(relay: "Relay", caller: Caller, args: arguments.Reply) -> Fields:
+    status: Ending = "ok" if args.error is None else "failed"
+    answer = args.answer if args.error is None else None
+    check_size("answer", args.error or answer or "", relay.config.limits)
+    found = await relay.tracker.find(args.request_id)
+    if found is None or _heading(found).to != caller.name:
+        raise outcomes.unknown_request(args.request_id)
+    if isinstance(found, OpenAsk):
+        found.heard_at = relay.bus.clock.now()  # a reply that is slow to store is not silence
+        found = await relay.tracker.end(found, status, answer=answer, reason=args.error)
+    if (found.status, found.answer, found.reason) == (status, answer, args.error):
+        return {"ok": True}
+    detail = f"That ask has already ended as {found.status}. Nothing more is needed from you."
+    return {"ok": False, "error": "unknown_request", "status": found.status, "detail": detail}
+
+
+async def list_agents(relay: "Relay", caller: Caller, args: arguments.ListAgents) -> list[Fields]:
+    return relay.agents()
+
+
+async def list_asks(relay: "Relay", caller: Caller, args: arguments.ListAsks) -> list[Fields]:
+    return await listing.list_asks(caller, args, relay.ledger, relay.bus.history)
+
+
+def _seat(caller: Caller) -> Seat:
+    if caller.seat is None:
+        raise BridgeError("METHOD_NOT_FOUND", "This operation needs an ACP session.")
+    return caller.seat
+
+
+async def subscribe(relay: "Relay", caller: Caller, args: arguments.Subscription) -> Fields:
+    relay.events.subscribe(_seat(caller), args.pattern)
+    return {"ok": True}
+
+
+async def unsubscribe(relay: "Relay", caller: Caller, args: arguments.Subscription) -> Fields:
+    relay.events.unsubscribe(_seat(caller), args.pattern)
+    return {"ok": True}
