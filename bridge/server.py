@@ -1,0 +1,102 @@
+"""A whole bridge, for `hermes-bridge serve` or inside a program of your own."""
+
+import logging
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import Self
+
+from .bus.bus import Bus
+from .bus.errors import StartupError, Unavailable
+from .bus.server import OwnServer
+from .config import Config
+from .edge import streams
+from .edge.app import create_app
+from .edge.http import http_door
+from .edge.mcp import McpDoor
+from .edge.natsdoor import NatsDoor
+from .edge.sockets import tls_context
+from .relay.relay import Relay
+
+logger = logging.getLogger("bridge")
+
+_DRAIN_SECONDS = 1.5
+_RELOADED = {"agents", "acl", "admin_token"}
+
+
+class Bridge:
+    """An async context manager. Entering it raises StartupError, whose text is for the operator.
+
+    With no `port` it serves no HTTP. `urls` has the address of each open door: `memory` always, and
+    `http`, `tcp` and `unix` as configured.
+    """
+
+    relay: Relay
+
+    def __init__(
+        self,
+        config: Config,
+        *,
+        data_dir: Path = Path(".hermes-bridge"),
+        host: str = "127.0.0.1",
+        port: int | None = None,
+    ) -> None:
+        self.config = config
+        self.urls: dict[str, str] = {}
+        self._data_dir = data_dir
+        self._host = host
+        self._port = port
+        self._own_server: OwnServer | None = None
+        self._stack = AsyncExitStack()
+
+    async def __aenter__(self) -> Self:
+        try:
+            await self._start_relay()
+            await self._open_doors()
+        except BaseException as error:
+            await self._stack.aclose()
+            if isinstance(error, Unavailable):
+                raise StartupError(f"JetStream is not usable: {error}.") from None
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._stack.aclose()
+
+    async def _start_relay(self) -> None:
+        config, stack = self.config, self._stack
+        url = config.nats.url
+        if url is None:
+            self._own_server = await stack.enter_async_context(OwnServer(config, self._data_dir))
+            url = self._own_server.url
+        bus = Bus(config, url)
+        stack.push_async_callback(bus.close)
+        await bus.open()
+        self.relay = Relay(config, bus, await bus.shared_secret("admin-token"))
+        stack.push_async_callback(self.relay.tasks.close)
+        await self.relay.start()
+
+    async def _open_doors(self) -> None:
+        config, stack, relay = self.config, self._stack, self.relay
+        tls = tls_context(config.tls)
+        self.urls["memory"] = stack.enter_context(streams.memory_door(relay))
+        if address := config.acp.tcp_address:
+            self.urls["tcp"] = await stack.enter_async_context(streams.tcp_door(relay, *address, tls))
+        if config.acp.unix:
+            self.urls["unix"] = await stack.enter_async_context(streams.unix_door(relay, config.acp.unix))
+        if self._port is not None:
+            mcp = McpDoor(relay)
+            await stack.enter_async_context(mcp.running())
+            door = http_door(create_app(relay, mcp), self._host, self._port, tls)
+            self.urls["http"] = await stack.enter_async_context(door)
+        await NatsDoor(relay).open()
+        stack.push_async_callback(relay.drain, _DRAIN_SECONDS)
+
+    async def reload(self, config: Config) -> None:
+        """Put the agents, tokens and access rules of `config` in force. Other settings need a restart."""
+        if self._own_server:
+            await self._own_server.reload(config)
+        self.relay.reload(config)
+        logger.info("Reloaded the configuration: %d agents", len(config.agents))
+        fixed = [name for name in Config.model_fields if name not in _RELOADED]
+        if changed := [name for name in fixed if getattr(config, name) != getattr(self.config, name)]:
+            logger.warning("Changes to %s take effect at the next start", ", ".join(changed))

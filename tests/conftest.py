@@ -1,0 +1,41 @@
+"""A test module shares one nats-server. Each test's bridges have a prefix, and so streams, of their own."""
+
+import itertools
+import secrets
+from contextlib import ExitStack
+
+import pytest
+
+from .harness.bridge import BridgeProcess
+from .harness.nats import NatsServer
+
+
+@pytest.fixture(scope="module")
+def nats_server(tmp_path_factory):
+    with NatsServer(tmp_path_factory.mktemp("nats")) as server:
+        yield server
+
+
+@pytest.fixture
+def start_bridge(tmp_path, nats_server):
+    """`start_bridge(**settings)` starts a bridge. Those of one test work together."""
+    prefix, numbers, started = f"t{secrets.token_hex(4)}", itertools.count(1), []
+
+    def start(**settings):
+        settings["nats"] = {"prefix": prefix, **settings.get("nats", {})}
+        bridge = BridgeProcess(tmp_path / f"bridge-{next(numbers)}", nats_server.url, **settings)
+        started.append(bridge)
+        return stack.enter_context(bridge)
+
+    with ExitStack() as stack:
+        yield start
+    for bridge in started:
+        assert "Traceback" not in bridge.log, bridge.log
+
+
+@pytest.fixture(scope="module")
+def shared_bridge(tmp_path_factory):
+    """One bridge with default settings and its own nats-server, for tests that leave it as they found it."""
+    with BridgeProcess(tmp_path_factory.mktemp("bridge")) as bridge:
+        yield bridge
+    assert "Traceback" not in bridge.log, bridge.log
