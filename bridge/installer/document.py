@@ -5,6 +5,7 @@ where things are, and each edit is checked by loading its result.
 """
 
 import json
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +15,8 @@ from yaml import MappingNode, Node, ScalarNode, SequenceNode
 from .errors import InstallError
 
 Keys = Sequence[str]
+
+_NEWLINE = re.compile(r"\r\n|\r|\n")
 
 
 def _load(text: str) -> Any:
@@ -50,7 +53,7 @@ class Document:
     def __init__(self, text: str) -> None:
         self.text = text
         self._data = _load(text)
-        self._newline = "\r\n" if "\r\n" in text else "\n"
+        self._newline = found[0] if (found := _NEWLINE.search(text)) else "\n"
 
     def get(self, *keys: str) -> Any:
         data = self._data
@@ -136,14 +139,15 @@ class Document:
         return key, node, keys
 
     def _line_end(self, node: Node) -> int:
-        return self.text.find("\n", node.end_mark.index) + 1 or len(self.text)
+        found = _NEWLINE.search(self.text, node.end_mark.index)
+        return found.end() if found else len(self.text)
 
     def _spliced(self, start: int, end: int, new: str) -> str:
         return self.text[:start] + new + self.text[end:]
 
     def _with_block(self, at: int, value: Any, indent: int) -> str:
         lines = [" " * indent + line for line in _block(value)]
-        opening = "" if self.text[:at].lstrip("\N{BYTE ORDER MARK}")[-1:] in ("", "\n") else self._newline
+        opening = "" if self.text[:at].lstrip("\N{BYTE ORDER MARK}")[-1:] in "\r\n" else self._newline
         return self._spliced(at, at, opening + self._newline.join(lines) + self._newline)
 
     def _accept(self, text: str, keys: Keys, value: Any) -> None:
@@ -163,7 +167,7 @@ class Document:
 
 def _ends_in_open_text(text: str) -> bool:
     """A newline after a `|` block that ends the file would become part of its value."""
-    return _canonical(_load(text)) != _canonical(_load(text + "\n")) and not text.endswith("\n")
+    return _canonical(_load(text)) != _canonical(_load(text + "\n")) and not text.endswith(("\r", "\n"))
 
 
 def _block(value: Any) -> list[str]:

@@ -67,6 +67,7 @@ CASES = {
 SAVED = {
     "plain": lambda text: text,
     "crlf": lambda text: text.replace("\n", "\r\n"),
+    "cr": lambda text: text.replace("\n", "\r"),
     "bom": lambda text: "\ufeff" + text,
 }
 
