@@ -1,0 +1,1 @@
+"""Copies of history outside NATS: Postgres and Langfuse."""
