@@ -5,9 +5,11 @@ import secrets
 from contextlib import ExitStack
 
 import pytest
+import pytest_asyncio
 
 from .harness.bridge import BridgeProcess
 from .harness.nats import NatsServer
+from .harness.transports import TRANSPORTS, open_doors
 
 
 @pytest.fixture(scope="module")
@@ -39,3 +41,16 @@ def shared_bridge(tmp_path_factory):
     with BridgeProcess(tmp_path_factory.mktemp("bridge")) as bridge:
         yield bridge
     assert "Traceback" not in bridge.log, bridge.log
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def doors(request, tmp_path_factory):
+    """Every transport, with the module's `SETTINGS`. The module sets `pytestmark = module_loop`."""
+    settings = getattr(request.module, "SETTINGS", {})
+    async with open_doors(tmp_path_factory.mktemp("doors"), **settings) as opened:
+        yield opened
+
+
+@pytest.fixture(params=TRANSPORTS)
+def door(request, doors):
+    return doors[request.param]
