@@ -12,6 +12,7 @@ from system import BIN, ROOT, TOOLS, NoSource, apt, brew, find, link, run, unpac
 
 HERMES = "hermes-agent==0.19.0"
 OLD_MCP = "mcp==1.26.0"
+PEER = ("a2a-sdk[http-server]==1.4.1", "uvicorn==0.58.0", "uvloop", "httptools")
 TYPESCRIPT_MCP = "@modelcontextprotocol/sdk@1.32.3"
 
 
@@ -128,6 +129,7 @@ RECIPES: dict[str, Callable[[], None]] = {
     "hermes": partial(environment, TOOLS / "hermes", HERMES),
     "mcp-1.26": partial(environment, TOOLS / "mcp-1.26", OLD_MCP),
     "mcp-ts": typescript_mcp,
+    "a2a": partial(environment, TOOLS / "a2a", *PEER),
 }
 
 

@@ -1,0 +1,1 @@
+"""Run these with scripts/benchmark. docs/benchmarks.md has the method and the figures."""

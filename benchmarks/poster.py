@@ -1,0 +1,59 @@
+"""A bare HTTP client, so that on a small machine the load costs little beside what it measures."""
+
+import asyncio
+
+import httptools
+
+from bridge.protocol.sizes import decode, encode
+
+
+class Connection(asyncio.Protocol):
+    def connection_made(self, transport):
+        self.transport = transport
+        self._parser = httptools.HttpResponseParser(self)
+        self._answer = None
+
+    def data_received(self, data):
+        self._parser.feed_data(data)
+
+    def connection_lost(self, error):
+        if self._answer and not self._answer.done():
+            self._answer.set_exception(ConnectionError("the server closed the connection"))
+
+    def on_body(self, chunk):
+        self._body += chunk
+
+    def on_message_complete(self):
+        self._answer.set_result(self._body)
+
+    def exchange(self, request):
+        self._body, self._answer = b"", asyncio.get_running_loop().create_future()
+        self.transport.write(request)
+        return self._answer
+
+
+class Poster:
+    """Posts JSON-RPC to one loopback URL, over as many kept-alive connections as there are calls at once."""
+
+    def __init__(self, port, path, headers):
+        lines = [f"POST {path} HTTP/1.1", "Host: 127.0.0.1", "Content-Type: application/json", *headers]
+        self._head = "\r\n".join(lines).encode() + b"\r\nContent-Length: %d\r\n\r\n%s"
+        self._port = port
+        self._idle = []
+
+    async def call(self, method, params):
+        while self._idle and self._idle[-1].transport.is_closing():
+            self._idle.pop()
+        if self._idle:
+            connection = self._idle.pop()
+        else:
+            loop = asyncio.get_running_loop()
+            _, connection = await loop.create_connection(Connection, "127.0.0.1", self._port)
+        body = encode({"jsonrpc": "2.0", "id": 1, "method": method, "params": params})
+        answer = await connection.exchange(self._head % (len(body), body))
+        self._idle.append(connection)
+        return decode(answer if answer.startswith(b"{") else answer.partition(b"data: ")[2])["result"]
+
+    def close(self):
+        for connection in self._idle:
+            connection.transport.close()

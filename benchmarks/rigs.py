@@ -1,0 +1,146 @@
+"""The things that are measured. Each is a context manager that gives a Rig."""
+
+import asyncio
+import socket
+import subprocess
+import tempfile
+from collections.abc import Awaitable, Callable
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import nats
+from websockets.asyncio.client import connect as connect_websocket
+
+from bridge.protocol.ids import random_id
+from bridge.protocol.sizes import decode, encode
+from tests.harness.bridge import BridgeProcess, environment, eventually, token
+from tests.harness.nats import NatsServer, binary
+from tests.harness.ports import free_port
+from tests.harness.tools import TOOLS
+
+from .poster import Poster
+
+RAISED = {"max_open_asks": 10**6, "asks_per_minute": 10**9}
+
+
+@dataclass
+class Rig:
+    ask: Callable[[str], Awaitable[str]]  # must give the message reversed
+    pids: dict[str, int | None]  # the processes whose CPU counts; None is this one
+
+
+@contextmanager
+def bridge_process(server="oldest", **settings):
+    """`hermes-bridge serve` as a user gets it: its own nats-server, and a log line for each event."""
+    env = {"HERMES_BRIDGE_NATS_SERVER": str(binary(server))}
+    with (
+        tempfile.TemporaryDirectory() as directory,
+        BridgeProcess(Path(directory), env=env, limits=RAISED, **settings) as bridge,
+    ):
+        yield bridge
+
+
+def pids(bridge):
+    return {"bridge": bridge.pid, "nats": bridge.nats_pid}
+
+
+async def reverse(ask):
+    return ask.message[::-1]
+
+
+@asynccontextmanager
+async def acp(bridge, asker="alice", target="bob", handler=reverse):
+    """The Python client at both ends, over WebSocket."""
+    async with bridge.connect(asker, capacity=0) as caller, bridge.connect(target) as bot:
+        bot.on_ask(handler)
+
+        async def ask(message):
+            return (await caller.ask(target, message)).answer
+
+        yield Rig(ask, pids(bridge))
+
+
+class McpCaller(Poster):
+    def __init__(self, bridge, name):
+        headers = ["Accept: application/json, text/event-stream", "MCP-Protocol-Version: 2025-11-25"]
+        super().__init__(bridge.port, "/mcp", [*headers, f"Authorization: Bearer {token(name)}"])
+
+    async def tool(self, name, **arguments):
+        result = await self.call("tools/call", {"name": name, "arguments": arguments})
+        return decode(result["content"][0]["text"])
+
+
+@asynccontextmanager
+async def mcp(bridge, asker="carol", target="dave", hold=None):
+    """An MCP caller, and a bot of the original protocol that replies over MCP once `hold()` lets it."""
+    caller, bot = McpCaller(bridge, asker), McpCaller(bridge, target)
+    replying = asyncio.Semaphore(64)
+
+    async def answer(wake):
+        if hold:
+            await hold()
+        async with replying:
+            await bot.tool("reply", request_id=wake["request_id"], answer=wake["message"][::-1])
+
+    async def listen(wakes):
+        async for frame in wakes:
+            tasks.create_task(answer(decode(frame)))
+
+    async def ask(message):
+        return (await caller.tool("ask_agent", to=target, message=message)).get("answer")
+
+    headers = {"Authorization": f"Bearer {token(target)}"}
+    async with (
+        asyncio.TaskGroup() as tasks,
+        connect_websocket(bridge.ws_url, additional_headers=headers, proxy=None) as wakes,
+    ):
+        tasks.create_task(listen(wakes))
+        yield Rig(ask, pids(bridge))
+    caller.close()
+    bot.close()
+
+
+@asynccontextmanager
+async def peer():
+    port = free_port()
+    command = [TOOLS / "a2a/bin/python", Path(__file__).with_name("peer.py"), str(port)]
+    poster = Poster(port, "/", ["A2A-Version: 1.0"])
+
+    def listening():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    async def ask(message):
+        sent = {"messageId": random_id(), "role": "ROLE_USER", "parts": [{"text": message}]}
+        return (await poster.call("SendMessage", {"message": sent}))["message"]["parts"][0]["text"]
+
+    with subprocess.Popen(command, env=environment(PYTHONSAFEPATH="1")) as process:
+        try:
+            await eventually(listening, 60)
+            yield Rig(ask, {"peer": process.pid})
+        finally:
+            poster.close()
+            process.kill()
+
+
+@asynccontextmanager
+async def floor():
+    """An ask's five stored writes with bare nats-py, and nothing else: no door, no bot, no watcher."""
+    first = {"Nats-Expected-Last-Subject-Sequence": "0"}
+    with tempfile.TemporaryDirectory() as directory, NatsServer(directory, binary("oldest")) as server:
+        async with await nats.connect(server.url) as client:
+            js = client.jetstream()
+            await js.add_stream(name="LOG", subjects=["log.>"])
+            await js.create_key_value(bucket="OPEN")
+
+            async def ask(message):
+                key, answer = random_id(), message[::-1]
+                await js.publish(f"$KV.OPEN.{key}", b"e" * 250, headers=first)
+                await js.publish(f"log.ask.{key}", encode(["h" * 250, message]), headers=first)
+                await js.publish(f"$KV.OPEN.{key}.1", b"c" * 100, headers=first)
+                await js.publish(f"log.end.{key}", encode(["h" * 220, answer]), headers=first)
+                await client.publish(f"$KV.OPEN.{key}", headers={"KV-Operation": "DEL"})
+                return answer
+
+            yield Rig(ask, {"writer": None, "nats": server.pid})
