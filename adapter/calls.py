@@ -3,6 +3,7 @@
 import asyncio
 from typing import Any
 
+from . import prompts
 from .late import OPEN, Late, Outcome
 from .line import Line
 from .origins import Origin
@@ -74,6 +75,10 @@ class Call:
                 self._outcomes[to] = {**outcome, "detail": detail}
             elif "request_id" in outcome and not self.abandoned:
                 self._late.shown(outcome["request_id"], self._origin.chat, outcome)
+                if outcome["status"] == "pending" and self._late.will_wake(
+                    outcome["request_id"], self._origin
+                ):
+                    self._outcomes[to] = {**outcome, "detail": f"{outcome['detail']} {prompts.WILL_WAKE}"}
 
 
 def _is_open(outcome: Outcome) -> bool:

@@ -91,12 +91,12 @@ class Hooks:
     ) -> None:
         if turn := _own(turn_id):
             turn.text = assistant_response
-            turn.recorded = conversation_history[-1].get("content")
+            turn.recorded = str(conversation_history[-1].get("content") or "").strip()
 
     def on_session_end(self, turn_id: str = "", completed: bool = False, **_: Any) -> None:
         if turn := _own(turn_id):
             turn.completed = completed
-            turn.left_thread.set()
+            turn.left_thread = True
 
     def subagent_start(self, child_session_id: str, parent_session_id: str, **_: Any) -> None:
         self._origins.adopt(child_session_id, parent_session_id)

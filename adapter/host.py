@@ -28,16 +28,18 @@ class Host:
         refusal = runner._check_slash_access(source, "stop")
         return None if refusal else str(runner._session_key_for_source(source))
 
-    def source_of(self, chat: str) -> Any:
-        """Return where the chat's messages come from, or None. This may read Hermes' database."""
-        entries = self._runner.session_store.list_sessions()
-        return next((entry.origin for entry in entries if entry.session_key == chat), None)
+    async def wake(self, chat: str, text: str) -> bool:
+        """Start a turn, in the way that Hermes reports a finished background process.
 
-    def is_idle(self, chat: str, source: Any) -> bool:
+        Returns False while the chat is busy, since its running turn may yet fetch the news itself.
+        Raises LookupError if Hermes has forgotten the chat.
+        """
+        entries = await asyncio.to_thread(self._runner.session_store.list_sessions)
+        source = next((entry.origin for entry in entries if entry.session_key == chat), None)
+        if source is None:
+            raise LookupError("Hermes has no such session")
         platform = self._runner._adapter_for_source(source)
-        return not (self.starting or self.stopping or platform is None or chat in platform._active_sessions)
-
-    async def wake(self, source: Any, text: str) -> None:
-        """Start a turn, in the way that Hermes reports a finished background process."""
-        event = MessageEvent(text=text, source=source, internal=True)
-        await self._runner._adapter_for_source(source).handle_message(event)
+        if self.starting or self.stopping or platform is None or chat in platform._active_sessions:
+            return False
+        await platform.handle_message(MessageEvent(text=text, source=source, internal=True))
+        return True

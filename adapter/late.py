@@ -57,7 +57,8 @@ class Late:
         path = settings.state_file(_FILE)
         try:
             stored = json.loads(path.read_bytes())["asks"] if path.exists() else {}
-            self._owed |= {request_id: Owed(**fields) for request_id, fields in stored.items()}
+            for request_id, fields in stored.items():
+                self._owed.setdefault(request_id, Owed(**fields))
         except (OSError, ValueError, LookupError, TypeError) as error:
             logger.error("Cannot read %s, so earlier asks will not wake their chats: %r", path, error)
         for request_id in self._owed:
@@ -65,6 +66,10 @@ class Late:
 
     def can_wake(self, origin: Origin) -> bool:
         return origin.wakeable and self.host is not None
+
+    def will_wake(self, request_id: str, origin: Origin) -> bool:
+        owed = self._owed.get(request_id)
+        return owed is not None and owed.wakeable and owed.chat == origin.chat
 
     def owe(self, request_id: str, origin: Origin, to: str, message: str) -> None:
         about = message if len(message) <= _ABOUT_CHARS else message[:_ABOUT_CHARS] + "…"
@@ -122,35 +127,34 @@ class Late:
             outcome = await self._insist("wait_for_answer", request_id)
             if outcome["status"] not in OPEN:
                 break
-            if outcome["status"] == "question":
-                await self._tell_question(request_id, owed, outcome)
+            if outcome["status"] == "question" and outcome["question"]["request_id"] != owed.question:
+                await self._tell(request_id, owed, outcome)
             # A wait returns an unanswered question at once.
             await asyncio.sleep(_RETRY_SECONDS)
         with suppress(TimeoutError):
             async with asyncio.timeout(_KEEP_SECONDS):
+                # Once the chat has been shown the outcome, in whatever way, this task is cancelled.
                 while True:
                     await self._tell(request_id, owed, outcome)
                     await asyncio.sleep(_POLL_SECONDS if owed.wakeable else _KEEP_SECONDS)
         logger.warning("No turn took the outcome of ask %s within a day", request_id)
         self._forget(request_id)
 
-    async def _tell_question(self, request_id: str, owed: Owed, outcome: Outcome) -> None:
-        if outcome["question"]["request_id"] != owed.question:
-            await self._tell(request_id, owed, outcome)
-
     async def _tell(self, request_id: str, owed: Owed, outcome: Outcome) -> None:
-        """Start a turn with the news if the chat is idle. A turn that is running may yet fetch it itself."""
         text = prompts.late(owed.to, owed.about, outcome)
-        host = self.host if owed.wakeable else None
-        source = host and await asyncio.to_thread(host.source_of, owed.chat)
-        if not (host and source):
-            owed.wakeable = False
-            self._news[request_id] = owed.chat, text, outcome
-        elif host.is_idle(owed.chat, source):
-            logger.info("Ask %s is %s; waking the chat that made it", request_id, outcome["status"])
-            waking = asyncio.run_coroutine_threadsafe(host.wake(source, text), host.loop)
-            await asyncio.wrap_future(waking)
-            self.shown(request_id, owed.chat, outcome)
+        if self.host and owed.wakeable:
+            waking = asyncio.run_coroutine_threadsafe(self.host.wake(owed.chat, text), self.host.loop)
+            try:
+                if await asyncio.wrap_future(waking):
+                    logger.info("Woke the chat that made ask %s, which is %s", request_id, outcome["status"])
+                    self.shown(request_id, owed.chat, outcome)
+                return
+            except Exception as error:
+                logger.warning(
+                    "Cannot wake the chat that made ask %s, so it must wait: %r", request_id, error
+                )
+                owed.wakeable = False
+        self._news[request_id] = owed.chat, text, outcome
 
     def _forget(self, request_id: str) -> None:
         self._news.pop(request_id, None)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Coroutine
 from typing import Any
 from weakref import WeakValueDictionary
@@ -121,7 +122,9 @@ class BridgePlatform(BasePlatformAdapter):  # type: ignore[misc]
         if not running.done():
             turns.current.set(None)
             await self._dispatch(chat_id, turn.ask, "/stop")
-            await asyncio.to_thread(turn.left_thread.wait, _UNWIND_SECONDS)
+            end = time.monotonic() + _UNWIND_SECONDS
+            while not turn.left_thread and time.monotonic() < end:
+                await asyncio.sleep(_POLL_SECONDS)
 
     async def _dispatch(self, chat_id: str, ask: Ask, text: str) -> None:
         source = self.build_source(

@@ -1,15 +1,14 @@
 """One Hermes turn that works on an ask, and what it amounts to."""
 
 import asyncio
-import threading
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from . import prompts
 from .acp import Ask, AskFailed
 
 # Hermes ends some failed turns with text of its own, in the place of the model's.
-_EMPTY = "(empty)"
+_EMPTY = ("", "(empty)")
 _APOLOGIES = (
     "I apologize, but I encountered an error while processing the model response",
     "I apologize, but I encountered repeated errors",
@@ -24,14 +23,14 @@ class Turn:
     task: asyncio.Task[object] | None = None  # Hermes' own, which holds the session until it is done
     id: str | None = None
     withdrawn: bool = False
-    left_thread: threading.Event = field(default_factory=threading.Event)
+    left_thread: bool = False
 
     said: str = ""  # the model's latest words, in whichever response
     silent: bool = False  # its last response had none
     calling: bool = False  # its last response called a tool
     provider_error: str | None = None
     text: str | None = None
-    recorded: str | None = None  # the last message in the transcript, before Hermes dressed it up
+    recorded: str = ""  # the last message in the transcript, before Hermes dressed it up
     completed: bool = False
     notice: str | None = None
 
@@ -46,7 +45,7 @@ class Turn:
             return f"The model provider failed: {self.provider_error}"
         if self.text is None:
             return f"The turn ended with no answer. {self.notice or ''}".strip()
-        if self.recorded == _EMPTY or (self.silent and not self.calling and self.text != self.said):
+        if self.recorded in _EMPTY or (self.silent and not self.calling and self.text != self.said):
             return "The model gave an empty response."
         if self.calling or not self.completed or self.text.startswith(_APOLOGIES):
             return f"Hermes stopped the turn before it was finished. {self.text}"

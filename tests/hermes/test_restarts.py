@@ -1,0 +1,66 @@
+"""The bridge or the bot goes away in the middle of a turn."""
+
+import asyncio
+import signal
+
+import pytest
+
+from tests.harness.bridge import token
+
+from .bot import Bot, until
+from .conftest import online
+from .model import Gate, call
+
+pytestmark = pytest.mark.slow
+
+
+async def test_a_bridge_killed_mid_turn_costs_no_second_turn_and_no_answer(bridge, alice, bob):
+    gate = Gate("The answer.")
+    working = bob.model.script(gate)
+    ask = call("ask_agent", to="bob", message=working.cue)
+    chat = alice.chat(alice.model.script(ask, lambda request: request.results[0]["answer"]).cue)
+    await until(lambda: gate.reached)
+    bridge.kill()
+    await bridge.restart()
+    await online(bridge, "bob")
+    gate.open()
+    await chat.hears("The answer.")
+    assert len(working.turns) == 1
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM], ids=["killed", "stopped"])
+async def test_a_bot_restarted_mid_turn_answers_once(bob, carol, how):
+    gate = Gate("The answer.")
+    script = bob.model.script(gate)
+    ask = await carol.ask("bob", script.cue, wait_seconds=0)
+    await until(lambda: gate.reached)
+    await asyncio.to_thread(bob.stop, how)
+    gate.open()
+    bob.start()
+    assert (await carol.wait_for_answer(ask.request_id)).answer == "The answer."
+    after = bob.model.script("Next.")
+    await carol.ask("bob", after.cue, conversation_id=ask.conversation_id)
+    assert len(script.turns) == 2
+    assert "You were interrupted" in script.turns[1].prompt
+    assert [message["content"] for message in after.turns[0].messages].count("The answer.") == 1
+
+
+async def test_a_bot_started_before_the_bridge_joins_when_it_appears(bridge, bob, carol):
+    bob.stop()
+    bridge.kill()
+    bob.start()
+    await bob.running()
+    await bridge.restart()
+    assert (await carol.ask("bob", bob.model.script("Here.").cue, queue=True)).answer == "Here."
+
+
+async def test_a_refused_token_is_reported_and_people_are_still_served(bridge, tmp_path):
+    bot = await asyncio.to_thread(Bot, tmp_path, bridge.ws_url, token("erin"))
+    try:
+        (tmp_path / ".env").write_text(bot.read(".env").replace(bot.token, "revoked"))
+        bot.start()
+        await bot.running()
+        await until(lambda: "refused the token" in bot.read("logs/errors.log"))
+        await bot.chat(bot.model.script("Still here.").cue).hears("Still here.")
+    finally:
+        bot.close()
