@@ -1,0 +1,86 @@
+"""The shape of the tree: which way imports go, and that the manual's links lead somewhere."""
+
+import ast
+import re
+import sys
+from importlib.util import resolve_name
+
+import pytest
+
+from .harness.docs import ROOT
+
+BELOW_BUS = {"protocol", "config", "tasks"}
+MAY_IMPORT = {
+    "tasks": set(),
+    "protocol": set(),
+    "client": {"protocol"},
+    "config": {"protocol"},
+    "installer": {"protocol", "client"},
+    "bus": BELOW_BUS,
+    "relay": BELOW_BUS | {"bus"},
+    "sinks": BELOW_BUS | {"bus", "relay"},
+    "edge": BELOW_BUS | {"bus", "relay", "client"},
+    "server": BELOW_BUS | {"bus", "relay", "edge", "sinks"},
+    "cli": BELOW_BUS | {"bus", "relay", "edge", "sinks", "server", "client", "installer"},
+    "__init__": {"client"},
+    "__main__": {"cli"},
+}
+
+
+def imports():
+    """Yield each import in the package: the file, its layer, the module's name, and whether it is relative."""
+    for path in sorted((ROOT / "bridge").rglob("*.py")):
+        parts = path.relative_to(ROOT).with_suffix("").parts
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                yield from ((path.name, parts[1], alias.name, False) for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                base = resolve_name("." * node.level + (node.module or ""), ".".join(parts[:-1]))
+                yield from ((path.name, parts[1], f"{base}.{a.name}", node.level > 0) for a in node.names)
+
+
+def test_imports_go_one_way():
+    wrong = [
+        f"{layer}/{file} imports {name}"
+        for file, layer, name, _ in imports()
+        if name.startswith("bridge.") and name.split(".")[1] not in MAY_IMPORT[layer] | {layer}
+    ]
+    assert wrong == []
+
+
+def test_only_the_bus_and_the_nats_link_import_nats():
+    users = {
+        layer if layer == "bus" else file
+        for file, layer, name, _ in imports()
+        if name.split(".")[0] == "nats"
+    }
+    assert users == {"bus", "natslink.py"}
+
+
+def test_the_client_can_be_copied_into_hermes():
+    outside = {
+        name.split(".")[0]
+        for file, layer, name, relative in imports()
+        if layer in ("protocol", "client") and not relative and file != "natslink.py"
+    }
+    assert outside - sys.stdlib_module_names == {"pydantic", "pydantic_core", "websockets"}
+
+
+def anchors(page):
+    titles = re.findall(r"^#+ (.*)$", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name
+)
+def test_links_in_the_manual_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        place = page.parent / target if target else page
+        assert place.exists(), target
+        assert not anchor or anchor in anchors(place), f"{target}#{anchor}"
+
+
+def test_the_readme_lists_every_page():
+    listed = set(re.findall(r"\(docs/(\w+\.md)\)", (ROOT / "README.md").read_text()))
+    assert listed == {page.name for page in ROOT.glob("docs/*.md")}
