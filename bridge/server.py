@@ -16,6 +16,7 @@ from .edge.mcp import McpDoor
 from .edge.natsdoor import NatsDoor
 from .edge.sockets import tls_context
 from .relay.relay import Relay
+from .sinks.configured import following
 
 logger = logging.getLogger("bridge")
 
@@ -51,6 +52,7 @@ class Bridge:
     async def __aenter__(self) -> Self:
         try:
             await self._start_relay()
+            await self._stack.enter_async_context(following(self.config, self.relay.bus))
             await self._open_doors()
         except BaseException as error:
             await self._stack.aclose()

@@ -12,6 +12,7 @@ from .bucket import Bucket
 from .clock import Clock
 from .deadlines import Deadlines
 from .errors import StartupError, StorageFull, Unavailable
+from .feed import Feed
 from .history import History
 from .index import Index
 from .jetstream import JetStream
@@ -41,6 +42,7 @@ class Bus:
         self.refusals = Refusals(js, subjects)
         self.deadlines = Deadlines(js, subjects.store("deadlines"))
         self.presence = Presence(js, subjects.store("presence"), self.clock)
+        self.feeds: list[Feed] = []  # of the sinks that this bridge writes to
         self._secrets = Bucket(js, subjects.store("secrets"))
         self._tasks = Tasks()
         self.wire.on_disconnect.append(self.clock.tick)
@@ -101,6 +103,10 @@ class Bus:
             if self.wire.up.is_set() and not self.is_healthy():
                 with suppress(Unavailable):
                     await self._ensure()
+
+    async def read_secret(self, name: str) -> str | None:
+        stored = await self._secrets.get(name)
+        return Secret.decode(stored.data).value if stored else None
 
     async def shared_secret(self, name: str) -> str:
         """Return a random value that every bridge on this NATS agrees on."""

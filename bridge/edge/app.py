@@ -10,6 +10,7 @@ from starlette.routing import BaseRoute, Route, WebSocketRoute
 from ..relay.relay import Relay
 from . import websocket
 from .mcp import McpDoor
+from .metrics import Metrics
 
 
 def create_app(relay: Relay, mcp: McpDoor) -> Starlette:
@@ -27,5 +28,6 @@ def create_app(relay: Relay, mcp: McpDoor) -> Starlette:
         WebSocketRoute("/bridge/connect", partial(websocket.connect, relay)),
         Route("/health", health),
         Route("/ready", ready),
+        Route("/metrics", Metrics(relay).serve),
     ]
     return Starlette(routes=routes)

@@ -1,0 +1,91 @@
+"""Copies history to a sink: each record is acknowledged once the sink has it, or can never have it."""
+
+import asyncio
+import logging
+from contextlib import suppress
+
+from ..bus.errors import Unavailable
+from ..bus.feed import Feed, Lease
+from .sink import Outage, Record, Sink, Unwritable
+
+logger = logging.getLogger("bridge")
+
+_BATCH = 100
+_FIRST_PAUSE_SECONDS = 0.25
+_MAX_PAUSE_SECONDS = 5.0
+
+
+class Follower:
+    def __init__(self, feed: Feed, sink: Sink) -> None:
+        self._feed = feed
+        self._sink = sink
+        self._finishing = False
+        self._finished = asyncio.Event()
+
+    async def run(self) -> None:
+        pause = _FIRST_PAUSE_SECONDS
+        async with self._feed.listening():
+            while not self._finished.is_set():
+                last_call = self._finishing
+                try:
+                    copied = await self._step()
+                except (Outage, Unavailable) as error:
+                    if isinstance(error, Outage):  # the wire reports on NATS
+                        self._fail(error)
+                    await asyncio.sleep(pause)
+                    pause = min(pause * 2, _MAX_PAUSE_SECONDS)
+                else:
+                    pause = _FIRST_PAUSE_SECONDS
+                    if last_call and copied < _BATCH:
+                        self._finished.set()
+
+    async def finish(self, seconds: float) -> None:
+        """Give a working sink this long to catch up: history may not outlive the process."""
+        self._finishing = True
+        if not self._feed.failing:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._finished.wait(), seconds)
+
+    async def _step(self) -> int:
+        """Copy one batch and return its size."""
+        feed, sink = self._feed, self._sink
+        await feed.ensure()
+        # Before the pull, so that a bridge which cannot reach the sink leaves the work to those that can.
+        await sink.open()
+        leases = await feed.pull(1 if feed.failing else _BATCH)
+        count = len(leases)
+        if leases:
+            async with feed.holding(leases):
+                await self._copy(leases, count)
+        elif feed.failing:
+            await sink.check()
+        if feed.failing:
+            feed.failing = False
+            logger.info("%s is back; catching up", sink.title)
+        return count
+
+    async def _copy(self, leases: list[Lease], count: int) -> None:
+        """Take the first `count` leases off the list, halving them to single out what cannot be written."""
+        batch = leases[:count]
+        try:
+            await self._sink.write([_record(lease) for lease in batch])
+        except Unwritable as error:
+            if count > 1:
+                await self._copy(leases, count // 2)
+                return await self._copy(leases, count - count // 2)
+            self._feed.skipped += 1
+            logger.error("Skipped %s, which %s cannot take: %s", batch[0].subject, self._sink.title, error)
+        del leases[:count]
+        await self._feed.ack(batch)
+
+    def _fail(self, outage: Outage) -> None:
+        if not self._feed.failing:
+            self._feed.failing = True
+            logger.warning("%s is failing, and its records wait in history: %s", self._sink.title, outage)
+
+
+def _record(lease: Lease) -> Record:
+    try:
+        return lease.record()
+    except ValueError:
+        raise Unwritable("it is not a record that this version can read") from None

@@ -1,0 +1,140 @@
+"""Langfuse: a trace for each conversation, and in it a span for each ended ask.
+
+This uses the package's API client. Its tracing client cannot set a span's start, takes over the process's
+OpenTelemetry provider, and drops a failed batch without a word.
+"""
+
+import asyncio
+import hashlib
+import logging
+import os
+from collections.abc import Awaitable, Callable, Sequence
+from importlib.metadata import version
+from typing import Any
+
+import httpx
+from langfuse import LangfuseOtelSpanAttributes as Keys
+from langfuse.api import AsyncLangfuseAPI
+from langfuse.api.core import ApiError, RequestOptions
+
+from ..bus.records import AskRecord, EndRecord
+from ..config.settings import Langfuse
+from ..protocol.sizes import encode
+from .sink import Outage, Record, Unwritable
+
+logger = logging.getLogger("bridge")
+
+_CLOUD = "https://cloud.langfuse.com"
+_SECONDS = 30
+_REQUEST_BYTES = 3 * 1024 * 1024
+_READS_AT_ONCE = 8
+# These blame the spans. Any other failure blames the keys, the address or the server, and can be mended.
+_REFUSALS = (400, 413, 422)
+_KIND_INTERNAL, _STATUS_OK, _STATUS_ERROR = 1, 1, 2
+
+Json = dict[str, Any]
+
+
+def _id(text: str, size: int) -> str:
+    """The digest that `Langfuse.create_trace_id(seed=text)` gives, so that others can join the trace."""
+    return hashlib.sha256(text.encode()).digest()[:size].hex()
+
+
+def _attributes(values: dict[str, str | None]) -> list[Json]:
+    return [{"key": key, "value": {"stringValue": text}} for key, text in values.items() if text is not None]
+
+
+def _span(ask: AskRecord | None, end: EndRecord) -> Json:
+    ok = end.status == "ok"
+    given = {"from": end.sender, "to": end.to, "message": ask.message if ask else ""}
+    problem = None if ok else end.reason or end.status
+    attributes = {
+        Keys.TRACE_NAME: "hermes-conversation",
+        Keys.TRACE_SESSION_ID: end.conversation_id,
+        Keys.OBSERVATION_TYPE: "span",
+        Keys.OBSERVATION_INPUT: encode(given).decode(),
+        Keys.OBSERVATION_OUTPUT: encode({"answer": end.answer} if ok else {"error": end.status}).decode(),
+        Keys.OBSERVATION_LEVEL: None if ok else "ERROR",
+        Keys.OBSERVATION_STATUS_MESSAGE: problem,
+        f"{Keys.OBSERVATION_METADATA}.request_id": end.request_id,
+        f"{Keys.OBSERVATION_METADATA}.parent_id": ask.parent_id if ask else None,
+    }
+    return {
+        "traceId": _id(end.conversation_id, 16),
+        "spanId": _id(end.request_id, 8),
+        "name": "ask_agent",
+        "kind": _KIND_INTERNAL,
+        "startTimeUnixNano": str(end.started_at * 10**6),
+        "endTimeUnixNano": str(end.ended_at * 10**6),
+        "attributes": _attributes(attributes),
+        "status": {"code": _STATUS_OK} if ok else {"code": _STATUS_ERROR, "message": end.status},
+    }
+
+
+class LangfuseSink:
+    name = "langfuse"
+    title = "Langfuse"
+    # A span sent twice is stored twice, so each is sent once, complete.
+    only_ends = True
+
+    def __init__(self, settings: Langfuse, read_ask: Callable[[str], Awaitable[AskRecord | None]]) -> None:
+        self._read_ask = read_ask
+        self._scope = {"name": "hermes-bridge", "version": version("hermes-bridge")}
+        self._http = httpx.AsyncClient(timeout=_SECONDS)
+        # The package's own order, which a self-hosted Langfuse may rely on to keep text out of the cloud.
+        base_url = settings.base_url or os.environ.get("LANGFUSE_BASE_URL") or os.environ.get("LANGFUSE_HOST")
+        self._api = AsyncLangfuseAPI(
+            base_url=(base_url or _CLOUD).rstrip("/"),
+            username=settings.public_key,
+            password=settings.secret_key,
+            headers={"x-langfuse-ingestion-version": "4"},
+            httpx_client=self._http,
+        ).opentelemetry
+
+    async def check(self) -> None:
+        try:
+            await self._export([])
+        except Unwritable as error:
+            raise Outage(str(error)) from None
+
+    async def open(self) -> None:
+        """There is no connection to keep."""
+
+    async def write(self, records: Sequence[Record]) -> None:
+        ends = [record for record in records if isinstance(record, EndRecord)]
+        spans: list[Json] = []
+        size = 0
+        for start in range(0, len(ends), _READS_AT_ONCE):
+            group = await asyncio.gather(*map(self._complete, ends[start : start + _READS_AT_ONCE]))
+            spans += group
+            size += len(encode(group))
+            if size > _REQUEST_BYTES and len(ends) > 1:
+                raise Unwritable("too much for one request")
+        resource = {"attributes": _attributes({"service.name": "hermes-bridge"})}
+        await self._export([{"resource": resource, "scopeSpans": [{"scope": self._scope, "spans": spans}]}])
+
+    async def _complete(self, end: EndRecord) -> Json:
+        try:
+            return _span(await self._read_ask(end.request_id), end)
+        except ValueError:
+            raise Unwritable("its ask is not a record that this version can read") from None
+
+    async def _export(self, resource_spans: list[Json]) -> None:
+        # As plain JSON: converting the client's own models holds the event loop for milliseconds a span.
+        options = RequestOptions(max_retries=0, additional_body_parameters={"resourceSpans": resource_spans})
+        try:
+            answer = await self._api.export_traces(resource_spans=[], request_options=options)
+        except ApiError as error:
+            if error.status_code in (401, 403):
+                raise Outage(f"it refused public_key and secret_key (HTTP {error.status_code})") from None
+            kind = Unwritable if error.status_code in _REFUSALS else Outage
+            raise kind(f"it answered HTTP {error.status_code}: {str(error.body)[:200]!r}") from None
+        except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
+            raise Outage(f"no usable answer: {str(error)[:200] or type(error).__name__}") from None
+        # OTLP forbids sending any of a partly taken request again.
+        partial = getattr(answer, "partialSuccess", None)
+        if isinstance(partial, dict) and partial.get("rejectedSpans") not in (None, 0, "0"):
+            logger.error("Langfuse dropped spans of a request that it took: %.300r", partial)
+
+    async def close(self) -> None:
+        await self._http.aclose()
