@@ -15,8 +15,18 @@ from .terminal import printable
 COMMANDS = [
     "init",
     "serve",
+    "demo",
+    "ask",
+    "wait",
+    "reply",
+    "cancel",
+    "asks",
+    "agents",
+    "events",
+    "run",
     "install",
     "nats",
+    "doctor",
 ]
 
 

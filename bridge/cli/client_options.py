@@ -1,8 +1,9 @@
 """Options shared by the commands that talk to a running bridge, and the client that they describe."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Unpack
+from typing import Any, Unpack
 from urllib.parse import urlsplit
 
 import click
@@ -74,3 +75,13 @@ async def open_client(url: str, token: str | None, insecure: bool = False) -> As
         yield client
     finally:
         await client.close()
+
+
+def perform(url: str, token: str | None, insecure: bool, operation: str, **args: object) -> Any:
+    """Connect, run one operation, and return its JSON result."""
+
+    async def once() -> Any:
+        async with open_client(url, token, insecure) as client:
+            return await client.perform(operation, args)
+
+    return asyncio.run(once())
