@@ -1,22 +1,27 @@
 """The client that programs use."""
 
 import asyncio
+import contextvars
 import math
 import ssl
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
-from typing import Any, TypedDict, Unpack
+from pathlib import Path
+from typing import Any, TypedDict, Unpack, overload
 
 from ..protocol.addresses import BRIDGE, Address, check_instance, check_pattern
+from ..protocol.arguments import Order
 from ..protocol.errors import BridgeError
 from ..protocol.ids import random_id
 from ..protocol.operations import OPERATIONS
-from ..protocol.results import AgentInfo, AskInfo, Outcome, Outcomes, Receipt
+from ..protocol.results import AgentInfo, AskInfo, Exchange, FileInfo, HistoryPage, Outcome, Outcomes, Receipt
 from . import retries
 from .connection import Connection, Fields
 from .errors import Stopped
+from .files import Place, Transfers
 from .handlers import Event, Handlers, Message
+from .replay import Filters, exchanges
 from .transports import Endpoint
 from .work import Handler, Work, current_ask
 
@@ -67,6 +72,7 @@ class Client:
         )
         self._work = Work(self._connection)
         self._handlers = Handlers(self._connection)
+        self._transfers = Transfers(self._connection)
         self._task: asyncio.Task[Stopped | None] | None = None
 
     @property
@@ -81,13 +87,17 @@ class Client:
     def start(self) -> None:
         """Begin connecting in the background."""
         if self._task is None:
-            self._task = asyncio.create_task(self._run())
+            # A client that is opened inside an ask handler must not run its own handlers as part of that ask.
+            context = contextvars.copy_context()
+            context.run(current_ask.set, None)
+            self._task = asyncio.create_task(self._run(), context=context)
 
     async def connected(self, *, retry: bool = True) -> None:
         """Wait until there is a session. Raises Stopped if there will never be one.
 
         With `retry=False`, raises Unreachable as soon as the first attempt has failed.
         """
+        self.start()
         await self._connection.attempted.wait()
         await self._connection.link(None if retry else 0)
 
@@ -99,10 +109,13 @@ class Client:
                 raise stopped
 
     async def close(self) -> None:
+        """Disconnect for good. Asks in hand are dropped unanswered, for this instance's next run."""
+        self.start()
         if self._task is not None:
             if not self._task.cancelling():
                 self._task.cancel()
             await asyncio.wait([self._task])
+        self._connection.stop()  # a task that is cancelled before its first step runs none of its code
 
     async def _run(self) -> Stopped | None:
         loops = [asyncio.create_task(loop()) for loop in (self._work.heartbeat, self._handlers.run)]
@@ -161,9 +174,11 @@ class Client:
         frame = {"type": "event", "payload": {"topic": topic, "data": data}}
         await self._connection.confirm(frame, CALL_SECONDS)
 
-    async def send(self, to: str, payload: Any) -> None:
+    async def send(self, to: str, payload: Any, *, files: Sequence[str] = ()) -> None:
         """Send a message to whoever is online at `to`, at most once. Raises BridgeError if refused."""
-        await self._connection.confirm({"type": "message", "to": to, "payload": payload}, CALL_SECONDS)
+        attached = {"files": list(files)} if files else {}
+        frame = {"type": "message", "to": to, "payload": payload, **attached}
+        await self._connection.confirm(frame, CALL_SECONDS)
 
     async def call(
         self, target: str, method: str, args: Fields | None = None, *, timeout: float = CALL_SECONDS
@@ -250,6 +265,37 @@ class Client:
         outcome: Outcome = await self._typed("cancel_ask", request_id=request_id)
         return outcome
 
+    async def history(
+        self,
+        *,
+        order: Order = "oldest",
+        cursor: str | None = None,
+        limit: int = 100,
+        **filters: Unpack[Filters],
+    ) -> HistoryPage:
+        """Return one page of this agent's exchanges, or of all for the admin."""
+        page: HistoryPage = await self._typed("history", order=order, cursor=cursor, limit=limit, **filters)
+        return page
+
+    def replay(
+        self, *, follow: bool = False, newest_first: bool = False, **filters: Unpack[Filters]
+    ) -> AsyncIterator[Exchange]:
+        """Yield every matching exchange, whole. With `follow`, yield each as it ends, for ever."""
+        order = "ended" if follow else "newest" if newest_first else "oldest"
+        return exchanges(lambda **args: self._typed("history", **args), filters, order)
+
+    async def upload(self, source: bytes | Place, name: str | None = None) -> FileInfo:
+        """Store these bytes, or the file at this path. Raises BridgeError if it is refused."""
+        return await self._transfers.upload(source, name)
+
+    @overload
+    async def download(self, file: FileInfo | str) -> bytes: ...
+    @overload
+    async def download(self, file: FileInfo | str, path: Place) -> FileInfo: ...
+    async def download(self, file: FileInfo | str, path: Place | None = None) -> bytes | FileInfo:
+        """Return a file's bytes, or stream them to `path`, which changes only once the checksum holds."""
+        return await (self._transfers.read(file) if path is None else self._transfers.save(file, Path(path)))
+
     async def list_agents(self) -> list[AgentInfo]:
         return list(await self._typed("list_agents"))
 
@@ -267,7 +313,6 @@ async def connect(
     """
     client = Client(url, token=token, **options)
     try:
-        client.start()
         await client.connected(retry=wait)
         yield client
     finally:

@@ -23,6 +23,7 @@ Fields = dict[str, Any]
 _PONG_SECONDS = 10
 # Over NATS nothing closes when a bridge dies: only a missed pong tells.
 _NATS_SECONDS = 4
+_SAFE_DEPTH = 100
 _FINAL = ("UNAUTHORIZED", "REPLACED")
 
 
@@ -34,6 +35,17 @@ def backoff(failures: int) -> float:
 def _is_called(sender: str, called: str) -> bool:
     actual, wanted = Address.parse(sender), Address.parse(called)
     return fold(actual.agent) == fold(wanted.agent) and wanted.instance in (None, actual.instance)
+
+
+def _encoded(frame: Fields) -> bytes:
+    """The bridge cannot find the id in a frame that nests too deep, so its refusal would reach nobody."""
+    data = sized(frame)
+    if data.count(b"[") + data.count(b"{") > _SAFE_DEPTH:
+        try:
+            decode(data)
+        except ValueError as error:
+            raise BridgeError("INVALID_ARGS", f"This cannot be sent as JSON: {error}") from None
+    return data
 
 
 class Connection:
@@ -72,8 +84,12 @@ class Connection:
                 began = asyncio.get_running_loop().time()
                 try:
                     await self._session()
-                except (LinkClosed, OSError, ValueError) as error:
+                except Stopped:
+                    raise
+                except (LinkClosed, OSError, BridgeError) as error:
                     self.problem = str(error) or "no answer in time"
+                except (ValueError, LookupError, TypeError, AttributeError) as error:
+                    self.problem = f"what answered does not speak ACP ({error!r})"
                 lasted = asyncio.get_running_loop().time() - began
                 failures = 1 if lasted > HELLO_SECONDS * 2 else failures + 1
                 level = logging.WARNING if failures == 1 and self.ack else logging.DEBUG
@@ -86,9 +102,13 @@ class Connection:
                 logger.error("Stopped: %s", error)
             raise
         finally:
-            self._stopped = self._stopped or Stopped("UNAVAILABLE", "The client is closed.")
-            self._usable.set()
-            self.attempted.set()
+            self.stop()
+
+    def stop(self) -> None:
+        """Tell all who wait for a session, now or later, that there will be none."""
+        self._stopped = self._stopped or Stopped("UNAVAILABLE", "The client is closed.")
+        self._usable.set()
+        self.attempted.set()
 
     async def _session(self) -> None:
         patience = _NATS_SECONDS if self.endpoint.scheme == "nats" else HELLO_SECONDS
@@ -175,7 +195,7 @@ class Connection:
 
     async def post(self, frame: Fields) -> None:
         """Send a frame on the current session, if there is one."""
-        data = sized(frame)
+        data = _encoded(frame)
         if self._link is not None:
             with suppress(LinkClosed):
                 await self._link.send(data)
@@ -193,7 +213,7 @@ class Connection:
         link = await self.link(patience)
         with self._expecting(called) as (frame_id, future), suppress(LinkClosed):
             for frame in frames:
-                await link.send(sized({**frame, "id": frame_id}))
+                await link.send(_encoded({**frame, "id": frame_id}))
             answer = await future
             if answer["type"] == "error":
                 raise BridgeError(answer["code"], answer["message"], answer.get("details"))

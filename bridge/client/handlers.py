@@ -4,11 +4,13 @@ import asyncio
 import inspect
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 from ..protocol.addresses import matches
 from ..protocol.errors import BridgeError
+from ..protocol.results import FileInfo
 from .connection import Connection, Fields
 
 logger = logging.getLogger("bridge.client")
@@ -29,10 +31,17 @@ class Message:
     payload: Any
     sender: str
     timestamp: str
+    files: list[FileInfo] = field(default_factory=list)
 
 
 async def _settled(value: Any) -> Any:
     return await value if inspect.isawaitable(value) else value
+
+
+def is_being_cancelled() -> bool:
+    """Tell our own task's cancellation from a CancelledError that a handler let out of some other."""
+    task = asyncio.current_task()
+    return task is not None and task.cancelling() > 0
 
 
 class Handlers:
@@ -64,16 +73,21 @@ class Handlers:
                 for handler in handlers:
                     try:
                         await _settled(handler(notice))
-                    except Exception:
+                    except (Exception, asyncio.CancelledError):
+                        if is_being_cancelled():
+                            raise
                         logger.exception("The %s handler failed", frame["type"])
         finally:
             for task in self._calls:
                 task.cancel()
 
     def _addressed(self, frame: Fields) -> tuple[Message | Event, list[Callable[[Any], Any]]]:
-        payload, origin = frame["payload"], {"sender": frame["from"], "timestamp": frame["timestamp"]}
+        payload, origin = frame["payload"], {"sender": frame["from"], "timestamp": frame.get("timestamp", "")}
         if frame["type"] == "message":
-            return Message(payload=payload, **origin), [self.on_message] if self.on_message else []
+            files = [FileInfo.model_validate(file) for file in frame.get("files", ())]
+            return Message(payload=payload, files=files, **origin), [
+                self.on_message
+            ] if self.on_message else []
         event = Event(topic=payload["topic"], data=payload["data"], **origin)
         wanted = (some for pattern, some in self.subscriptions.items() if matches(pattern, event.topic))
         return event, [handler for some in wanted for handler in some]
@@ -82,23 +96,31 @@ class Handlers:
         back = {"reply_to": call["id"], "to": call["from"]}
         try:
             result = await self._invoke(call["payload"]["method"], call["payload"]["args"])
-            await self._connection.post({"type": "response", "payload": {"result": result}, **back})
+            answer = {"type": "response", "payload": {"result": result}}
         except BridgeError as error:
-            fields = {"code": error.code, "message": error.message, "details": error.details}
-            await self._connection.post({"type": "error", **fields, **back})
+            answer = {"type": "error", "code": error.code, "message": error.message, "details": error.details}
+        try:
+            await self._connection.post(answer | back)
+        except BridgeError as error:
+            code = "TOO_LARGE" if error.code == "TOO_LARGE" else "INTERNAL"
+            message = f"The result could not be sent. {error.message}"
+            await self._connection.post({"type": "error", "code": code, "message": message, **back})
 
     async def _invoke(self, method: str, args: Fields) -> Any:
         handler = self.methods.get(method)
         if handler is None:
             raise BridgeError("METHOD_NOT_FOUND", f"No method {method!r}.", {"methods": sorted(self.methods)})
         try:
-            inspect.signature(handler).bind(**args)
+            with suppress(ValueError):  # some built-ins have no signature
+                inspect.signature(handler).bind(**args)
         except TypeError as error:
             raise BridgeError("INVALID_ARGS", f"Bad arguments for {method}: {error}.") from None
         try:
             return await _settled(handler(**args))
         except BridgeError:
             raise
-        except Exception as error:
+        except (Exception, asyncio.CancelledError) as error:
+            if is_being_cancelled():
+                raise
             logger.exception("The handler of %s failed", method)
             raise BridgeError("INTERNAL", f"{error!r}"[:2000]) from None

@@ -2,11 +2,12 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import asynccontextmanager
 from functools import partial
 from typing import Self, Unpack
 
-from .client import Client, Options, connect
+from .client import Client, Options
+from .errors import Stopped
 
 
 class Pool:
@@ -16,25 +17,39 @@ class Pool:
         if size < 1:
             raise ValueError("A pool's size is at least 1.")
         own: Options = {**options, "capacity": 0, "instance": None}
-        self._connect = partial(connect, url, token=token, **own)
+        self._new_client = partial(Client, url, token=token, **own)
         self._room = asyncio.Semaphore(size)
         self._idle: list[Client] = []
-        self._opened = AsyncExitStack()
+        self._clients: set[Client] = set()
+        self._closed = False
 
     @asynccontextmanager
     async def acquire(self) -> AsyncIterator[Client]:
-        """Borrow a client, waiting while all are in use."""
+        """Borrow a client, waiting while all are in use. Raises as `connect` does."""
         async with self._room:
-            client = (
-                self._idle.pop() if self._idle else await self._opened.enter_async_context(self._connect())
-            )
+            if self._closed:
+                raise Stopped("UNAVAILABLE", "The pool is closed.")
+            client = self._idle.pop() if self._idle else await self._open()
             try:
                 yield client
             finally:
                 self._idle.append(client)
 
+    async def _open(self) -> Client:
+        client = self._new_client()
+        self._clients.add(client)
+        try:
+            await client.connected(retry=False)
+        except BaseException:
+            self._clients.discard(client)
+            await client.close()
+            raise
+        return client
+
     async def close(self) -> None:
-        await self._opened.aclose()
+        """Close every client, borrowed or not."""
+        self._closed = True
+        await asyncio.gather(*(client.close() for client in self._clients))
 
     async def __aenter__(self) -> Self:
         return self

@@ -31,12 +31,15 @@ async def perform(connection: Connection, name: str, args: Fields, patience: flo
         usual = _DEFAULT_WAIT_SECONDS if name in _WAITING else 0
         patience = max(PATIENCE_SECONDS, usual if wait is None else wait)
     began = time.monotonic()
+    end, outage = began + patience, min(patience, PATIENCE_SECONDS)
     failures = 0
     while True:
-        left = patience - (time.monotonic() - began)
+        sent = None
         try:
-            result = await connection.call(BRIDGE, name, args, None if math.isinf(left) else left)
-            if not _unconfirmed(result) or time.monotonic() - began > patience:
+            await connection.link(None if math.isinf(end) else end - time.monotonic())
+            sent = time.monotonic()
+            result = await connection.call(BRIDGE, name, args)
+            if not _unconfirmed(result) or time.monotonic() > end:
                 return result
         except Stopped:
             raise
@@ -45,7 +48,10 @@ async def perform(connection: Connection, name: str, args: Fields, patience: flo
                 return _refusal(name, args, "message_too_large", error.message)
             if not isinstance(error, Unreachable):
                 raise
-            if time.monotonic() - began >= patience:
+            now = time.monotonic()
+            if sent is not None and (failures == 0 or now - sent > outage):
+                end = max(end, now + outage)  # the outage began only now, however long the wait had run
+            if now >= end:
                 if name not in _REFUSABLE:
                     raise
                 return _refusal(name, args, "unavailable", error.message)

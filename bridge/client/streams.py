@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import suppress
 
+from ..protocol.errors import BridgeError
 from ..protocol.links import LinkClosed
 from ..protocol.sizes import MAX_INPUT_BYTES, readable
 
@@ -13,16 +14,29 @@ class StreamLink:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader = reader
         self._writer = writer
+        self._skipping = False  # the rest of a line that was refused
 
     async def receive(self) -> bytes:
-        try:
-            while not (line := await self._reader.readuntil()).strip():
-                pass
-        except asyncio.LimitOverrunError:
-            raise LinkClosed(f"a line was longer than {readable(MAX_INPUT_BYTES)}") from None
-        except (asyncio.IncompleteReadError, OSError):
-            raise LinkClosed("the connection closed") from None
-        return line
+        while True:
+            refused = self._skipping
+            try:
+                line = await self._reader.readuntil()
+            except asyncio.LimitOverrunError as overrun:
+                self._skipping = True
+                await self._discard(overrun.consumed)
+                if not refused:
+                    limit = readable(MAX_INPUT_BYTES)
+                    raise BridgeError("TOO_LARGE", f"The line is over {limit}. Send it as a file.") from None
+            except (asyncio.IncompleteReadError, OSError):
+                raise LinkClosed("the connection closed") from None
+            else:
+                self._skipping = False
+                if not refused and not line.isspace():
+                    return line
+
+    async def _discard(self, size: int) -> None:
+        with suppress(OSError):  # the next read reports it
+            await self._reader.readexactly(size)
 
     async def send(self, frame: bytes) -> None:
         if self._writer.is_closing():

@@ -14,6 +14,7 @@ from ..protocol.frames import MAX_NOTE_CHARS
 from ..protocol.results import FileInfo
 from .connection import Connection, Fields
 from .errors import AskFailed, Stopped
+from .handlers import is_being_cancelled
 from .retries import perform
 
 logger = logging.getLogger("bridge.client")
@@ -125,8 +126,7 @@ class Work:
         except AskFailed as error:
             return {"error": _sendable(str(error)).strip() or "The agent gave no reason."}
         except (Exception, asyncio.CancelledError) as error:
-            task = asyncio.current_task()
-            if task and task.cancelling():
+            if is_being_cancelled():
                 raise
             logger.exception("The handler failed on ask %s", ask.request_id)
             return {"error": _sendable(f"{type(error).__name__}: {error}")}

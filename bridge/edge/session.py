@@ -15,7 +15,7 @@ from ..protocol.links import Link
 from ..protocol.sizes import encode
 from ..relay.callers import Caller
 from ..relay.messaging import recipients
-from ..relay.outcomes import Fields
+from ..relay.outcomes import Fields, listed
 from ..relay.relay import Relay
 from ..relay.seats import Seat
 from .conduit import Conduit
@@ -78,7 +78,7 @@ class AcpSession(Conduit):
         if hello.agent_id and fold(hello.agent_id) != fold(name):
             raise BridgeError("UNAUTHORIZED", f"That token is not the token of {hello.agent_id!r}.")
         address = Address(name, hello.instance_id or random_id()[:8])
-        capacity = 0 if name == ADMIN else hello.capacity
+        capacity = (hello.capacity or 0) if name == ADMIN else hello.capacity
         try:
             held, cancels = await relay.sort_out(name, hello.working or [])
             seat = await relay.prepare_seat(
@@ -96,6 +96,8 @@ class AcpSession(Conduit):
         self.send(encode(ack))
         self.seat, self._caller = seat, Caller(name=name, seat=seat)
         relay.resume(seat, held, cancels)
+        if self.ended:  # while its hello was being stored
+            relay.seats.leave(seat, "the connection closed", hung_up=False)
         return seat
 
     def _watch_silence(self) -> None:
@@ -139,8 +141,14 @@ class AcpSession(Conduit):
 
     async def _message(self, seat: Seat, frame: frames.Message) -> None:
         named = {} if frame.id is None else {"id": frame.id}
-        for target in recipients(seat, "message", frame.to, self.relay.directory, self.relay.bus.presence):
-            self._forward(seat, target, "message", **named, payload=frame.payload)
+        targets = recipients(seat, "message", frame.to, self.relay.directory, self.relay.bus.presence)
+        try:
+            readers = {target.agent for target in targets}
+            files = await self.relay.files.send(seat.session.agent, frame.files or (), readers)
+        except Unavailable as error:
+            raise BridgeError("UNAVAILABLE", f"{error}.") from None
+        for target in targets:
+            self._forward(seat, target, "message", **named, payload=frame.payload, **listed(files))
             await self.relay.bus.wire.drained()
 
     def _forward(self, seat: Seat, target: Address, kind: str, **fields: object) -> None:
@@ -153,6 +161,10 @@ class AcpSession(Conduit):
         meant = [c for c in callers if frame.to in (None, c, Address.parse(c).agent)]
         if not meant:
             raise InvalidFrame(f"No call {frame.reply_to!r} awaits your response.", frame.id)
+        if len(set(meant)) > 1:
+            raise InvalidFrame(
+                f"Several callers used the id {call_id!r}: give one's address in `to`.", frame.id
+            )
         self._forward(seat, Address.parse(meant[0]), kind, reply_to=call_id, **fields)
         callers.remove(meant[0])
         if not callers:
@@ -193,3 +205,14 @@ class AcpSession(Conduit):
         self._caller.leave()
         if self._timer:
             self._timer.cancel()
+        self._abandon_calls()
+
+    def _abandon_calls(self) -> None:
+        """Only this session may answer the calls that it was given, so their callers need not wait."""
+        unanswered, self._callers = self._callers, {}
+        if unanswered and self.seat:
+            message = f"{self.seat.session.address} went offline before it answered. The call may have run."
+            error = BridgeError("AGENT_OFFLINE", message, {"delivered": True})
+            for call_id, callers in unanswered.items():
+                for caller in callers:
+                    self.relay.seats.send(Address.parse(caller), error_frame(error, call_id) | {"to": caller})

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from .addresses import BRIDGE, check_instance, check_topic
+from .arguments import MAX_FILES
 from .errors import BridgeError, explain
 from .sizes import MAX_FRAME_BYTES, decode, encode, too_large
 
@@ -51,6 +52,7 @@ class Message(Frame):
     type: Literal["message"]
     to: Short
     payload: Any
+    files: Annotated[list[Short], Field(max_length=MAX_FILES)] | None = None
 
 
 class Invocation(Part):
@@ -108,7 +110,7 @@ _incoming: TypeAdapter[Incoming] = TypeAdapter(Annotated[Incoming, Field(discrim
 class InvalidFrame(BridgeError):
     def __init__(self, message: str, frame_id: object = None) -> None:
         super().__init__("INVALID_FRAME", message)
-        usable = isinstance(frame_id, str | int) and len(str(frame_id)) <= 300
+        usable = type(frame_id) in (str, int) and len(str(frame_id)) <= 300
         self.frame_id = frame_id if usable else None
 
 

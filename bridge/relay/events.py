@@ -1,5 +1,6 @@
 """Events: published on NATS, and passed to the sessions here that subscribe to them."""
 
+import logging
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -8,12 +9,14 @@ from ..bus.reader import Delivery
 from ..protocol.addresses import BRIDGE, matches
 from ..protocol.errors import BridgeError
 from ..protocol.frames import sized, stamped
-from ..protocol.sizes import decode
+from ..protocol.sizes import decode, encode
 from .directory import Directory
 from .outcomes import Fields
 
 if TYPE_CHECKING:
     from .seats import Seat
+
+logger = logging.getLogger("bridge")
 
 _MAX_PATTERNS = 256
 
@@ -66,12 +69,19 @@ class Events:
         self._fan_out(topic, frame, encoded)
 
     def _heard(self, delivery: Delivery) -> None:
-        frame = decode(delivery.data)
-        topic = frame["payload"]["topic"]
-        self._fan_out(topic, frame, delivery.data)
-        if frame["from"] == BRIDGE:
-            for callback in self.on_foreign:
-                callback(topic, frame["payload"]["data"])
+        try:
+            frame = decode(delivery.data)
+        except ValueError:
+            frame = None
+        match frame:
+            case {"type": "event", "from": str(sender), "payload": {"topic": str(topic), "data": data}}:
+                # Encoded afresh only if it has line breaks, which would split it on TCP.
+                self._fan_out(topic, frame, encode(frame) if b"\n" in delivery.data else delivery.data)
+                if sender == BRIDGE:
+                    for callback in self.on_foreign:
+                        callback(topic, data)
+            case _:
+                logger.warning("Ignored a message on %r: it is not an event frame", delivery.subject[:200])
 
     def _fan_out(self, topic: str, frame: Fields, encoded: bytes) -> None:
         for seat, patterns in list(self._patterns.items()):
