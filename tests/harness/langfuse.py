@@ -1,0 +1,95 @@
+"""A stand-in for Langfuse's OTLP endpoint, which is strict about what it is sent."""
+
+import base64
+import json
+import re
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from google.protobuf.json_format import ParseDict
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
+PUBLIC_KEY, SECRET_KEY = "pk-lf-5d1c", "sk-lf-8e27b04a"
+
+
+class MockLangfuse:
+    """`spans` holds what it took, and `faults` what was wrong with requests.
+
+    Set `status` to fail every request with it, clear `awake` to leave requests hanging, and set `poison`
+    to a text that earns its request a 400.
+    """
+
+    def __init__(self):
+        self.spans, self.faults, self.statuses = [], [], []
+        self.status = self.poison = None
+        self.max_bytes = 4 * 2**20
+        self.awake = threading.Event()
+        self.awake.set()
+        self.requests = 0
+        mock = self
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_POST(self):
+                body = self.rfile.read(int(self.headers["Content-Length"]))
+                mock.requests += 1
+                mock.awake.wait(120)
+                status = mock._take(self.path, self.headers, body)
+                mock.statuses.append(status)
+                self.send_response(status)
+                self.send_header("Content-Type", "application/json")
+                self.send_header("Content-Length", "2")
+                self.end_headers()
+                self.wfile.write(b"{}")
+
+            def log_message(self, *_):
+                pass
+
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self._server.handle_error = lambda *_: None  # a killed bridge reads no answer
+        url = f"http://127.0.0.1:{self._server.server_port}"
+        self.settings = {"public_key": PUBLIC_KEY, "secret_key": SECRET_KEY, "base_url": url}
+
+    def __enter__(self):
+        threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.awake.set()
+        self._server.shutdown()
+        self._server.server_close()
+
+    @property
+    def request_ids(self):
+        return sorted(span["attributes"]["langfuse.observation.metadata.request_id"] for span in self.spans)
+
+    def _take(self, path, headers, body):
+        if path != "/api/public/otel/v1/traces":
+            return 404
+        login = base64.b64encode(f"{PUBLIC_KEY}:{SECRET_KEY}".encode()).decode()
+        if headers["Authorization"] != f"Basic {login}":
+            return 401
+        if self.status:
+            return self.status
+        if len(body) > self.max_bytes:
+            return 413
+        if self.poison and self.poison.encode() in body:
+            return 400
+        try:
+            assert headers["Content-Type"] == "application/json"
+            assert headers["x-langfuse-ingestion-version"] == "4"
+            self.spans += _spans(json.loads(body))
+        except Exception as fault:
+            self.faults.append(fault)
+            return 400
+        return 200
+
+
+def _spans(request):
+    ParseDict(request, ExportTraceServiceRequest())  # OpenTelemetry's own schema, with no unknown field
+    spans = [
+        span for part in request["resourceSpans"] for scope in part["scopeSpans"] for span in scope["spans"]
+    ]
+    for span in spans:
+        assert re.fullmatch("[0-9a-f]{32}", span["traceId"]) and re.fullmatch("[0-9a-f]{16}", span["spanId"])
+        span["attributes"] = {pair["key"]: pair["value"]["stringValue"] for pair in span["attributes"]}
+    return spans

@@ -1,0 +1,120 @@
+import asyncio
+import json
+
+import pytest
+from langfuse import Langfuse
+
+from ..harness.bridge import BridgeProcess, eventually
+from ..harness.langfuse import SECRET_KEY, MockLangfuse
+from ..harness.metrics import scrape
+from ..harness.nats import NatsServer
+from .asking import ask_all, asker, caught_up, jetstream
+
+
+@pytest.fixture
+def langfuse():
+    with MockLangfuse() as mock:
+        yield mock
+    assert not mock.faults
+
+
+async def test_conversation_is_a_trace_and_each_exchange_a_span_with_real_times(langfuse, start_bridge):
+    bridge = start_bridge(langfuse=langfuse.settings)
+    prefix = bridge.settings["nats"]["prefix"]
+    async with asker(bridge) as alice, jetstream(bridge) as js:
+        first = await alice.ask("bob", "héllo \0 🙂")
+        second = await alice.ask("bob", "fail", conversation_id=first.conversation_id)
+        stored = await js.get_last_msg(f"{prefix.upper()}_HISTORY", f"{prefix}.log.end.{first.request_id}")
+        end = json.loads(stored.data)
+        orphan = end | {"request_id": "r-orphan", "conversation_id": "c-orphan", "status": "failed"}
+        await js.publish(f"{prefix}.log.end.r-orphan", json.dumps(orphan).encode())
+    await caught_up(bridge, "langfuse")
+
+    answered, failed, orphaned = langfuse.spans
+    assert answered["name"] == failed["name"] == "ask_agent"
+    assert answered["traceId"] == failed["traceId"] == Langfuse.create_trace_id(seed=first.conversation_id)
+    assert answered["spanId"] != failed["spanId"] and orphaned["traceId"] != answered["traceId"]
+    assert answered["startTimeUnixNano"] == f"{end['started_at']}000000"
+    assert answered["endTimeUnixNano"] == f"{end['ended_at']}000000"
+    assert answered["attributes"] == {
+        "langfuse.trace.name": "hermes-conversation",
+        "session.id": first.conversation_id,
+        "langfuse.observation.type": "span",
+        "langfuse.observation.input": '{"from":"alice","to":"bob","message":"héllo \\u0000 🙂"}',
+        "langfuse.observation.output": '{"answer":"re: héllo \\u0000 🙂"}',
+        "langfuse.observation.metadata.request_id": first.request_id,
+    }
+    assert (answered["status"]["code"], failed["status"]["code"]) == (1, 2)
+    assert failed["attributes"]["langfuse.observation.output"] == '{"error":"failed"}'
+    assert failed["attributes"]["langfuse.observation.level"] == "ERROR"
+    assert failed["attributes"]["langfuse.observation.status_message"] == second.reason
+    assert json.loads(orphaned["attributes"]["langfuse.observation.input"])["message"] == ""
+
+
+async def test_every_span_arrives_once_after_an_outage_that_is_logged_once(langfuse, start_bridge):
+    bridge = start_bridge(langfuse=langfuse.settings)
+    asked = {}
+    async with asker(bridge) as alice:
+        for status in (503, 401, 429):
+            langfuse.status = status
+            asked |= await ask_all(alice, [f"{status} {n}" for n in range(50)])
+            await eventually(lambda status=status: status in langfuse.statuses)
+        metrics = await scrape(bridge)
+        assert (metrics["sink_up:langfuse"], metrics["sink_lag:langfuse"]) == (0, 150)
+        langfuse.status = None
+    await caught_up(bridge, "langfuse")
+
+    assert langfuse.request_ids == sorted(asked)
+    assert bridge.log.count("Langfuse is failing") == bridge.log.count("Langfuse is back") == 1
+    assert SECRET_KEY not in bridge.log
+
+
+async def test_refused_span_is_skipped_alone_and_large_ones_are_sent_apart(langfuse, start_bridge):
+    langfuse.poison, langfuse.max_bytes, langfuse.status = "arsenic", 2_000_000, 503
+    bridge = start_bridge(langfuse=langfuse.settings)
+    async with asker(bridge) as alice:
+        asked = await ask_all(alice, ["one", "arsenic", *(f"{n}" * 400_000 for n in range(10)), "last"])
+    langfuse.status = None
+    await caught_up(bridge, "langfuse")
+
+    assert langfuse.request_ids == sorted(key for key, text in asked.items() if text != "arsenic")
+    assert 413 in langfuse.statuses
+    assert (await scrape(bridge))["sink_skipped_total:langfuse"] == bridge.log.count("Skipped") == 1
+
+
+async def test_bridges_share_the_work_and_take_over_what_a_killed_one_held(langfuse, start_bridge):
+    with MockLangfuse() as stuck:
+        stuck.awake.clear()
+        doomed = start_bridge(langfuse=stuck.settings)
+        async with asker(doomed) as alice:
+            held = await ask_all(alice, ["held"])
+            await eventually(lambda: stuck.requests)
+            others = await asyncio.gather(
+                *(asyncio.to_thread(start_bridge, langfuse=langfuse.settings) for _ in range(2))
+            )
+            asked = await ask_all(alice, [f"shared {n}" for n in range(250)])
+        await eventually(lambda: len(langfuse.spans) >= 250)
+        assert langfuse.request_ids == sorted(asked)
+        doomed.kill()
+    await caught_up(others[0], "langfuse")
+    assert langfuse.request_ids == sorted(asked | held)
+
+
+async def test_span_taken_while_nats_restarts_is_not_sent_again(langfuse, tmp_path):
+    with (
+        NatsServer(tmp_path / "nats") as server,
+        BridgeProcess(tmp_path / "bridge", server.url, langfuse=langfuse.settings) as bridge,
+    ):
+        langfuse.awake.clear()
+        async with asker(bridge) as alice:
+            asked = await ask_all(alice, ["before"])
+            await eventually(lambda: langfuse.requests)
+            await asyncio.to_thread(server.stop)
+            langfuse.awake.set()
+            await eventually(lambda: langfuse.spans)
+            await asyncio.to_thread(server.start)
+            await eventually(bridge.is_ready)
+            asked |= await ask_all(alice, ["after"])
+        await caught_up(bridge, "langfuse")
+    assert langfuse.request_ids == sorted(asked)
+    assert "Langfuse is failing" not in bridge.log and "Traceback" not in bridge.log
