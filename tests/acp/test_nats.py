@@ -1,0 +1,158 @@
+"""What shows on NATS, and what a malformed bot cannot do. The server is the test's own."""
+
+import asyncio
+import json
+from contextlib import asynccontextmanager
+
+import nats
+import pytest
+
+from tests.harness.bridge import eventually, token
+from tests.harness.transports import module_loop
+
+pytestmark = module_loop
+
+PING = b'{"type":"ping"}'
+HELLO = json.dumps({"type": "hello", "token": token("carol")}).encode()
+
+
+def pub(subject, body=PING, reply=b""):
+    return b"PUB %s %s %d\r\n%s\r\n" % (subject, reply, len(body), body)
+
+
+def hpub(subject, headers, body=PING):
+    return b"HPUB %s %d %d\r\n%s%s\r\n" % (subject, len(headers), len(headers + body), headers, body)
+
+
+@asynccontextmanager
+async def socket_bot(doors, name):
+    """Yield a function that writes bytes to the server, and returns what it sent back meanwhile."""
+    reader, writer = await asyncio.open_connection(*doors.nats_address.split(":"))
+    login = {"user": name, "pass": token(name), "headers": True, "verbose": False, "pedantic": False}
+
+    async def write(data):
+        writer.write(data + b"PING\r\n")
+        return await asyncio.wait_for(reader.readuntil(b"PONG\r\n"), 20)
+
+    try:
+        await write(b"CONNECT %s\r\n" % json.dumps(login).encode())
+        yield write
+    finally:
+        writer.close()
+        await writer.wait_closed()
+
+
+@asynccontextmanager
+async def privileged(doors):
+    async with await nats.connect(doors.secure.config.nats.url, inbox_prefix="_TEST") as client:
+        yield client
+
+
+async def echo(ask):
+    return ask.message
+
+
+MALFORMED = {
+    "subject that is not UTF-8": lambda own: pub(own + b".\xff\xfe"),
+    "reply that is not UTF-8": lambda own: pub(own + b".link", reply=b"\xff\xfe"),
+    "form feed in the subject": lambda own: pub(own + b".a\x0cb"),
+    "form feed in the reply": lambda own: pub(own + b".link", reply=b"a\x0cb\x0bc"),
+    "wildcard in the subject": lambda own: pub(own + b".*", HELLO) + pub(own + b".>", HELLO),
+    "long subject": lambda own: pub(own + b"." + b"x" * 3900, HELLO),
+    "truncated headers": lambda own: hpub(own + b".link", b"NATS/1.0") + hpub(own + b".link", b"N"),
+    "headers that are not text": lambda own: hpub(own + b".link", b"NATS/1.0 \xff\r\n\xfe\r\n\r\n"),
+    "body that looks like the protocol": lambda own: pub(
+        own + b".link", b"\r\nMSG x 1 99999\r\n-ERR 'x'\r\n"
+    ),
+    "empty body": lambda own: pub(own + b".link", b""),
+}
+
+
+@pytest.mark.parametrize("fault", MALFORMED)
+async def test_malformed_message_does_not_deafen_the_bridge(doors, fault):
+    connections = [bridge.relay.bus.wire._client for bridge in doors.bridges]
+    async with doors["nats"].connect("bob") as bob, socket_bot(doors, "carol") as write:
+        bob.on_ask(echo)
+        for kind in (b"hello", b"send", b"heartbeat"):
+            assert b"-ERR" not in await write(MALFORMED[fault](b"hermes.%s.carol" % kind))
+        for transport in ("tcp", "tls"):
+            async with doors[transport].connect("alice") as alice:
+                assert (await alice.ask("bob", fault)).answer == fault
+                assert [agent.name for agent in await alice.list_agents() if agent.online] == ["alice", "bob"]
+    assert connections == [bridge.relay.bus.wire._client for bridge in doors.bridges]
+
+
+async def test_reply_subject_aimed_at_the_jetstream_api_changes_nothing(doors):
+    async with (
+        doors["tcp"].connect("alice") as alice,
+        privileged(doors) as admin,
+        socket_bot(doors, "carol") as write,
+    ):
+        request_id = (await alice.ask("carol", "Keep this", queue=True, wait_seconds=0)).request_id
+        aims = [f"$JS.API.STREAM.{verb}.HERMES_HISTORY" for verb in ("PURGE", "DELETE")]
+        aims.append(f"hermes.log.end.{request_id}")
+        heard = await write(b"SUB hermes.recv.carol.* 1\r\n")
+        for number, aim in enumerate(aims):
+            hello = json.dumps(json.loads(HELLO) | {"capacity": 0}).encode()
+            heard += await write(pub(b"hermes.hello.carol.%d" % number, hello, aim.encode()))
+            while heard.count(b'"hello_ack"') <= number:
+                heard += await write(b"")
+            heard += await write(pub(f"hermes.heartbeat.carol.{request_id}".encode(), b"{}", aim.encode()))
+            for body in (b"{", PING, b'{"type":"bye"}'):
+                heard += await write(pub(b"hermes.send.carol.%d" % number, body, aim.encode()))
+            while heard.count(b'"bye"') <= number:
+                heard += await write(b"")
+        stored = await admin.jetstream().get_last_msg("HERMES_HISTORY", f"hermes.log.ask.{request_id}")
+        assert json.loads(stored.data)["message"] == "Keep this"
+        assert (await alice.cancel_ask(request_id)).status == "cancelled"
+
+
+async def test_hello_with_another_agents_token_is_refused(doors):
+    async with doors["nats"].link("carol") as link:
+        await link.send({"type": "hello", "token": token("alice")})
+        assert [frame["code"] for frame in await link.rest()] == ["UNAUTHORIZED"]
+
+
+async def test_observer_sees_an_ask_on_each_subject_of_the_contract(doors):
+    seen = {}
+
+    async def note(message):
+        seen[message.subject] = json.loads(message.data)
+
+    async def answer(ask):
+        ask.progress("reading")
+        await eventually(lambda: f"hermes.heartbeat.bob.{ask.request_id}" in seen)
+        return "Yes"
+
+    async with (
+        await nats.connect(doors.observer_url) as observer,
+        doors["ws"].connect("alice") as alice,
+        doors["ws"].connect("bob", instance="eu.1") as bob,
+    ):
+        await observer.subscribe("hermes.>", cb=note)
+
+        async def listening():
+            await alice.publish("café.open", 1)
+            return seen.get("hermes.event.caf=C3=A9.open")
+
+        assert (await eventually(listening))["payload"] == {"topic": "café.open", "data": 1}
+        bob.on_ask(answer)
+        request_id = (await alice.ask("bob", "Up?")).request_id
+        inbox = await eventually(lambda: seen.get(f"hermes.inbox.alice.{request_id}"))
+    assert (inbox["status"], inbox["answer"]) == ("ok", "Yes")
+    assert seen["hermes.agent.bob.eu=2E1"]["message"] == "Up?"
+    assert seen[f"hermes.heartbeat.bob.{request_id}"]["note"] == "reading"
+    ask, end = seen[f"hermes.log.ask.{request_id}"], seen[f"hermes.log.end.{request_id}"]
+    shared = {"v": 1, "request_id": request_id, "from": "alice", "to": "bob", "started_at": ask["started_at"]}
+    assert ask | shared | {"message": "Up?"} == ask
+    assert end | shared | {"status": "ok", "answer": "Yes", "conversation_id": ask["conversation_id"]} == end
+    assert end["ended_at"] >= end["started_at"]
+
+
+async def test_stray_message_on_an_event_subject_reaches_no_subscriber(doors):
+    frame = {"type": "event", "from": "cron", "payload": {"topic": "stray", "data": 1}}
+    async with doors["tcp"].raw("alice") as alice, privileged(doors) as admin:
+        await alice.perform("subscribe", pattern="stray")
+        for body in (b"hello", b"[]", b'{"payload":{"topic":"stray"}}', json.dumps(frame, indent=2).encode()):
+            await admin.publish("hermes.event.stray", body)
+        assert await alice.receive() == frame
