@@ -154,6 +154,15 @@ class OwnServer:
         return True
 
 
+def running_url(config: Config, data: DataDir) -> str:
+    """Return the URL with which a running bridge logs in to NATS. Raises StartupError."""
+    if config.nats.url:
+        return config.nats.url
+    if not (port := data.number(PORT_FILE)):
+        raise StartupError(f"No bridge is running in {data.path}.")
+    return data.logins().bridge.url(f"127.0.0.1:{port}")
+
+
 def _try_lock(file: IO[str]) -> bool:
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

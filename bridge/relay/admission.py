@@ -6,7 +6,7 @@ from ..bus.bus import Bus
 from ..bus.errors import Unavailable
 from ..bus.records import EndRecord, Entry
 from ..protocol import ids
-from ..protocol.addresses import Address, check_instance
+from ..protocol.addresses import ADMIN, Address, check_instance
 from ..protocol.arguments import AskAgent
 from .callers import Caller
 from .directory import Directory
@@ -30,10 +30,7 @@ class Admission:
     async def admit(self, caller: Caller, args: AskAgent, request_id: str, fingerprint: str) -> Entry:
         """Return the new ask's entry. Raises Refused."""
         name, named = Address.parse(args.to)
-        agent = self.directory.find(name)
-        if agent is None:
-            raise Refused("unknown_agent", self.directory.no_such_agent(name))
-        to = agent.name
+        to = self._target(caller, name)
         parent = await self._parent(caller, args.parent_id) if args.parent_id else None
         question = parent is not None and parent.sender == to
         if not question:
@@ -61,6 +58,13 @@ class Admission:
             await self._guards.check_chain(entry, entry.root_id)
         return entry
 
+    def _target(self, caller: Caller, name: str) -> str:
+        if agent := self.directory.find(name):
+            return agent.name
+        if caller.is_admin and name == ADMIN:  # so that `doctor` can make a real ask in no agent's name
+            return ADMIN
+        raise Refused("unknown_agent", self.directory.no_such_agent(name))
+
     async def _parent(self, caller: Caller, parent_id: str) -> Entry:
         parent = await self._tracker.find(parent_id)
         if not isinstance(parent, OpenAsk) or parent.entry.to != caller.name:
@@ -69,7 +73,7 @@ class Admission:
         return parent.entry
 
     def _check_reachable(self, caller: Caller, to: Address, queue: bool | None) -> None:
-        if not self.directory.may_reach(caller.name, "ask", to.agent):
+        if to.agent != ADMIN and not self.directory.may_reach(caller.name, "ask", to.agent):
             raise Refused("forbidden", f"No access rule lets {caller.name} ask {to.agent}.")
         if to.instance is not None:
             try:

@@ -1,0 +1,115 @@
+import json
+
+import pytest
+
+from bridge import connect
+
+from ..harness.bridge import ADMIN_TOKEN, BridgeProcess, token
+from ..harness.langfuse import SECRET_KEY, MockLangfuse
+from ..harness.metrics import scrape
+from ..harness.nats import NatsServer, binary
+from ..harness.ports import free_port
+from ..harness.postgres import Postgres
+
+
+async def doctor(bridge, *more):
+    """Return the findings by check. Whatever is not ok must come with a fix, and set the exit status."""
+    done = await bridge.cli(
+        "doctor", "--json", "--config", bridge.config_path, "--data-dir", bridge.data_dir, *more
+    )
+    assert not done.stderr, done.stderr.decode()
+    report = json.loads(done.stdout)
+    found = {check["check"]: check for check in report["checks"]}
+    assert all(bool(check["fix"]) == (check["status"] != "ok") for check in found.values())
+    assert done.returncode == (not report["ok"]) == bool(failures(found))
+    assert not any(secret in done.stdout.decode() for secret in (ADMIN_TOKEN, SECRET_KEY, "pg-7c1e94d2"))
+    return found
+
+
+def failures(found):
+    return {
+        name: f"{check['detail']} {check['fix']}"
+        for name, check in found.items()
+        if check["status"] == "fail"
+    }
+
+
+async def test_fresh_bridge_passes_with_no_bot_online_and_no_agents_ask_is_touched(tmp_path):
+    with BridgeProcess(tmp_path, admin_token=None, acl=[]) as bridge:
+        found = await doctor(bridge)
+        assert list(found) == ["config", "nats", "sync", "storage", "round trip"] and not failures(found)
+        assert "$admin' -> '$admin' ended ok" in bridge.log
+        async with bridge.connect("alice", capacity=0) as alice:
+            assert await alice.list_asks() == []
+
+
+async def test_agents_token_is_refused_before_it_can_take_that_agents_asks(shared_bridge):
+    async with shared_bridge.connect("alice") as alice:
+        waiting = await alice.ask("bob", "for bob alone", queue=True, wait_seconds=0)
+        assert "admin token" in failures(await doctor(shared_bridge, "--token", token("bob")))["round trip"]
+        assert not failures(await doctor(shared_bridge))
+        assert "waits for bob" in (await alice.wait_for_answer(waiting.request_id, wait_seconds=0)).detail
+    assert (await scrape(shared_bridge))["asks_total:ok"] == 1
+
+
+async def test_admin_can_ask_only_itself_and_no_agent_can_ask_the_admin(shared_bridge):
+    async with (
+        connect(shared_bridge.ws_url, token=ADMIN_TOKEN, capacity=1) as admin,
+        shared_bridge.connect("alice") as alice,
+    ):
+        assert (await admin.ask("alice", "hello")).status == "forbidden"
+        assert (await alice.ask(admin.address, "hello")).status == "unknown_agent"
+
+
+async def test_bridge_that_is_not_running_is_told_to_start(tmp_path):
+    bridge = BridgeProcess(tmp_path)
+    failed = failures(await doctor(bridge))
+    assert failed.keys() == {"nats", "round trip"}
+    assert all("hermes-bridge serve" in text for text in failed.values())
+    assert not bridge.data_dir.exists()
+
+
+async def test_mistake_in_the_config_is_named_in_plain_text(tmp_path):
+    bridge = BridgeProcess(tmp_path, ask_timeout_ms="2 min")
+    done = await bridge.cli("doctor", "--config", bridge.config_path)
+    text = done.stdout.decode()
+    assert (
+        done.returncode == 1
+        and text.startswith("fail  config")
+        and "ask_timeout_ms" in text
+        and "Fix: " in text
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("server", "status"), [("oldest", "warn"), ("newest", "ok")])
+async def test_sync_is_ok_only_on_a_server_that_syncs(tmp_path, server, status):
+    with BridgeProcess(tmp_path, env={"HERMES_BRIDGE_NATS_SERVER": str(binary(server))}) as bridge:
+        assert (await doctor(bridge))["sync"]["status"] == status
+        assert ("sync_interval: always" in (bridge.data_dir / "nats.conf").read_text()) == (status == "ok")
+
+
+async def test_store_with_little_room_fails(tmp_path):
+    small = "accounts { A: {jetstream: {max_file: 8MB, max_mem: 8MB}, users: [{user: a, password: b}]} }"
+    with (
+        NatsServer(tmp_path / "nats", extra_config=small) as server,
+        BridgeProcess(tmp_path / "bridge", server.url.replace("//", "//a:b@")) as bridge,
+    ):
+        failed = failures(await doctor(bridge))
+    assert failed.keys() == {"storage"} and "more room" in failed["storage"]
+
+
+@pytest.mark.slow
+async def test_sinks_pass_when_they_work_and_name_the_setting_when_they_do_not(start_bridge):
+    with Postgres() as postgres, MockLangfuse() as langfuse:
+        bridge = start_bridge(db={"connection_string": postgres.url}, langfuse=langfuse.settings)
+        found = await doctor(bridge)
+        assert found["postgres"]["status"] == found["langfuse"]["status"] == "ok"
+
+        bridge.write_config(
+            db={"connection_string": postgres.url.replace(f":{postgres.port}", f":{free_port()}")},
+            langfuse=langfuse.settings | {"secret_key": "sk-lf-wrong"},
+        )
+        failed = failures(await doctor(bridge))
+    assert failed.keys() == {"postgres", "langfuse"}
+    assert "db.connection_string" in failed["postgres"] and "refused public_key" in failed["langfuse"]
