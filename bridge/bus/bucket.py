@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from .cursor import open_cursor
 from .errors import Unavailable
-from .jetstream import JetStream, Stored
+from .jetstream import CONFIRM_SECONDS, JetStream, Stored
 
 logger = logging.getLogger("bridge")
 
@@ -61,6 +61,18 @@ class Bucket:
     def delete(self, key: str, body: bytes = b"") -> None:
         """Delete without waiting. The caller deletes again if the key stays in `values`."""
         self._js.wire.publish(self._prefix + key, body, _DELETED)
+
+    async def forget(self, key: str, before: int) -> None:
+        """Remove what the key held before this sequence, so that it can be created again."""
+        await self._js.purge(self.stream, before=before, subject=self._prefix + key)
+
+    async def catch_up(self) -> None:
+        """Wait until `values` shows every write that was confirmed before this call. Raises Unavailable."""
+        state, deadline = await self._js.state(self.stream), time.monotonic() + CONFIRM_SECONDS
+        while not self.synced.is_set() or (state["messages"] and self._seen < state["last_seq"]):
+            if time.monotonic() > deadline:
+                raise Unavailable(f"The copy of {self.stream} is behind")
+            await asyncio.sleep(0.01)
 
     async def follow(self) -> None:
         while True:

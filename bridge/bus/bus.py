@@ -13,12 +13,15 @@ from .clock import Clock
 from .deadlines import Deadlines
 from .errors import StartupError, StorageFull, Unavailable
 from .feed import Feed
+from .files import FileStore
 from .history import History
 from .index import Index
 from .jetstream import JetStream
 from .presence import Presence
 from .records import Record
 from .refusals import Refusals
+from .reserve import Reserve
+from .retention import Retention
 from .subjects import Subjects
 from .wire import Wire
 
@@ -43,6 +46,11 @@ class Bus:
         self.deadlines = Deadlines(js, subjects.store("deadlines"))
         self.presence = Presence(js, subjects.store("presence"), self.clock)
         self.feeds: list[Feed] = []  # of the sinks that this bridge writes to
+        self.files = FileStore(js, subjects)
+        self.reserve = Reserve(js, subjects, lambda: len(self.deadlines.open_ids()))
+        self.retention = Retention(
+            config.history, js, self.clock, self.history, self.deadlines, self.index, self.files
+        )
         self._secrets = Bucket(js, subjects.store("secrets"))
         self._tasks = Tasks()
         self.wire.on_disconnect.append(self.clock.tick)
@@ -51,6 +59,12 @@ class Bus:
         """Say whether JetStream is answering and our copies of its buckets are current."""
         flags = self.wire.up, self.deadlines.bucket.synced, self.presence.bucket.synced
         return all(flag.is_set() for flag in flags)
+
+    def lack_of_room(self) -> str | None:
+        """Return why no new ask can be stored just now, if that is so."""
+        if self.reserve.spent:
+            return "NATS storage is full"
+        return "History is at history.max_bytes and an open ask holds it" if self.retention.crowded else None
 
     async def open(self) -> None:
         """Connect and create what is missing. Raises StartupError."""
@@ -67,6 +81,7 @@ class Bus:
         try:
             await self._ensure()
             with suppress(StorageFull):  # a full store is read from, and recovers
+                await self.reserve.open()
                 await self.presence.take_lease()
         except Unavailable as error:
             raise StartupError(
@@ -76,7 +91,7 @@ class Bus:
 
     async def _ensure(self) -> None:
         buckets = self.deadlines.bucket, self.presence.bucket, self._secrets
-        for store in (self.history, self.index, self.refusals, *buckets):
+        for store in (self.history, self.index, self.refusals, self.files, self.reserve, *buckets):
             await store.ensure()
 
     async def follow(self) -> None:
@@ -95,6 +110,8 @@ class Bus:
                 f"JetStream did not deliver the open asks within {_START_SECONDS} s."
             ) from None
         self.clock.tick()
+        for loop in (self.reserve.keep, self.retention.run, self.retention.tidy):
+            self._tasks.keep(loop)
 
     async def _mend(self) -> None:
         """Create the streams again if NATS came back without them."""

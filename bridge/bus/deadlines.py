@@ -26,6 +26,22 @@ class Deadlines:
     def __contains__(self, request_id: str) -> bool:
         return request_id in self.bucket.values
 
+    def open_ids(self) -> list[str]:
+        return [key for key in self.bucket.values if "." not in key]
+
+    async def is_open(self, request_id: str) -> bool:
+        """Like `in`, but ask the server."""
+        stored = await self.bucket.get(request_id)
+        return stored is not None and not is_marker(stored)
+
+    async def recreate(self, entry: Entry) -> Entry | None:
+        """`create`, for the id of an ask that has ended and left history. Its old claims would bind."""
+        request_id = entry.request_id
+        if (marker := await self.bucket.get(request_id)) and is_marker(marker):
+            for key in (*(f"{request_id}.{attempt}" for attempt in _ATTEMPTS), request_id):
+                await self.bucket.forget(key, before=marker.seq + 1)
+        return await self.create(entry)
+
     async def create(self, entry: Entry) -> Entry | None:
         """Return the entry that holds this id, which may be `entry`; None if its ask has ended."""
         other = await self.bucket.create(entry.request_id, entry.encode())

@@ -2,7 +2,7 @@
 
 from ..protocol.escaping import escape
 from .cursor import collect
-from .jetstream import JetStream
+from .jetstream import JetStream, Stored
 from .records import AskRecord, EndRecord, Heading
 from .subjects import Subjects
 
@@ -37,7 +37,43 @@ class History:
         """Return the ask's one outcome: `record` itself if this write was the first."""
         subject = self._subjects.end(record.request_id)
         other = await self._js.write_first(self.stream, subject, record.encode(), _headers(record))
-        return record if other is None else EndRecord.decode(other.data)
+        if other is None:
+            return record
+        return await self._current(other, record) or await self.end(record)
+
+    async def outcome_of(self, ask: Heading) -> EndRecord | None:
+        stored = await self._js.last(self.stream, self._subjects.end(ask.request_id))
+        return await self._current(stored, ask) if stored else None
+
+    async def _current(self, stored: Stored, ask: Heading) -> EndRecord | None:
+        """Return the outcome, or remove it if it is left from an earlier ask with the same id.
+
+        A purge can take an ask's record and leave its outcome. The idempotency key is then free, and
+        looking for such an outcome before every ask would cost each one a read.
+        """
+        end = EndRecord.decode(stored.data)
+        if end.started_at != ask.started_at:
+            record = await self._js.last(self.stream, self._subjects.ask(ask.request_id))
+            if (
+                record
+                and record.seq > stored.seq
+                and AskRecord.decode(record.data).started_at != end.started_at
+            ):
+                await self._js.purge(self.stream, before=stored.seq + 1, subject=stored.subject)
+                return None
+        return end
+
+    def is_ask(self, stored: Stored) -> bool:
+        return stored.subject.startswith(self._subjects.ask(""))
+
+    async def locate(self, request_id: str) -> int | None:
+        """Return the sequence of the ask's record."""
+        stored = await self._js.last(self.stream, self._subjects.ask(request_id))
+        return stored.seq if stored else None
+
+    async def was_purged(self, request_id: str) -> bool:
+        """Say whether retention took the record of an ask that had one, as against NATS losing its store."""
+        return not await self.locate(request_id) and (await self._js.state(self.stream))["first_seq"] > 1
 
     async def read_ask(self, request_id: str) -> AskRecord | None:
         stored = await self._js.last(self.stream, self._subjects.ask(request_id))

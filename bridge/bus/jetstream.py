@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -37,13 +38,18 @@ class Stored(NamedTuple):
         return rest.partition(b"\r\n")[0].decode() if found else None
 
 
+def milliseconds(timestamp: str) -> int:
+    return int(datetime.fromisoformat(timestamp).timestamp() * 1000)
+
+
 class JetStream:
     def __init__(self, wire: Wire, replicas: int) -> None:
         self.wire = wire
+        self.on_full: Callable[[], Awaitable[None]] | None = None  # makes room, for one more try
         self._replicas = replicas
 
     async def _attempt(
-        self, subject: str, data: bytes, headers: Headers | None, deadline: float
+        self, subject: str, data: bytes, headers: Headers | None, deadline: float, relieved: bool = False
     ) -> dict[str, Any] | None:
         """Ask once. None means unknown, and worth another try. Raises Unavailable past the deadline."""
         left = deadline - time.monotonic()
@@ -63,6 +69,9 @@ class JetStream:
                 return answer
             code, text = error.get("err_code", 0), error.get("description", "")
             if code in _FULL or (code == _STORE_FAILED and ("exceeded" in text or "no space" in text)):
+                if self.on_full and not relieved and not subject.startswith("$JS.API."):
+                    await self.on_full()
+                    return await self._attempt(subject, data, headers, deadline, relieved=True)
                 raise StorageFull(f"NATS storage is full ({text})")
             if error.get("code") != 503:
                 raise Rejected(code, text)
@@ -124,7 +133,7 @@ class JetStream:
             if error.code == NO_MESSAGE:
                 return None
             raise
-        at = int(datetime.fromisoformat(found["time"]).timestamp() * 1000)
+        at = milliseconds(found["time"])
         headers, data = (base64.b64decode(found.get(part, "")) for part in ("hdrs", "data"))
         return Stored(found["subject"], found["seq"], at, headers, data)
 

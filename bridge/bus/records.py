@@ -101,6 +101,20 @@ class Turn(Record):
     place: int | None = None
 
 
+class Share(Record):
+    """A file was uploaded or sent: with this ask or its answer, if there is one."""
+
+    file_id: str
+    request_id: str | None = None
+
+
+class UploadRecord(Record):
+    """`<prefix>.upload.<file_id>`, for as long as the upload is under way."""
+
+    file_id: str
+    bridge_id: str
+
+
 class RefusalRecord(Record):
     """`<prefix>.refused`"""
 

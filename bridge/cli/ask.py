@@ -1,8 +1,11 @@
 """`hermes-bridge ask`"""
 
+from pathlib import Path
+
 import click
 
 from ..client.client import AskOptions
+from .attachments import file_option, upload_all
 from .client_options import insecure_option, json_option, open_client, token_option, url_option
 from .signals import run_until_stopped
 from .text import read_text
@@ -14,6 +17,7 @@ from .waiting import Waiting, wait_option
 @click.argument("message", callback=read_text)
 @click.option("--also", multiple=True, metavar="AGENT", help="Ask this agent too, in parallel. Repeatable.")
 @click.option("--conversation", metavar="ID", help="Continue this conversation.")
+@file_option
 @wait_option
 @click.option("--queue", is_flag=True, help="If the agent is offline, keep the ask until it connects.")
 @click.option(
@@ -35,6 +39,7 @@ def ask(
     message: str,
     also: tuple[str, ...],
     conversation: str | None,
+    paths: tuple[Path, ...],
     wait_seconds: float | None,
     queue: bool,
     idempotency_key: str | None,
@@ -58,6 +63,7 @@ def ask(
 
     async def ask_and_wait() -> None:
         async with open_client(url, token, insecure) as client:
+            options["files"] = await upload_all(client, paths)
             # Asking with no wait gives the ids at once, so that an interrupted wait can name them.
             if also:
                 accepted = await client.ask_agents([to, *also], message, wait_seconds=0, **options)

@@ -1,10 +1,14 @@
 """`hermes-bridge reply`"""
 
+import asyncio
 import sys
+from pathlib import Path
+from typing import Any
 
 import click
 
-from .client_options import insecure_option, json_option, perform, token_option, url_option
+from .attachments import file_option, upload_all
+from .client_options import insecure_option, json_option, open_client, token_option, url_option
 from .terminal import print_json
 from .text import read_text, tell
 
@@ -13,6 +17,7 @@ from .text import read_text, tell
 @click.argument("request_id")
 @click.argument("answer", required=False, callback=read_text)
 @click.option("--error", metavar="REASON", callback=read_text, help="Fail the ask, in place of an answer.")
+@file_option
 @url_option
 @token_option
 @insecure_option
@@ -21,6 +26,7 @@ def reply(
     request_id: str,
     answer: str | None,
     error: str | None,
+    paths: tuple[Path, ...],
     url: str,
     token: str | None,
     insecure: bool,
@@ -32,7 +38,13 @@ def reply(
     """
     if (answer is None) == (error is None):
         raise click.UsageError("Give either an ANSWER or --error.")
-    receipt = perform(url, token, insecure, "reply", request_id=request_id, answer=answer, error=error)
+
+    async def send() -> Any:
+        async with open_client(url, token, insecure) as client:
+            args = {"request_id": request_id, "answer": answer, "error": error}
+            return await client.perform("reply", {**args, "files": await upload_all(client, paths)})
+
+    receipt = asyncio.run(send())
     if as_json:
         print_json(receipt)
     elif not receipt["ok"]:

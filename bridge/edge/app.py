@@ -8,9 +8,10 @@ from starlette.responses import JSONResponse
 from starlette.routing import BaseRoute, Route, WebSocketRoute
 
 from ..relay.relay import Relay
-from . import websocket
+from . import files, websocket
 from .mcp import McpDoor
 from .metrics import Metrics
+from .page import Page
 
 
 def create_app(relay: Relay, mcp: McpDoor) -> Starlette:
@@ -26,8 +27,10 @@ def create_app(relay: Relay, mcp: McpDoor) -> Starlette:
         Route("/mcp", mcp),
         Route("/mcp/", mcp),
         WebSocketRoute("/bridge/connect", partial(websocket.connect, relay)),
+        *files.routes(relay),
         Route("/health", health),
         Route("/ready", ready),
         Route("/metrics", Metrics(relay).serve),
+        *Page(relay).routes(),
     ]
     return Starlette(routes=routes)

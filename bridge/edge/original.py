@@ -10,7 +10,7 @@ from ..relay.outcomes import Fields
 from .conduit import Conduit
 
 INSTANCE = "default"
-_WAKE = ("request_id", "conversation_id", "from", "message")
+_WAKE = ("request_id", "conversation_id", "from", "message", "files")
 
 
 class OriginalSession(Conduit):
@@ -24,7 +24,7 @@ class OriginalSession(Conduit):
 
     def deliver(self, frame: Fields, encoded: bytes) -> None:
         if frame["type"] == "ask":
-            self.send(encode({field: frame[field] for field in _WAKE}))
+            self.send(encode({field: frame[field] for field in _WAKE if field in frame}))
         elif frame["type"] == "call" and self.seat:
             refusal = frames.stamped(
                 "error",

@@ -1,10 +1,12 @@
 """The arguments of the bridge's operations. Models write them, so they are read leniently."""
 
-from typing import Annotated, Any, Self
+import base64
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from .addresses import check_pattern
+from .results import Ending
 
 MAX_FILES = 32
 MAX_TARGETS = 64
@@ -17,6 +19,12 @@ def _absent_if_empty(value: object) -> object:
 
 def _listed(value: object) -> object:
     return [value] if isinstance(value, str) else value
+
+
+def _from_base64(value: object) -> bytes:
+    if not isinstance(value, str):
+        raise ValueError("give base64 text")
+    return base64.b64decode(value, validate=True)
 
 
 Blank = BeforeValidator(_absent_if_empty)
@@ -102,8 +110,66 @@ class ListAsks(Arguments):
     )
 
 
+Order = Literal["oldest", "newest", "ended", "changed"]
+Milliseconds = Annotated[int, Field(ge=0, lt=10**14)]
+Names = Annotated[list[Annotated[str, Field(min_length=1, max_length=200)]], Field(max_length=2)]
+
+
+class History(Arguments):
+    conversation_id: Annotated[Trimmed | None, Blank] = None
+    request_id: Annotated[Trimmed | None, Blank] = None
+    agent: Annotated[Names | None, BeforeValidator(_listed), Blank] = Field(
+        default=None, description="From or to this agent. With two names, between them."
+    )
+    status: Annotated[Literal["pending", Ending] | None, Blank] = None
+    since: Annotated[Milliseconds | None, Blank] = Field(default=None, description="Made at or after this.")
+    until: Annotated[Milliseconds | None, Blank] = Field(default=None, description="Made before this.")
+    search: Annotated[Annotated[str, Field(max_length=1000)] | None, Blank] = Field(
+        default=None, description="Text in the message, answer or reason, ignoring case; or a whole id."
+    )
+    order: Order = Field(
+        default="oldest",
+        description="`ended` gives each exchange once, as it ends; `changed` also as it begins.",
+    )
+    cursor: Annotated[Annotated[str, Field(max_length=1000)] | None, Blank] = Field(
+        default=None, description="From the last page, to go on with the same filters and order."
+    )
+    limit: int = Field(default=100, ge=1, le=1000)
+    text_bytes: Annotated[Annotated[int, Field(ge=16)] | None, Blank] = Field(
+        default=None, description="Cut each text to this size."
+    )
+    omit: Annotated[Literal["message", "answer"] | None, Blank] = Field(
+        default=None, description="Give this text as empty, so that the other has the whole frame."
+    )
+
+    @property
+    def omitted(self) -> set[str]:
+        return {"message": {"message"}, "answer": {"answer", "reason"}, None: set[str]()}[self.omit]
+
+
 class Subscription(Arguments):
     pattern: Annotated[str, AfterValidator(check_pattern)]
+
+
+class UploadStart(Arguments):
+    name: Annotated[Annotated[str, Field(max_length=255)] | None, Blank] = None
+    size: Annotated[int, Field(ge=0, lt=2**63)] | None = None
+
+
+class UploadChunk(Arguments):
+    id: Trimmed
+    offset: int
+    data: Annotated[bytes, BeforeValidator(_from_base64)]
+
+
+class UploadFinish(Arguments):
+    id: Trimmed
+    sha256: Trimmed | None = None
+
+
+class DownloadChunk(Arguments):
+    id: Trimmed
+    position: Annotated[int, Field(ge=0, lt=2**63)] = 0
 
 
 def plain_schema(model: type[Arguments]) -> dict[str, Any]:

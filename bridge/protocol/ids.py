@@ -1,4 +1,4 @@
-"""Request and conversation ids."""
+"""Request, conversation and file ids."""
 
 import hashlib
 import re
@@ -8,6 +8,7 @@ from .sizes import encode
 
 _REQUEST = re.compile(r"r-[0-9a-f]{24}")
 _CONVERSATION = re.compile(r"c-[0-9a-f]{24}")
+_FILE = re.compile(r"f-[0-9a-f]{24}")
 
 
 def random_id() -> str:
@@ -30,6 +31,14 @@ def conversation_of(first_request_id: str) -> str:
 
 def first_ask_of(conversation_id: str) -> str:
     return "r" + conversation_id[1:]
+
+
+def file_id() -> str:
+    return "f-" + random_id()
+
+
+def is_file_id(text: str) -> bool:
+    return _FILE.fullmatch(text) is not None
 
 
 def is_request_id(text: str) -> bool:

@@ -106,6 +106,14 @@ _TABLE = [
         result=results.Outcomes,
     ),
     Operation(
+        name="history",
+        description="Read a page of exchanges: an agent's own, or everyone's with the admin token.",
+        arguments=arguments.History,
+        result=results.HistoryPage,
+        tool=False,
+        read_only=True,
+    ),
+    Operation(
         name="subscribe",
         description="Receive the events whose topic matches `pattern`, for the rest of this session.",
         arguments=arguments.Subscription,
@@ -118,6 +126,35 @@ _TABLE = [
         arguments=arguments.Subscription,
         result=results.Receipt,
         tool=False,
+    ),
+    Operation(
+        name="upload_start",
+        description="Begin an upload, which belongs to this session. Returns the id that the file will have.",
+        arguments=arguments.UploadStart,
+        result=results.UploadStarted,
+        tool=False,
+    ),
+    Operation(
+        name="upload_chunk",
+        description="Add `data`, in base64, to an upload. `offset` is the number of bytes sent before it.",
+        arguments=arguments.UploadChunk,
+        result=results.Receipt,
+        tool=False,
+    ),
+    Operation(
+        name="upload_finish",
+        description="Make the upload a file, if what arrived has this `sha256`.",
+        arguments=arguments.UploadFinish,
+        result=results.FileInfo,
+        tool=False,
+    ),
+    Operation(
+        name="download_chunk",
+        description="Read one chunk of a file. Pass a result's `next` as `position` until it is null.",
+        arguments=arguments.DownloadChunk,
+        result=results.FileChunk,
+        tool=False,
+        read_only=True,
     ),
 ]
 

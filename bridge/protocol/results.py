@@ -11,6 +11,7 @@ Refusal = Literal[
     "agent_offline",
     "unknown_conversation",
     "unknown_request",
+    "unknown_file",
     "forbidden",
     "message_too_large",
     "rate_limited",
@@ -31,6 +32,17 @@ class FileInfo(Result):
     name: str
     size: int
     sha256: str
+
+
+class UploadStarted(Result):
+    id: str
+    chunk_bytes: int
+
+
+class FileChunk(Result):
+    file: FileInfo
+    data: str  # base64
+    next: int | None  # the position of the next chunk; None once there is nothing more to read
 
 
 class Question(Result):
@@ -74,6 +86,37 @@ class AgentInfo(Result):
     online: bool
     description: str
     instances: list[str]
+
+
+class Exchange(Result):
+    """An ask as history shows it. Times are epoch milliseconds."""
+
+    conversation_id: str
+    request_id: str
+    sender: str = Field(alias="from")
+    to: str
+    message: str
+    status: str
+    answer: str | None = None
+    error: str | None = None
+    started_at: int
+    ended_at: int | None = None
+    reason: str | None = None
+    parent_id: str | None = None
+    root_id: str | None = None
+    files: list[FileInfo] = []
+    answer_files: list[FileInfo] = []
+    archived: bool = False  # read from Postgres
+    truncated: bool = False
+
+
+class HistoryPage(Result):
+    """While there is `more`, go on from `cursor`: a page can be short, or empty, before the end."""
+
+    exchanges: list[Exchange]
+    cursor: str | None
+    more: bool
+    warning: str | None = None
 
 
 class AskInfo(Result):

@@ -10,6 +10,8 @@ MAX_FRAME_BYTES = 900 * 1024
 MAX_TEXT_BYTES = 800 * 1024
 # The most that a door reads. A sender that escapes non-ASCII text can triple a frame's size.
 MAX_INPUT_BYTES = 4 * 1024 * 1024
+# Files are stored and carried in pieces of this size, between which other traffic gets its turn.
+CHUNK_BYTES = 256 * 1024
 
 
 def encode(value: object) -> bytes:

@@ -13,6 +13,7 @@ from .admission import Admission
 from .callers import Caller
 from .dispatch import ask_frame
 from .events import Events
+from .files import Files
 from .guards import Guards, check_size
 from .ledger import Ledger, OpenAsk
 from .outcomes import Refused
@@ -48,6 +49,7 @@ class Intake:
         guards: Guards,
         seats: Seats,
         events: Events,
+        files: Files,
     ) -> None:
         self._config = config
         self._bus = bus
@@ -57,6 +59,7 @@ class Intake:
         self._guards = guards
         self._seats = seats
         self._events = events
+        self._files = files
 
     async def accept(self, caller: Caller, args: AskAgent) -> OpenAsk | EndRecord:
         """Return the ask, which for a retry may have ended. Raises Refused."""
@@ -87,12 +90,14 @@ class Intake:
         if key is None and caller.joins and (twin := self._twin(fingerprint)):
             return twin
         # A plain ask finds out that it is a retry by losing its first write, which spares the rest a read.
-        indexed = args.conversation_id or args.parent_id
+        indexed = args.conversation_id or args.parent_id or args.files
         if key and indexed and (earlier := await self._earlier(request_id, fingerprint)):
             return earlier
         ask = self._ledger.asks.get(request_id)
         if ask is None:
             try:
+                if lack := self._bus.lack_of_room():
+                    raise Refused("unavailable", f"{lack}, so this ask was not made. Try again later.")
                 entry = await self._admission.admit(caller, args, request_id, fingerprint)
                 self._guards.count(caller.name)
             except Refused:
@@ -116,26 +121,28 @@ class Intake:
 
     async def _store(self, ask: OpenAsk, args: AskAgent) -> OpenAsk | EndRecord:
         deadlines, fingerprint = self._bus.deadlines, ask.entry.fingerprint
+        files = None
         try:
+            if args.files:
+                files = await self._files.attach(ask.entry.sender, args.files, ask.entry.to, ask.id)
             entry = await deadlines.create(ask.entry)
-        except Unavailable:
+            if entry is None and not await self._bus.history.locate(ask.id):
+                entry = await deadlines.recreate(ask.entry)  # the key's last ask has left history
+        except (Unavailable, Refused):
             self._withdraw(ask)  # if the entry lands after all, the bucket's feed brings it back
             raise
         if entry is None:
-            if earlier := await self._earlier(ask.id, fingerprint) or await self._bus.history.read_end(
-                ask.id
-            ):
-                self._withdraw(ask)
+            self._withdraw(ask)
+            if earlier := await self._earlier(ask.id, fingerprint):
                 return earlier
-            entry = ask.entry  # the key's last ask has left history, so the key is free again
-            await deadlines.renew(entry)
-        elif entry.order != ask.entry.order:
+            raise Unavailable("The last ask with this key was just leaving history")
+        if entry.order != ask.entry.order:
             self._withdraw(ask)
         ask = ask if ask.outcome else self._tracker.track(entry)
         _check_same(entry, fingerprint)
         if args.conversation_id:
             await self._bus.index.add_turn(entry)
-        ours = AskRecord.model_validate(entry.__dict__ | {"message": args.message})
+        ours = AskRecord.model_validate(entry.__dict__ | {"message": args.message, "files": files})
         record = await self._bus.history.begin(ours)
         if record is ours:
             self._announce(ask, record)

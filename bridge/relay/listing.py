@@ -22,7 +22,7 @@ async def list_asks(caller: Caller, args: ListAsks, ledger: Ledger, history: His
         record = await history.read_ask(request_id) if is_request_id(request_id) else None
         if record is None or not (caller.is_admin or caller.name in (record.sender, record.to)):
             return None
-        end = await history.read_end(request_id)
+        end = await history.outcome_of(record)
         if end and args.open_only:
             return None
         shown = record.model_dump(

@@ -1,6 +1,7 @@
 """The handlers of the operations in `protocol.operations`, each named as its operation."""
 
 import asyncio
+import base64
 from typing import TYPE_CHECKING
 
 from ..bus.errors import Unavailable
@@ -10,7 +11,7 @@ from ..protocol.addresses import Address, fold
 from ..protocol.errors import BridgeError
 from ..protocol.ids import digest
 from ..protocol.results import Ending
-from ..protocol.sizes import MAX_FRAME_BYTES, encode
+from ..protocol.sizes import CHUNK_BYTES, MAX_FRAME_BYTES, encode
 from . import listing, outcomes
 from .callers import Caller
 from .guards import check_size
@@ -121,8 +122,12 @@ async def _reply(relay: "Relay", caller: Caller, args: arguments.Reply) -> Field
         raise outcomes.unknown_request(args.request_id)
     if isinstance(found, OpenAsk):
         found.heard_at = relay.bus.clock.now()  # a reply that is slow to store is not silence
-        found = await relay.tracker.end(found, status, answer=answer, reason=args.error)
-    if (found.status, found.answer, found.reason) == (status, answer, args.error):
+        files = None
+        if args.files:
+            files = await relay.files.attach(caller.name, args.files, found.entry.sender, found.id)
+        found = await relay.tracker.end(found, status, answer=answer, reason=args.error, files=files)
+    same_files = {file.id for file in found.files or ()} == set(args.files or ())
+    if same_files and (found.status, found.answer, found.reason) == (status, answer, args.error):
         return {"ok": True}
     detail = f"That ask has already ended as {found.status}. Nothing more is needed from you."
     return {"ok": False, "error": "unknown_request", "status": found.status, "detail": detail}
@@ -134,6 +139,34 @@ async def list_agents(relay: "Relay", caller: Caller, args: arguments.ListAgents
 
 async def list_asks(relay: "Relay", caller: Caller, args: arguments.ListAsks) -> list[Fields]:
     return await listing.list_asks(caller, args, relay.ledger, relay.bus.history)
+
+
+async def history(relay: "Relay", caller: Caller, args: arguments.History) -> Fields:
+    return await relay.replay.page(caller, args)
+
+
+async def upload_start(relay: "Relay", caller: Caller, args: arguments.UploadStart) -> Fields:
+    return {
+        "id": await relay.uploads.start(caller, args.name or "file", args.size),
+        "chunk_bytes": CHUNK_BYTES,
+    }
+
+
+async def upload_chunk(relay: "Relay", caller: Caller, args: arguments.UploadChunk) -> Fields:
+    await relay.uploads.write(caller, args.id, args.offset, args.data)
+    return {"ok": True}
+
+
+async def upload_finish(relay: "Relay", caller: Caller, args: arguments.UploadFinish) -> Fields:
+    return (await relay.uploads.finish(caller, args.id, args.sha256)).model_dump()
+
+
+async def download_chunk(relay: "Relay", caller: Caller, args: arguments.DownloadChunk) -> Fields:
+    file = await relay.files.find(caller.name, args.id)
+    chunk = await relay.files.chunk(file, args.position)
+    more = chunk.seq + 1 if chunk and len(chunk.data) == CHUNK_BYTES else None
+    data = base64.b64encode(chunk.data if chunk else b"").decode()
+    return {"file": file.model_dump(), "data": data, "next": more}
 
 
 def _seat(caller: Caller) -> Seat:

@@ -22,14 +22,17 @@ from .callers import Caller
 from .directory import Directory
 from .dispatch import Dispatch, cancel_frame
 from .events import Events
+from .files import Files
 from .guards import Guards
 from .heartbeats import Heartbeats
 from .intake import Intake
 from .ledger import Ledger, OpenAsk
 from .outcomes import Fields
+from .replay import Replay
 from .routing import Routing
 from .seats import Port, Seat, Seats
 from .tracker import Tracker
+from .uploads import Uploads
 from .waits import Waits
 from .watcher import Watcher
 
@@ -51,10 +54,13 @@ class Relay:
         routing = Routing(ledger, bus.presence)
         guards = Guards(config.limits, ledger, routing, bus.index)
         admission = Admission(bus, directory, tracker, routing, guards)
-        self.intake = Intake(config, bus, ledger, tracker, admission, guards, seats, events)
+        self.files = Files(bus.files)
+        self.uploads = Uploads(config.limits, bus)
+        self.intake = Intake(config, bus, ledger, tracker, admission, guards, seats, events, self.files)
         self.waits = Waits(config, bus, directory, ledger, tracker)
         self.heartbeats = Heartbeats(config, bus, ledger, tracker, seats, tasks)
         self.watcher = Watcher(config, bus, ledger, tracker, routing, seats, tasks)
+        self.replay = Replay(bus, directory, ledger)
         self._dispatch = Dispatch(config, bus, ledger, tracker, routing, seats, tasks)
         self._handlers: dict[str, Handler] = {name: getattr(operations, name) for name in OPERATIONS}
         self._performing = 0
@@ -64,7 +70,7 @@ class Relay:
         for part in (self.events, self.seats, self.tracker, self.heartbeats):
             await part.listen()
         await self.bus.follow()
-        for loop in (self.watcher.run, self.watcher.sweep, self._dispatch.run):
+        for loop in (self.watcher.run, self.watcher.sweep, self._dispatch.run, self.uploads.sweep):
             self.tasks.keep(loop)
 
     async def drain(self, seconds: float) -> None:

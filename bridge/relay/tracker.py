@@ -128,7 +128,7 @@ class Tracker:
 
     async def check_ended(self, ask: OpenAsk) -> bool:
         """Read the ask's outcome, if we have not heard it, and say whether it has one."""
-        if not ask.outcome and (end := await self._bus.history.read_end(ask.id)):
+        if not ask.outcome and (end := await self._bus.history.outcome_of(ask.entry)):
             self._close(ask, outcomes.ended(end))
         return ask.outcome is not None
 
@@ -150,8 +150,13 @@ class Tracker:
                 await self.end(ask, "failed", reason=reason)
             else:
                 ask.verify_at = now + 1
-        elif age > _FIRST_VERIFY_SECONDS and ask.id not in self._bus.deadlines:
-            await self._bus.deadlines.renew(entry)
+        elif ask.id not in self._bus.deadlines:
+            if await self._bus.history.was_purged(ask.id):
+                # It ended and left history while this bridge was away. Ending it would be the second time.
+                self._close(ask, outcomes.unknown_request(ask.id).outcome)
+                return
+            if age > _FIRST_VERIFY_SECONDS:
+                await self._bus.deadlines.renew(entry)
         if ask.stored and entry.parent_id and entry.parent_id not in self._ledger.asks:
             parent = await self._bus.history.read_end(entry.parent_id)
             if parent and parent.status != "ok":

@@ -1,0 +1,92 @@
+"""Files: their bytes in the object store, and beside it who may read them and how long they stay.
+
+upload.<id>                  an upload under way, so that another bridge can clear it away
+share.use.<id>               the file was uploaded or sent; it stays as long as any of these
+share.reader.<id>.<name>     it was sent to `name`
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable
+
+from ..protocol.escaping import escape
+from .jetstream import JetStream
+from .objects import Objects, StoredFile
+from .records import Share, UploadRecord
+from .subjects import Subjects
+
+_EXPIRED_AT_ONCE = 500
+
+
+class FileStore:
+    def __init__(self, js: JetStream, subjects: Subjects) -> None:
+        self.objects = Objects(js, subjects.store("files"))
+        self._shares = subjects.store("shares")
+        self._uploads = subjects.store("uploads")
+        self._js = js
+        self._subject = subjects.under
+
+    async def ensure(self) -> None:
+        await self.objects.ensure()
+        await self._js.ensure(self._shares, [self._subject("share", ">")])
+        await self._js.ensure(self._uploads, [self._subject("upload", "*")])
+
+    async def begin(self, upload: UploadRecord) -> None:
+        await self._js.append(self._subject("upload", upload.file_id), upload.encode())
+
+    async def commit(self, file: StoredFile) -> None:
+        await self._use(Share(file_id=file.info.id))
+        await self.objects.describe(file)
+
+    async def settle(self, file_id: str) -> None:
+        """Forget an upload, and its chunks unless they became a file."""
+        if await self.objects.find(file_id) is None:
+            await self.objects.drop_chunks(file_id)
+        await self._js.purge(self._uploads, subject=self._subject("upload", file_id))
+
+    async def uploads(self) -> list[UploadRecord]:
+        found, seq = [], 1
+        while stored := await self._js.next(self._uploads, seq):
+            found.append(UploadRecord.decode(stored.data))
+            seq = stored.seq + 1
+        return found
+
+    async def _use(self, share: Share) -> None:
+        await self._js.append(self._subject("share", "use", share.file_id), share.encode())
+
+    def _reader(self, file_id: str, name: str) -> str:
+        return self._subject("share", "reader", file_id, escape(name))
+
+    async def share(self, share: Share, readers: Iterable[str]) -> bool:
+        """Let these agents read the file. Return False if it expired meanwhile."""
+        grants = (self._js.append(self._reader(share.file_id, name), share.encode()) for name in readers)
+        await asyncio.gather(self._use(share), *grants)
+        return await self.objects.find(share.file_id) is not None
+
+    async def was_sent(self, file_id: str, name: str) -> bool:
+        return await self._js.last(self._shares, self._reader(file_id, name)) is not None
+
+    async def expire(self, before: int, is_kept: Callable[[str], Awaitable[bool]]) -> None:
+        """Drop the shares made before this time, up to the first whose ask `is_kept`, and unused files."""
+        seq = 1
+        for _ in range(_EXPIRED_AT_ONCE):
+            stored = await self._js.next(self._shares, seq)
+            if stored is None or stored.time >= before:
+                break
+            share = Share.decode(stored.data)
+            if share.request_id and await is_kept(share.request_id):
+                break
+            if stored.subject == self._subject("share", "use", share.file_id):
+                await self._drop_if_unused(share.file_id, stored.subject, stored.seq)
+            seq = stored.seq + 1
+        await self._js.purge(self._shares, before=seq)
+
+    async def _drop_if_unused(self, file_id: str, uses: str, seq: int) -> None:
+        """`share` writes and then looks; this removes and then looks. So one always sees the other."""
+        if await self._js.next(self._shares, seq + 1, uses):
+            return
+        if file := await self.objects.find(file_id):
+            await self.objects.drop_description(file_id)
+        if not await self._js.next(self._shares, seq + 1, uses):
+            await self.objects.drop_chunks(file_id)
+        elif file:
+            await self.objects.describe(file)

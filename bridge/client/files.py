@@ -1,0 +1,102 @@
+"""Uploads and downloads, a chunk at a time and with the checksum verified."""
+
+import asyncio
+import base64
+import hashlib
+import io
+import os
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from ..protocol.addresses import BRIDGE
+from ..protocol.errors import BridgeError
+from ..protocol.ids import random_id
+from ..protocol.results import FileInfo
+from ..protocol.sizes import CHUNK_BYTES
+from .connection import Connection, Fields, backoff
+from .errors import Unreachable
+from .retries import PATIENCE_SECONDS, perform
+
+Place = str | os.PathLike[str]
+
+_ATTEMPTS = 3
+_UPLOADS_AT_ONCE = 4
+
+
+class Transfers:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._uploading = asyncio.Semaphore(_UPLOADS_AT_ONCE)
+
+    async def upload(self, source: bytes | Place, name: str | None) -> FileInfo:
+        async with self._uploading:
+            if not isinstance(source, str | os.PathLike):
+                return await self._upload(io.BytesIO(source), name)
+            with open(source, "rb") as file:
+                return await self._upload(
+                    file, name or os.fsencode(Path(source).name).decode(errors="replace")
+                )
+
+    async def _upload(self, file: BinaryIO, name: str | None) -> FileInfo:
+        """An upload belongs to its session, so a lost session means a new start. A pipe has only one."""
+        if not file.seekable():
+            return await self._send(file, name, None)
+        size, attempt = file.seek(0, os.SEEK_END), 1
+        while True:
+            file.seek(0)
+            try:
+                return await self._send(file, name, size)
+            except BridgeError as error:
+                if attempt == _ATTEMPTS or not (isinstance(error, Unreachable) or error.code == "NOT_FOUND"):
+                    raise
+            await asyncio.sleep(backoff(attempt))
+            attempt += 1
+
+    async def _call(self, method: str, args: Fields) -> Any:
+        return await self._connection.call(BRIDGE, method, args, PATIENCE_SECONDS)
+
+    async def _send(self, file: BinaryIO, name: str | None, size: int | None) -> FileInfo:
+        file_id = (await self._call("upload_start", {"name": name, "size": size}))["id"]
+        digest, offset = hashlib.sha256(), 0
+        while data := await asyncio.to_thread(file.read, CHUNK_BYTES):
+            text = base64.b64encode(data).decode()
+            await self._call("upload_chunk", {"id": file_id, "offset": offset, "data": text})
+            digest.update(data)
+            offset += len(data)
+        stored = await self._call("upload_finish", {"id": file_id, "sha256": digest.hexdigest()})
+        return FileInfo.model_validate(stored)
+
+    async def read(self, file: FileInfo | str) -> bytes:
+        buffer = io.BytesIO()
+        await self._fetch(file, buffer)
+        return buffer.getvalue()
+
+    async def save(self, file: FileInfo | str, path: Path) -> FileInfo:
+        if path.exists() and not path.is_file():  # a device or a pipe must be written to, not replaced
+            with path.open("wb") as out:
+                return await self._fetch(file, out)
+        path = path.resolve()
+        draft = path.parent / f".{random_id()}.part"
+        try:
+            with draft.open("xb") as out:
+                info = await self._fetch(file, out)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+        return info
+
+    async def _fetch(self, file: FileInfo | str, out: BinaryIO) -> FileInfo:
+        file_id = file if isinstance(file, str) else file.id
+        digest, size, position = hashlib.sha256(), 0, 0
+        while True:
+            part = await perform(self._connection, "download_chunk", {"id": file_id, "position": position})
+            info = FileInfo.model_validate(part["file"]) if isinstance(file, str) else file
+            data = base64.b64decode(part["data"])
+            await asyncio.to_thread(out.write, data)
+            digest.update(data)
+            size, position = size + len(data), part["next"]
+            if size >= info.size or not data:
+                break
+        if digest.hexdigest() != info.sha256:
+            raise BridgeError("INTERNAL", f"The file {file_id} does not match its checksum.")
+        return info
