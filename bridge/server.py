@@ -53,6 +53,7 @@ class Bridge:
         try:
             await self._start_relay()
             await self._stack.enter_async_context(following(self.config, self.relay.bus))
+            self._open_archive()
             await self._open_doors()
         except BaseException as error:
             await self._stack.aclose()
@@ -76,6 +77,12 @@ class Bridge:
         self.relay = Relay(config, bus, await bus.shared_secret("admin-token"))
         stack.push_async_callback(self.relay.tasks.close)
         await self.relay.start()
+
+    def _open_archive(self) -> None:
+        if self.config.db and self.config.db.connection_string:
+            from .sinks.archive import PostgresArchive  # psycopg is an extra
+
+            self.relay.replay.archive = PostgresArchive(self.config.db.connection_string)
 
     async def _open_doors(self) -> None:
         config, stack, relay = self.config, self._stack, self.relay

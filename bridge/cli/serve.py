@@ -4,12 +4,14 @@ import asyncio
 import gc
 import logging
 import resource
+import shlex
 import signal
 from contextlib import suppress
 from pathlib import Path
 
 import click
 import uvloop
+from click.core import ParameterSource
 
 from ..bus.errors import StartupError
 from ..config import ConfigError, load
@@ -56,12 +58,23 @@ async def _serve(bridge: Bridge, config_path: Path, host: str) -> None:
         _calm_the_collector()
         doors = ", ".join(url for door, url in sorted(bridge.urls.items()) if door != "memory")
         logger.info("Listening on %s for %d agents", doors, len(bridge.config.agents))
+        _say_how_to_sign_in(bridge.urls["http"])
         while await hangup.wait():
             hangup.clear()
             try:
                 await bridge.reload(load(config_path, host=host))
             except (ConfigError, StartupError) as error:
                 logger.error("Kept the old configuration: %s", error)
+
+
+def _say_how_to_sign_in(url: str) -> None:
+    """A link that signs in is as good as a token, so the log has only the command that prints one."""
+    url = url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
+    context, command = click.get_current_context(), ["hermes-bridge", "admin", "link", "--url", url]
+    for option, name in (("--config", "config_path"), ("--data-dir", "data_dir")):
+        if context.get_parameter_source(name) is not ParameterSource.DEFAULT:
+            command += [option, str(context.params[name])]
+    logger.info("The web page is at %s/ui. To sign in, run: %s", url, shlex.join(command))
 
 
 def _allow_many_sockets() -> None:

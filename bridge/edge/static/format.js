@@ -1,0 +1,28 @@
+const TIME = new Intl.DateTimeFormat(undefined, { timeStyle: "medium" });
+const DAY = new Intl.DateTimeFormat(undefined, { dateStyle: "full" });
+const DATED = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
+
+const isToday = (at) => new Date(at).toDateString() === new Date().toDateString();
+
+export const time = (at) => TIME.format(at);
+export const day = (at) => (isToday(at) ? "Today" : DAY.format(at));
+export const moment = (at) => (isToday(at) ? TIME : DATED).format(at);
+export const label = (status) => (status === "agent_disconnected" ? "disconnected" : status.replaceAll("_", " "));
+
+export function countdown(ms) {
+  const seconds = Math.max(0, Math.round(ms / 1000));
+  const minutes = Math.floor(seconds / 60);
+  if (minutes < 1) return `${seconds} s`;
+  if (minutes < 60) return `${minutes} min ${seconds % 60} s`;
+  return `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
+}
+
+export function duration(ms) {
+  if (ms < 1000) return `${ms} ms`;
+  return ms < 10_000 ? `${(ms / 1000).toFixed(1)} s` : countdown(ms);
+}
+
+export function size(bytes) {
+  if (bytes < 1024) return `${bytes} bytes`;
+  return bytes < 1024 ** 2 ? `${Math.round(bytes / 1024)} KiB` : `${(bytes / 1024 ** 2).toFixed(1)} MiB`;
+}

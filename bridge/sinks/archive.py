@@ -1,0 +1,116 @@
+"""Reading the Postgres table, for exchanges that the stream no longer holds or never held."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncGenerator
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import psycopg
+from psycopg.rows import dict_row
+
+from ..relay.exchanges import ArchiveDown, RowKey, Selection
+from ..relay.outcomes import Fields
+
+logger = logging.getLogger("bridge")
+
+_BATCH = 100
+_CONNECT_SECONDS = 3
+_QUERY_SECONDS = 15
+_REST_SECONDS = 3
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+
+_SELECT = """
+    SELECT conversation_id, request_id, from_agent AS "from", to_agent AS "to", message, status, answer,
+           error, started_at, ended_at
+    FROM hermes_bridge_exchanges WHERE {conditions}
+    ORDER BY started_at {direction}, request_id {direction} LIMIT {limit}
+"""
+
+
+def _time(milliseconds: int) -> datetime:
+    return _EPOCH + timedelta(milliseconds=milliseconds)
+
+
+def _query(
+    selection: Selection, until: int | None, after: RowKey | None, backwards: bool
+) -> tuple[str, list[object]]:
+    """The search is left to the reader: how Postgres folds case depends on the database's locale."""
+    terms: list[tuple[str, *tuple[object, ...]]] = [("TRUE",)]
+    terms += [("%s IN (from_agent, to_agent)", name) for name in selection.parties]
+    for column in ("request_id", "conversation_id", "status"):
+        if (value := getattr(selection, column)) is not None:
+            terms.append((f"{column} = %s", value))
+    if selection.since is not None:
+        terms.append(("started_at >= %s", _time(selection.since)))
+    if selection.until is not None:
+        terms.append(("started_at < %s", _time(selection.until)))
+    if until is not None:
+        # The original's rows are in no stream, even if it ran on beside us for a while.
+        terms.append(("(started_at <= %s OR request_id !~ '^r-[0-9a-f]{24}$')", _time(until)))
+    if after:
+        beyond, at = "<" if backwards else ">", _EPOCH + after.started_at * _MICROSECOND
+        terms.append((f"started_at {beyond}= %s", at))  # the half of the next term that the index can serve
+        terms.append((f"(started_at, request_id) {beyond} (%s, %s)", at, after.request_id))
+    conditions = " AND ".join(term[0] for term in terms)
+    text = _SELECT.format(conditions=conditions, direction="DESC" if backwards else "ASC", limit=_BATCH)
+    return text, [value for term in terms for value in term[1:]]
+
+
+def _row(row: dict[str, Any]) -> tuple[RowKey, Fields]:
+    fields = {key: value for key, value in row.items() if value is not None}
+    for key in fields.keys() & {"started_at", "ended_at"}:
+        fields[key] = (fields[key] - _EPOCH) // timedelta(milliseconds=1)
+    return RowKey((row["started_at"] - _EPOCH) // _MICROSECOND, row["request_id"]), fields | {
+        "archived": True
+    }
+
+
+class PostgresArchive:
+    """It connects for each read, which is rare, so there is no connection to keep healthy."""
+
+    def __init__(self, connection_string: str) -> None:
+        self._connection_string = connection_string
+        self._failed_at: float | None = None
+
+    async def rows(
+        self, selection: Selection, *, until: int | None, after: RowKey | None, backwards: bool
+    ) -> AsyncGenerator[list[tuple[RowKey, Fields]]]:
+        if self._failed_at is not None and time.monotonic() - self._failed_at < _REST_SECONDS:
+            raise ArchiveDown
+        try:
+            async with asyncio.timeout(_CONNECT_SECONDS):
+                connection = await psycopg.AsyncConnection.connect(
+                    self._connection_string,
+                    autocommit=True,
+                    prepare_threshold=None,
+                    row_factory=dict_row,
+                    client_encoding="utf8",
+                )
+            async with connection:
+                while batch := await self._fetch(connection, *_query(selection, until, after, backwards)):
+                    yield batch
+                    if len(batch) < _BATCH:
+                        return
+                    after = batch[-1][0]
+        except (psycopg.Error, TimeoutError) as error:
+            if self._failed_at is None:
+                # Only the kind: libpq quotes a malformed connection string, password and all.
+                logger.warning("Cannot read older history from Postgres (%s)", type(error).__name__)
+            self._failed_at = time.monotonic()
+            raise ArchiveDown from None
+
+    async def _fetch(
+        self, connection: psycopg.AsyncConnection[dict[str, Any]], query: str, values: list[object]
+    ) -> list[tuple[RowKey, Fields]]:
+        if any(isinstance(value, str) and "\0" in value for value in values):
+            return []  # Postgres text cannot hold NUL, so no row matches
+        try:
+            async with asyncio.timeout(_QUERY_SECONDS):
+                rows = await (await connection.execute(query, values)).fetchall()
+        except psycopg.errors.UndefinedTable:
+            rows = []  # the sink has yet to create it
+        self._failed_at = None
+        return [_row(row) for row in rows]
