@@ -1,0 +1,91 @@
+"""What an ask leaves on NATS, as another program sees it."""
+
+import json
+import time
+
+import nats
+
+from tests.harness.asks import open_ask
+from tests.harness.bots import mcp_tools, original_bot
+from tests.harness.bridge import agent, eventually
+
+
+async def test_ask_heartbeat_and_outcome_travel_on_their_subjects_and_stay_in_history(
+    start_bridge, nats_server
+):
+    bridge = start_bridge(agents=[agent("alice"), agent("ops.eu"), agent("carol")], nats={"prefix": "hermes"})
+    async with (
+        await nats.connect(nats_server.url) as watcher,
+        mcp_tools(bridge, "alice") as asking,
+        mcp_tools(bridge, "ops.eu") as replying,
+        original_bot(bridge, "ops.eu") as bot,
+        original_bot(bridge, "carol") as carol,
+    ):
+        js = watcher.jetstream(timeout=20)
+        feeds = {
+            kind: await watcher.subscribe(f"hermes.{kind}.>") for kind in ("agent", "heartbeat", "inbox")
+        }
+        await watcher.flush()
+
+        async def heard(kind):
+            message = await feeds[kind].next_msg(20)
+            return message.subject, json.loads(message.data)
+
+        async def stored(kind, request_id):
+            return json.loads(
+                (await js.get_last_msg("HERMES_HISTORY", f"hermes.log.{kind}.{request_id}")).data
+            )
+
+        wake = await open_ask(asking, bot, "ops.eu")
+        request_id = wake["request_id"]
+        subject, frame = await heard("agent")
+        assert subject == "hermes.agent.ops=2Eeu.default"
+        assert frame.items() >= {"type": "ask", "attempt": 1, **wake}.items()
+        record = await stored("ask", request_id)
+        assert record.items() >= {"v": 1, "to": "ops.eu", **wake}.items()
+        assert abs(record["started_at"] / 1000 - time.time()) < 60
+
+        await bot.heartbeat(request_id)
+        assert (await heard("heartbeat"))[0] == f"hermes.heartbeat.ops=2Eeu.{request_id}"
+
+        child = await open_ask(replying, carol, "carol", parent_id=request_id)
+        assert (await stored("ask", child["request_id"]))["parent_id"] == request_id
+
+        await replying.reply(request_id=request_id, answer="Hello.")
+        end = await stored("end", request_id)
+        assert (
+            end.items()
+            >= {"v": 1, "from": "alice", "to": "ops.eu", "status": "ok", "answer": "Hello."}.items()
+        )
+        assert end["ended_at"] >= end["started_at"] == record["started_at"]
+        outcome = await asking.wait_for_answer(request_id=request_id)
+        subject, rung = await heard("inbox")
+        assert subject == f"hermes.inbox.alice.{request_id}" and rung.items() >= outcome.items()
+
+
+async def test_deadlines_bucket_holds_an_ask_while_it_is_open_and_heartbeats_renew_it(
+    start_bridge, nats_server
+):
+    bridge = start_bridge(nats={"prefix": "kv"}, ask_timeout_ms=3000)
+    async with (
+        await nats.connect(nats_server.url) as watcher,
+        mcp_tools(bridge, "alice") as tools,
+        original_bot(bridge, "bob") as bot,
+    ):
+        bucket = await watcher.jetstream(timeout=20).key_value("KV_DEADLINES")
+        request_id = (await open_ask(tools, bot, "bob"))["request_id"]
+        first = await bucket.get(request_id)
+
+        async def renewed():
+            await bot.heartbeat(request_id)
+            return (await bucket.get(request_id)).revision > first.revision
+
+        async def gone():
+            try:
+                await bucket.get(request_id)
+            except nats.js.errors.KeyNotFoundError:
+                return True
+
+        await eventually(renewed)
+        await tools.cancel_ask(request_id=request_id)
+        await eventually(gone)
