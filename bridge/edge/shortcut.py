@@ -32,7 +32,7 @@ Start = Callable[[Scope, types.CallToolRequestParams], tuple[Caller, Running]]
 
 
 def _is_plain(scope: Scope) -> bool:
-    headers = dict(scope["headers"])
+    headers = dict(reversed(scope["headers"]))  # of a repeated header, the SDK reads the first
     accepted = {kind.strip() for kind in headers.get(b"accept", b"").split(b",")}
     length = headers.get(b"content-length", b"")
     return bool(
@@ -65,6 +65,13 @@ def _response(request_id: types.RequestId, running: Running) -> bytes:
     return encode({"jsonrpc": "2.0", "id": request_id, "result": result})
 
 
+def _one_line(json: bytes) -> bytes:
+    """Escape the line breaks that JSON allows in a string: some clients split an event's text at them."""
+    for char in "\x85\u2028\u2029":
+        json = json.replace(char.encode(), b"\\u%04x" % ord(char))
+    return json
+
+
 def _body(data: bytes, *, more: bool) -> Message:
     return {"type": "http.response.body", "body": data, "more_body": more}
 
@@ -76,7 +83,7 @@ class Shortcut:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if not _is_plain(scope):
-            return await self._sdk(scope, receive, send)
+            return await self._pass_on(scope, receive, send)
         parts = [await receive()]
         while parts[-1].get("more_body"):
             parts.append(await receive())
@@ -86,7 +93,7 @@ class Shortcut:
             async def replay() -> Message:
                 return parts.pop(0) if parts else await receive()
 
-            return await self._sdk(scope, replay, send)
+            return await self._pass_on(scope, replay, send)
         request_id, (caller, running) = call[0], self._start(scope, call[1])
         parts, call = [], None  # a waiting call should not hold its message
         try:
@@ -99,6 +106,13 @@ class Shortcut:
         headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(response))]
         await send({"type": "http.response.start", "status": 200, "headers": headers})
         await send(_body(response, more=False))
+
+    async def _pass_on(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def escaping(message: Message) -> None:
+            streamed = message.get("more_body")
+            await send(_body(_one_line(message["body"]), more=True) if streamed else message)
+
+        await self._sdk(scope, receive, escaping)
 
     async def _stream(
         self, request_id: types.RequestId, running: Running, receive: Receive, send: Send
@@ -115,8 +129,5 @@ class Shortcut:
                 )
         finally:
             disconnect.cancel()
-        # Some clients split an event's text wherever Unicode allows a line break, so those are escaped.
-        data = _response(request_id, running)
-        for char in "\x85\u2028\u2029":
-            data = data.replace(char.encode(), b"\\u%04x" % ord(char))
+        data = _one_line(_response(request_id, running))
         await send(_body(b"event: message\r\ndata: %s\r\n\r\n" % data, more=False))

@@ -1,0 +1,116 @@
+"""Holds the shortcut to the SDK: a request gets the same status and the same JSON-RPC message from both."""
+
+import asyncio
+import json
+import random
+from functools import reduce
+from operator import or_
+from typing import NamedTuple
+
+import pytest
+
+from bridge import connect
+from bridge.edge import mcp, shortcut
+
+from ..harness.bridge import token
+from .variations import CHANGES, TEXTS, Request, ask
+
+
+class Answer(NamedTuple):
+    status: int
+    kind: str
+    body: bytes
+
+    def messages(self, split=bytes.splitlines):
+        if self.kind == "text/event-stream":
+            return [json.loads(line[5:]) for line in split(self.body) if line[:5] in (b"data:", "data:")]
+        return [json.loads(self.body)] if self.kind == "application/json" and self.body else [self.body]
+
+    @property
+    def meaning(self):
+        """As text, because 1, 1.0 and True are equal in Python."""
+        return self.status, json.dumps(self.messages(), sort_keys=True, default=repr)
+
+
+async def send(door, request):
+    """Call the door as uvicorn would. An HTTP client would refuse to send some of these."""
+    headers = [(b"authorization", f"Bearer {token('alice')}".encode()), *request.header_list]
+    scope = {
+        "type": "http",
+        "method": request.method,
+        "path": "/mcp",
+        "query_string": b"",
+        "headers": headers,
+    }
+    body, incoming, sent = request.body, asyncio.Queue(), []
+    step = len(body) // request.pieces + 1
+    for at in range(0, len(body) or 1, step):
+        incoming.put_nowait(
+            {"type": "http.request", "body": body[at : at + step], "more_body": at + step < len(body)}
+        )
+
+    async def collect(message):
+        sent.append(message)
+
+    await asyncio.wait_for(door(scope, incoming.get, collect), 30)
+    kind = dict(sent[0]["headers"]).get(b"content-type", b"").decode().partition(";")[0]
+    return Answer(sent[0]["status"], kind, b"".join(part.get("body", b"") for part in sent[1:]))
+
+
+@pytest.fixture
+async def doors(bridge, monkeypatch):
+    """The door as it is served, and one with the SDK alone."""
+
+    async def echo(ask):
+        return ask.message
+
+    served = mcp.McpDoor(bridge.relay)
+    monkeypatch.setattr(mcp, "Shortcut", lambda start, sdk: sdk)
+    plain = mcp.McpDoor(bridge.relay)
+    async with served.running(), plain.running(), connect(bridge.urls["memory"], token=token("bob")) as bob:
+        bob.on_ask(echo)
+        yield served, plain
+
+
+async def compare(doors, sdk_bodies, cases):
+    """Return the answers that the shortcut gave by itself."""
+    own, differences = [], []
+    for changes in cases:
+        request = reduce(or_, changes, Request())
+        sdk_bodies.clear()
+        ours = await send(doors[0], request)
+        if not sdk_bodies:
+            own.append(ours)
+        theirs = await send(doors[1], request)
+        if ours.meaning != theirs.meaning:
+            differences.append(
+                f"{changes!r:.200}\n  shortcut {ours.meaning!r:.300}\n  SDK {theirs.meaning!r:.300}"
+            )
+    assert not differences, "\n".join(differences)
+    return own
+
+
+@pytest.mark.parametrize(("quick_seconds", "kind"), [(30, "application/json"), (0, "text/event-stream")])
+async def test_each_variation_gets_the_answer_of_the_sdk(doors, sdk_bodies, monkeypatch, quick_seconds, kind):
+    monkeypatch.setattr(shortcut, "QUICK_SECONDS", quick_seconds)
+    own = await compare(doors, sdk_bodies, [[], *([change] for change in CHANGES)])
+    assert sum(answer.kind == kind for answer in own) > 40
+
+
+async def test_seeded_mixes_of_variations_get_the_answer_of_the_sdk(doors, sdk_bodies):
+    generator = random.Random(20251125)
+    cases = [generator.sample(CHANGES, generator.randint(2, 3)) for _ in range(600)]
+    assert len(await compare(doors, sdk_bodies, cases)) > 40
+
+
+@pytest.mark.parametrize("meta", [None, '{"vendor/toolUseId":"t-1"}'], ids=["shortcut", "passed on"])
+async def test_stream_survives_a_client_that_splits_at_every_unicode_line_break(
+    doors, sdk_bodies, monkeypatch, meta
+):
+    monkeypatch.setattr(shortcut, "QUICK_SECONDS", 0)
+    answer = await send(
+        doors[0], Request(params={"arguments": ask(TEXTS[1], f"split {meta}"), "_meta": meta})
+    )
+    assert answer.kind == "text/event-stream" and bool(sdk_bodies) == bool(meta)
+    (message,) = answer.messages(split=lambda body: body.decode().splitlines())
+    assert json.loads(message["result"]["content"][0]["text"])["answer"] == TEXTS[1]
