@@ -117,7 +117,7 @@ async def test_serial_instance_takes_a_conversations_asks_one_at_a_time(door):
 
 
 async def test_calls_share_one_connection_and_finish_in_any_order(door):
-    everyone = asyncio.Barrier(200)
+    everyone = asyncio.Barrier(2000)
 
     async def meet(number):
         await everyone.wait()
@@ -125,8 +125,8 @@ async def test_calls_share_one_connection_and_finish_in_any_order(door):
 
     async with door.connect("alice") as alice, door.connect("bob") as bob:
         bob.on_call("meet", meet)
-        calls = (alice.call("bob", "meet", {"number": number}) for number in range(200))
-        assert await asyncio.gather(*calls) == list(range(200))
+        calls = (alice.call("bob", "meet", {"number": number}) for number in range(2000))
+        assert await asyncio.gather(*calls) == list(range(2000))
 
 
 async def test_response_is_taken_only_from_the_agent_that_was_called(doors, door):

@@ -69,7 +69,7 @@ async def test_subscriptions_and_address_outlive_the_session(doors, proxy):
 async def test_wait_is_resumed_and_the_ask_made_once(doors, proxy):
     async with through(proxy, "alice") as alice, doors["tcp"].connect("bob") as bob:
         bob.on_ask(worker := Worker())
-        asking, before = asyncio.create_task(alice.ask("bob", "hi")), session(alice)
+        asking, before = asyncio.create_task(alice.ask(bob.address, "hi")), session(alice)
         await eventually(lambda: worker.runs)
         proxy.cut()
         await reconnected(alice, before)
@@ -85,7 +85,7 @@ async def test_wait_that_has_run_long_still_outlasts_an_outage(doors, proxy, mon
     monkeypatch.setattr(retries, "PATIENCE_SECONDS", 3)
     async with through(proxy, "alice") as alice, doors["tcp"].connect("bob") as bob:
         bob.on_ask(worker := Worker())
-        asking = asyncio.create_task(alice.ask("bob", "hi"))
+        asking = asyncio.create_task(alice.ask(bob.address, "hi"))
         await asyncio.wait([asking], timeout=3.1)
         proxy.cut()
         worker.go.set()
