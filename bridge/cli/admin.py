@@ -9,7 +9,7 @@ import click
 from ..bus.bus import Bus
 from ..bus.datadir import DataDir
 from ..bus.errors import StartupError, Unavailable
-from ..bus.server import PORT_FILE
+from ..bus.server import running_url
 from ..config import Config, load
 from ..edge.signin import link_for
 from .client_options import json_option
@@ -69,12 +69,7 @@ def _admin_token(config_path: Path, data_dir: Path) -> str:
 
 
 async def _generated(config: Config, data: DataDir) -> str:
-    url = config.nats.url
-    if url is None:
-        if not (port := data.number(PORT_FILE)):
-            raise StartupError(f"No bridge is running in {data.path}")
-        url = data.logins().bridge.url(f"127.0.0.1:{port}")
-    bus = Bus(config, url)
+    bus = Bus(config, running_url(config, data))
     try:
         await bus.open()
         return await bus.shared_secret("admin-token")
