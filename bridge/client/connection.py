@@ -124,7 +124,10 @@ class Connection:
                 pinging = asyncio.create_task(self._ping(link, silence))
                 try:
                     while True:
-                        self._route(decode(await link.receive()))
+                        frame = decode(await link.receive())
+                        self._route(frame)
+                        if frame["type"] == "ping":
+                            await link.send(b'{"type":"pong"}')
                 finally:
                     pinging.cancel()
         finally:

@@ -16,6 +16,10 @@ from .session import AcpSession
 
 _LINK = re.compile(r"[A-Za-z0-9_=-]{1,128}")
 _FRAME_OVERHEAD = 100
+# With 32 MiB waiting for one subscriber, nats-server 2.9 stalls the publisher: the bridge, for everyone.
+# So only this much is sent to a bot that says nothing, and part of the way there it is asked to speak.
+_WINDOW_BYTES = 16 * 1024 * 1024
+_PROMPT_BYTES = _WINDOW_BYTES // 4
 
 
 class NatsLink:
@@ -25,12 +29,16 @@ class NatsLink:
         self._frames: deque[bytes] = deque()
         self._bytes = 0
         self._arrived = asyncio.Event()
+        self._unheeded = 0  # bytes sent since the bot's last frame
+        self._spoke = asyncio.Event()
 
     def take(self, frame: bytes) -> None:
         if self._bytes <= MAX_BACKLOG_BYTES:
             self._frames.append(frame)
         self._bytes += len(frame) + _FRAME_OVERHEAD
         self._arrived.set()
+        self._unheeded = 0
+        self._spoke.set()
 
     async def receive(self) -> bytes:
         while not self._frames:
@@ -43,7 +51,14 @@ class NatsLink:
         return frame
 
     async def send(self, frame: bytes) -> None:
+        while self._unheeded >= _WINDOW_BYTES:
+            self._spoke.clear()
+            await self._spoke.wait()
+        before = self._unheeded
+        self._unheeded += len(frame) + _FRAME_OVERHEAD
         self._wire.publish(self._subject, frame)
+        if before < _PROMPT_BYTES <= self._unheeded:
+            self._wire.publish(self._subject, encode(stamped("ping")))
         await self._wire.drained()
 
     async def close(self) -> None:

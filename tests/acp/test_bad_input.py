@@ -172,10 +172,8 @@ async def test_websocket_takes_its_token_from_the_header_or_the_hello(doors):
         await connect(doors.ws_url, subprotocols=["acp.v1"], additional_headers=headers, proxy=None)
 
 
-@pytest.mark.parametrize("transport", [name for name in TRANSPORTS if name != "nats"])
-async def test_client_that_stops_reading_is_cut_off_at_a_bounded_buffer(doors, transport):
-    """On NATS the buffer is the server's, and so is the cut."""
-    door, ended, chunk = doors[transport], [], "x" * 800_000
+async def test_client_that_stops_reading_is_cut_off_at_a_bounded_buffer(door):
+    ended, chunk = [], "x" * 800_000
     async with door.connect("alice") as alice, door.raw("bob", instance_id="slow"):
         await alice.subscribe("agent.session.ended", ended.append)
         # Beyond the bridge's own buffer there are the kernel's and those of the client's library.
@@ -184,5 +182,6 @@ async def test_client_that_stops_reading_is_cut_off_at_a_bounded_buffer(doors, t
             await asyncio.sleep(0)
             if ended:
                 break
+        await eventually(lambda: ended)
         assert [(e.data["address"], e.data["reason"]) for e in ended] == [("bob@slow", "it stopped reading")]
         assert (await alice.list_agents())[0].online

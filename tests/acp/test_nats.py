@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 import nats
 import pytest
 
+from bridge.client import connection
 from tests.harness.bridge import eventually, token
 from tests.harness.transports import module_loop
 
@@ -156,3 +157,27 @@ async def test_stray_message_on_an_event_subject_reaches_no_subscriber(doors):
         for body in (b"hello", b"[]", b'{"payload":{"topic":"stray"}}', json.dumps(frame, indent=2).encode()):
             await admin.publish("hermes.event.stray", body)
         assert await alice.receive() == frame
+
+
+async def test_bot_that_stops_reading_its_socket_is_cut_off_before_the_server_stalls_the_bridge(doors):
+    hello = json.dumps({"type": "hello", "token": token("dave")}).encode()
+    async with doors["memory"].connect("alice") as alice, socket_bot(doors, "dave") as write:
+        events = []
+        await alice.subscribe("agent.session.*", events.append)
+        await write(b"SUB hermes.recv.dave.link 1\r\n" + pub(b"hermes.hello.dave.link", hello))
+        await eventually(lambda: doors.plain.relay.bus.presence.instances("dave"))
+        for _ in range(600):
+            await alice.send("*", "x" * 80_000)
+        ended = await eventually(lambda: [e.data for e in events if "reason" in e.data])
+        assert [(data["agent"], data["reason"]) for data in ended] == [("dave", "it stopped reading")]
+
+
+async def test_client_that_only_listens_is_sent_any_amount(doors, monkeypatch):
+    monkeypatch.setattr(connection, "_NATS_SECONDS", 60)  # its own pings would open the window too
+    async with doors["memory"].connect("alice") as alice, doors["nats"].connect("bob") as bob:
+        heard = asyncio.Queue()
+        bob.on_message(heard.put)
+        await bob.list_agents()
+        for _ in range(30):
+            await alice.send("bob", "x" * 800_000)
+            assert len((await asyncio.wait_for(heard.get(), 20)).payload) == 800_000
