@@ -50,13 +50,16 @@ class Line:
         return client
 
     async def perform(self, name: str, args: dict[str, Any]) -> Any:
-        """Run an operation. Outside a gateway, this connects as a caller that takes no asks."""
+        return await self.use(lambda client: client.perform(name, args))
+
+    async def use(self, work: Callable[[Client], Awaitable[T]]) -> T:
+        """Outside a gateway, this connects as a caller that takes no asks."""
         if self._client is None:
             self._client = _client(None, 0)
             self._client.start()
         client = self._client
         try:
-            return await client.perform(name, args)
+            return await work(client)
         except Stopped:
             if self._client is client:
                 self._client = None

@@ -46,7 +46,8 @@ def asked(ask: Ask) -> str:
     if ask.attempt > 1:
         header += " You were interrupted while on this ask. Check what is already done, then finish it."
     if ask.files:
-        header += f" Attached: {_json([file.model_dump(exclude={'sha256'}) for file in ask.files])}."
+        files = [file.model_dump(exclude={"sha256"}) for file in ask.files]
+        header += f" Attached, for fetch_file: {_json(files)}."
     return _inert(header, ask.message)
 
 

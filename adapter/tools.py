@@ -9,6 +9,7 @@ from tools.interrupt import is_interrupted
 
 from . import prompts, settings
 from .acp import TOOLS, BridgeError, Operation
+from .attachments import FETCH_FILE, fetch
 from .calls import WAITING, Call
 from .late import Late
 from .line import Line
@@ -43,7 +44,7 @@ class Tools:
         self._origins = origins
 
     def register(self, ctx: Any) -> None:
-        for operation in TOOLS.values():
+        for operation in (*TOOLS.values(), FETCH_FILE):
             ctx.register_tool(
                 name=operation.name,
                 toolset="bridge",
@@ -77,6 +78,8 @@ class Tools:
         return prompts.untrusted(name, result)
 
     async def _run(self, name: str, args: dict[str, Any], origin: Origin) -> Any:
+        if name == FETCH_FILE.name:
+            return await self._line.use(lambda client: fetch(client, args["id"]))
         result = await self._line.perform(name, args)
         if name == "cancel_ask":
             self._late.shown(args["request_id"], origin.chat, result)

@@ -1,6 +1,8 @@
 """The tools: questions, chains, fan-out and refusals."""
 
 import asyncio
+import re
+from pathlib import Path
 
 import pytest
 
@@ -103,3 +105,19 @@ async def test_the_tools_work_in_hermes_chat_without_unseating_the_gateway(alice
         await asyncio.to_thread(process.wait)
     assert script.results[0]["answer"] == "dave heard: From the terminal."
     assert (await carol.ask("alice", alice.model.script("Still here.").cue)).answer == "Still here."
+
+
+async def test_an_attachment_can_be_fetched_into_hermes_cache_and_no_other_file_can(bob, carol):
+    attached, private = await carol.upload(b"a,b\n", "my $(report).csv"), await carol.upload(b"mine", "x")
+    script = bob.model.script(
+        lambda request: call("fetch_file", id=re.search(r"f-[0-9a-f]{24}", request.prompt)[0]),
+        call("fetch_file", id=private.id),
+        "Read it.",
+    )
+    assert (await carol.ask("bob", script.cue, files=[attached.id])).ok
+    fetched, refused = script.results
+    path = Path(fetched["path"])
+    assert (path.parent, path.read_bytes()) == (bob.home / "cache/documents", b"a,b\n")
+    assert path.name.endswith("_my___report_.csv")
+    assert list(refused) == ["error"]
+    assert list(path.parent.iterdir()) == [path]
