@@ -53,6 +53,7 @@ class Wire:
         self._client = Client()
         self._reader = Reader(self._client)
         self._lost = asyncio.Event()
+        self._failure: Exception | None = None
         self._interests: set[Interest] = set()
         self._outgoing: deque[tuple[str, bytes, str, Headers | None]] = deque()
         self._backlog = 0
@@ -71,12 +72,13 @@ class Wire:
                 await self._attach(url)
                 return
             except (*_FAILURES, ValueError, ImportError) as error:
+                cause = self._failure if isinstance(error, nats.errors.NoServersError) else error
                 await self._discard()
                 where = url.partition("://")[2].rpartition("@")[2]
                 if "authorization" in str(error).lower():
                     reasons.append(f"NATS at {where} refused the user name or password in nats.url.")
                 else:
-                    reasons.append(f"Cannot reach NATS at {where}: {str(error) or 'no answer in time'}.")
+                    reasons.append(f"Cannot reach NATS at {where}: {str(cause) or 'no answer in time'}.")
         raise StartupError(" ".join(reasons) or "nats.url names no server.")
 
     async def _attach(self, url: str) -> None:
@@ -88,6 +90,7 @@ class Wire:
             lost.set()
 
         async def failed(error: Exception) -> None:
+            self._failure = error
             denied = "permissions" in str(error)
             logger.log(logging.ERROR if denied else logging.DEBUG, "NATS: %s", error)
 
@@ -95,6 +98,9 @@ class Wire:
         await client.connect(
             name="hermes-bridge",
             allow_reconnect=False,
+            # Even so, it would try a dead server for two minutes while the others wait. 0 means for ever.
+            max_reconnect_attempts=1,
+            reconnect_time_wait=0,
             no_echo=True,
             ping_interval=2,
             skip_subject_validation=True,
