@@ -75,12 +75,14 @@ class Bucket:
             await asyncio.sleep(0.01)
 
     async def follow(self) -> None:
+        told = ""
         while True:
             await self._js.wire.up.wait()
             try:
                 await self._read()
             except Unavailable as error:
-                logger.debug("Reading %s again: %s", self.stream, error)
+                if self._js.wire.up.is_set() and (self.synced.is_set() or str(error) != told):
+                    logger.warning("Reading %s again: %s", self.stream, told := str(error))
             finally:
                 self.synced.clear()
                 self._marks.clear()

@@ -19,6 +19,8 @@ from .reader import Delivery
 _BATCH = 1000
 _BATCH_BYTES = 4 * 1024 * 1024
 _SECOND = 10**9
+# nats-server 2.9 drops a pull without a word if a message comes just as it expires.
+_OVERDUE_SECONDS = 1.1
 _NOTHING_MORE = (b"404", b"408")
 
 
@@ -36,6 +38,8 @@ class Cursor:
         patience = {"expires": _SECOND} if wait else {"no_wait": True}
         self._pull = encode({"batch": _BATCH, "max_bytes": _BATCH_BYTES, **patience})
         self._owed = 0
+        self._pulls = 0
+        self._overdue_at = 0.0
         self._count = 0
         self._arrived: list[Delivery] = []
         self._news: asyncio.Future[None] | None = None
@@ -76,18 +80,30 @@ class Cursor:
 
     async def read(self) -> list[Stored]:
         """Return what comes next, which may be nothing. Raises Broken."""
-        if not self._owed:
-            self._owed = _BATCH
-            subject = f"$JS.API.CONSUMER.MSG.NEXT.{self._stream}.{self._consumer}"
-            self._js.wire.publish(subject, self._pull, None, self.inbox)
+        if self._owed <= 0:
+            self._ask()
+        if not self._arrived and not self._cut:
+            await self._wait(max(self._overdue_at - time.monotonic(), 0.05))
+        if not self._arrived and not self._cut:
+            self._ask()
         # Twice, because a timer that fires after this process stalled has not given the socket its turn.
-        for seconds in (TRY_SECONDS, 0.25):
+        for seconds in (TRY_SECONDS - 0.5, 0.25):
             if not self._arrived and not self._cut:
                 await self._wait(seconds)
         if self._cut or not self._arrived:
             raise Broken(f"NATS stopped delivering {self._stream}")
         arrived, self._arrived = self._arrived, []
         return [stored for delivery in arrived if (stored := self._unpack(delivery))]
+
+    @property
+    def _reply(self) -> str:
+        return f"{self.inbox}.{self._pulls}"
+
+    def _ask(self) -> None:
+        self._pulls += 1
+        self._owed, self._overdue_at = _BATCH, time.monotonic() + _OVERDUE_SECONDS
+        subject = f"$JS.API.CONSUMER.MSG.NEXT.{self._stream}.{self._consumer}"
+        self._js.wire.publish(subject, self._pull, None, self._reply)
 
     async def _wait(self, seconds: float) -> None:
         loop = asyncio.get_running_loop()
@@ -100,7 +116,7 @@ class Cursor:
 
     def _unpack(self, delivery: Delivery) -> Stored | None:
         if not delivery.reply:
-            if b"Batch Completed" in delivery.headers:
+            if delivery.subject != self._reply or b"Batch Completed" in delivery.headers:
                 return None
             if delivery.status in _NOTHING_MORE:
                 self.caught_up = True
@@ -129,7 +145,7 @@ async def open_cursor(
     wait: bool,
 ) -> AsyncIterator[Cursor]:
     cursor = Cursor(js, stream, wait=wait)
-    interest = await js.wire.listen(cursor.inbox, cursor.take)
+    interest = await js.wire.listen(f"{cursor.inbox}.*", cursor.take)
     js.wire.on_disconnect.append(cursor.cut)
     try:
         await cursor.create(subject, start, headers_only)
