@@ -70,6 +70,11 @@ class Admission:
         if not isinstance(parent, OpenAsk) or parent.entry.to != caller.name:
             detail = f"parent_id {parent_id[:60]!r} is not an open ask addressed to you. Leave it out."
             raise Refused("unknown_request", detail)
+        link = parent.entry
+        for _ in range(link.depth or 0):  # the guards need every ancestor, and the bucket's feed may lag
+            if not isinstance(ancestor := await self._tracker.find(link.parent_id or ""), OpenAsk):
+                break
+            link = ancestor.entry
         return parent.entry
 
     def _check_reachable(self, caller: Caller, to: Address, queue: bool | None) -> None:

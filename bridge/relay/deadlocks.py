@@ -9,7 +9,7 @@ from .routing import Routing
 
 def blocked_by_ancestors(entry: Entry, ledger: Ledger, routing: Routing) -> str | None:
     """Return why this new ask could never be delivered while its own chain waits for it, if so."""
-    ancestors = list(ledger.ancestors(entry.parent_id))
+    ancestors = list(ledger.ancestors(entry))
     holding = [ask for ask in ancestors if ask.entry.to == entry.to and not ask.entry.question]
     if not holding:
         return None
@@ -37,7 +37,7 @@ class WaitGraph:
         for children in ledger.children.groups.values():
             for ask in children.values():
                 if ask.stored and not ask.claim and not ask.entry.question:
-                    self._stuck.update([ask, *ledger.ancestors(ask.entry.parent_id)])
+                    self._stuck.update([ask, *ledger.ancestors(ask.entry)])
 
     def victims(self) -> dict[OpenAsk, str]:
         """Return the youngest undelivered ask of each cycle, with the reason."""

@@ -164,8 +164,8 @@ class Dispatch:
             del batch[max(limit, 0) :]
         wall = self._bus.clock.wall()
         for ask in self._ledger.undelivered[session.agent].values():
-            if len(batch) >= limit:
-                break
+            if len(batch) >= limit or (ask.inherited and not ask.stored):
+                break  # nothing overtakes the mailbox while a bridge that has just started checks it
             due = ask.stored and not ask.claiming and wall < rules.expires_at(ask, self._config)
             if due and self._routing.may_take(session, ask, wall):
                 ask.claiming = True

@@ -17,6 +17,7 @@ class OpenAsk:
     seen_at: float
     heard_at: float
     stored: bool = False  # its record is known to be in history, so it was accepted
+    inherited: bool = False  # it was found in the bucket, and history has yet to say if it was accepted
     claim: Claim | None = None  # the latest
     note: str | None = None
     outcome: Fields | None = None  # set as it leaves the ledger
@@ -114,7 +115,8 @@ class Ledger:
         if self.asks.get(ask.id) is not ask or (ask.claim and ask.claim.attempt >= claim.attempt):
             return False
         before = ask.place
-        ask.claim, ask.stored, ask.heard_at, ask.review_at = claim, True, now, 0
+        ask.claim, ask.heard_at, ask.review_at = claim, now, 0
+        ask.stored |= claim.session_id is not None  # a bar is also put on an ask that has no record
         self.undelivered.remove(ask.entry.to, ask)
         if ask.place != before:
             self.placed.remove(before, ask)
@@ -132,8 +134,11 @@ class Ledger:
             self.placed.remove(ask.place, ask)
             self.lanes.remove((entry.conversation_id, entry.to), ask)
 
-    def ancestors(self, parent_id: str | None) -> Iterator[OpenAsk]:
+    def ancestors(self, entry: Entry) -> Iterator[OpenAsk]:
         """Yield the parent, its parent and so on, for as long as they are open."""
-        while parent_id and (parent := self.asks.get(parent_id)):
+        # Counted, since a key that is used again after its ask left history could make the links a ring.
+        for _ in range(entry.depth or 0):
+            if not (parent := self.asks.get(entry.parent_id or "")):
+                return
             yield parent
-            parent_id = parent.entry.parent_id
+            entry = parent.entry

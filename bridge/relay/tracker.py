@@ -20,6 +20,7 @@ logger = logging.getLogger("bridge")
 ORPHAN_SECONDS = 30
 _FIRST_VERIFY_SECONDS = 5
 _MAX_VERIFY_SECONDS = 60
+_NEVER_STORED = "The bridge could not store this ask, and nobody was given it. Ask again with a new key."
 
 
 class Tracker:
@@ -71,6 +72,13 @@ class Tracker:
     def claimed(self, ask: OpenAsk, claim: Claim) -> None:
         if self._ledger.claim(ask, claim, self._bus.clock.now()):
             self.on_claim(ask)
+
+    async def bar(self, ask: OpenAsk) -> bool:
+        """Race the first delivery for its claim, and say whether the ask can now never be delivered."""
+        claim = await self._bus.deadlines.claim(ask.id, Claim(attempt=1, at=self._bus.clock.wall()))
+        if claim.session_id:
+            self.claimed(ask, claim)
+        return claim.session_id is None
 
     async def find(self, request_id: str) -> OpenAsk | EndRecord | None:
         """Look an id up, in history if the ledger does not have it."""
@@ -140,14 +148,14 @@ class Tracker:
         if await self.check_ended(ask):
             return
         if not ask.stored:
-            if await self._bus.history.read_ask(ask.id):
+            record = await self._bus.history.read_ask(ask.id)
+            ask.inherited = False
+            if record:
                 self.stored(ask)
             elif now - max(ask.seen_at, self._bus.clock.recovered_at) > ORPHAN_SECONDS:
                 # Closed with an outcome and not merely deleted, since the record may still land.
-                reason = (
-                    "The bridge could not store this ask, and nobody was given it. Ask again with a new key."
-                )
-                await self.end(ask, "failed", reason=reason)
+                if await self.bar(ask):
+                    await self.end(ask, "failed", reason=_NEVER_STORED)
             else:
                 ask.verify_at = now + 1
         elif ask.id not in self._bus.deadlines:
@@ -193,7 +201,10 @@ class Tracker:
             return
         ask = self._ledger.asks.get(request_id)
         if ask is None:
-            self.track(Entry.decode(data))
+            ask = self.track(Entry.decode(data))
+            if not self._bus.deadlines.bucket.synced.is_set():
+                ask.inherited = True
+                ask.doubt()
         elif ask.note is None and b'"note":' in data:
             ask.note = Entry.decode(data).note
 

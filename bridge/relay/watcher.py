@@ -6,7 +6,6 @@ from collections.abc import Awaitable
 
 from ..bus.bus import Bus
 from ..bus.errors import Unavailable
-from ..bus.records import Claim
 from ..config import Config
 from ..protocol.addresses import Address
 from ..tasks import Tasks
@@ -122,14 +121,8 @@ class Watcher:
             return
         if time.monotonic() - began > _STALL_SECONDS:
             ask.heard_at, ask.away_since = clock.now(), None
-        elif deadline.status != "expired" or await self._bar(ask):
+        elif deadline.status != "expired" or await self._tracker.bar(ask):
             await self._tracker.end(ask, deadline.status, reason=deadline.explain(ask.entry.to))
-
-    async def _bar(self, ask: OpenAsk) -> bool:
-        """Take the first delivery's claim for nobody, so that an expired ask is one never delivered."""
-        claim = await self._bus.deadlines.claim(ask.id, Claim(attempt=1, at=self._bus.clock.wall()))
-        self._tracker.claimed(ask, claim)
-        return claim.session_id is None
 
     async def sweep(self) -> None:
         suspects: dict[OpenAsk, float] = {}
