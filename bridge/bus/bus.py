@@ -52,6 +52,7 @@ class Bus:
             config.history, js, self.clock, self.history, self.deadlines, self.index, self.files
         )
         self._secrets = Bucket(js, subjects.store("secrets"))
+        self._clustered = config.nats.replicas > 1
         self._tasks = Tasks()
         self.wire.on_disconnect.append(self.clock.tick)
 
@@ -76,6 +77,11 @@ class Bus:
         if version < versions.DURABLE:
             logger.warning(
                 "With nats-server %s a power loss can lose recent writes; 2.10.23 or later can sync each one",
+                self.wire.version,
+            )
+        if version < versions.DURABLE and self._clustered:
+            logger.warning(
+                "A cluster of nats-server %s can lose acknowledged writes; use 2.10.23 or later",
                 self.wire.version,
             )
         try:
