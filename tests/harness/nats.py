@@ -92,6 +92,12 @@ class NatsServer:
         """Ask the monitoring port, which needs no login whatever `extra_config` demands of clients."""
         return self._monitor("/healthz").get("status") == "ok"
 
+    def stream_state(self, name):
+        """Return the state of this server's own replica, where the JetStream API gives the leader's."""
+        accounts = self._monitor("/jsz?accounts=true&streams=true").get("account_details", [])
+        streams = (stream for account in accounts for stream in account.get("stream_detail", []))
+        return next((stream["state"] for stream in streams if stream["name"] == name), {})
+
     def _monitor(self, path):
         with socket.create_connection(("127.0.0.1", self._monitor_port), timeout=2) as connection:
             connection.sendall(f"GET {path} HTTP/1.0\r\n\r\n".encode())
@@ -139,7 +145,9 @@ class NatsCluster:
 
     def start(self):
         try:
-            self._each(NatsServer.launch)
+            for node in self.nodes:
+                node.launch()
+                time.sleep(0.3)  # started in the same instant, a 2.10 node may never hear of the leader
             self._each(NatsServer.wait_until_ready)
             self._wait_for_every_peer()
         except BaseException:

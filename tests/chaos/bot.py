@@ -1,0 +1,68 @@
+"""One bot process: `python -m tests.chaos.bot DIRECTORY PORT ADDRESS`. It ends when its stdin closes.
+
+A message is `<number> <task> <seconds of work>`.
+"""
+
+import asyncio
+import json
+import secrets
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import websockets
+
+from bridge import connect
+
+from ..harness.bridge import token
+from . import roles
+from .doors import over_acp, over_mcp, socket_url
+from .journal import Journal
+
+CAPACITY = 16
+
+
+async def acp_bot(journal, port, name, instance):
+    async def answer(ask):
+        journal.write("given", request_id=ask.request_id, message=ask.message, address=acp.address)
+        number, task, seconds = ask.message.split()
+        if task in ("delegate", "question"):
+            to = "worker" if task == "delegate" else ask.sender
+            child = f"{number}-{secrets.token_hex(4)} work {seconds}"
+            await roles.ask(perform, journal, name, to, child, parent_id=ask.request_id, queue=True)
+        else:
+            await asyncio.sleep(float(seconds))
+        return await roles.reply(perform, journal, ask.request_id, ask.message)
+
+    options = {"instance": instance, "capacity": CAPACITY, "wait": True}
+    async with connect(socket_url(port), token=token(name), **options) as acp:
+        perform = over_acp(acp)
+        acp.on_ask(answer)
+        await acp.wait_closed()
+
+
+async def original_bot(journal, port, name, instance):
+    async def answer(request_id, message):
+        journal.write("given", request_id=request_id, message=message, address=name, once=True)
+        await asyncio.sleep(float(message.split()[2]))
+        await roles.reply(perform, journal, request_id, message)
+
+    headers = {"Authorization": f"Bearer {token(name)}"}
+    async with over_mcp(port, name) as perform, asyncio.TaskGroup() as work:
+        while True:
+            with suppress(OSError, websockets.WebSocketException):
+                async with websockets.connect(socket_url(port), additional_headers=headers, proxy=None) as ws:
+                    async for wake in ws:
+                        work.create_task(answer(*map(json.loads(wake).get, ("request_id", "message"))))
+            await asyncio.sleep(0.5)
+
+
+async def main(directory, port, address):
+    name, _, instance = address.partition("@")
+    bot = original_bot if instance == "default" else acp_bot
+    asyncio.get_running_loop().add_reader(sys.stdin, sys.exit)
+    await bot(Journal(Path(directory)), int(port), name, instance)
+
+
+if __name__ == "__main__":
+    asyncio.run(main(*sys.argv[1:]))

@@ -1,0 +1,170 @@
+"""Compares the clients' journals with history. It uses plain nats-py, and nothing of the bridge."""
+
+import asyncio
+import json
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import nats
+from nats.js.errors import NotFoundError
+
+FLOOR = 0.95
+MAX_DELIVERIES = 3
+_NOT_FINAL = ("pending", "question", "unavailable")
+
+
+class Violation(NamedTuple):
+    kind: str
+    detail: str
+
+
+@dataclass
+class Store:
+    """Every record of each request id, so that a second one shows."""
+
+    asks: dict = field(default_factory=lambda: defaultdict(list))
+    ends: dict = field(default_factory=lambda: defaultdict(list))
+    open: list = field(default_factory=list)
+
+    def end(self, request_id):
+        return next(iter(self.ends.get(request_id, ())), {})
+
+
+async def _messages(js, stream):
+    """Read by sequence, which the stream's leader answers: a consumer might sit on a replica that lags."""
+
+    async def get(seq):
+        try:
+            return await js.get_msg(stream, seq)
+        except NotFoundError:
+            return None
+
+    state = (await js.stream_info(stream)).state
+    numbers, found = range(max(state.first_seq, 1), state.last_seq + 1), []
+    for start in range(0, len(numbers), 100):
+        found += filter(None, await asyncio.gather(*map(get, numbers[start : start + 100])))
+    return found
+
+
+async def read_store(url, prefix="hermes"):
+    store = Store()
+    async with await nats.connect(url.split(",")) as connection:
+        js = connection.jetstream(timeout=20)
+        for message in await _messages(js, f"{prefix.upper()}_HISTORY"):
+            kind, request_id = message.subject.split(".")[-2:]
+            {"ask": store.asks, "end": store.ends}[kind][request_id].append(json.loads(message.data))
+        latest = {
+            m.subject.split(".", 2)[2]: m for m in await _messages(js, f"KV_{prefix.upper()}_DEADLINES")
+        }
+    # A key with a dot is a delivery claim, which outlives its ask.
+    store.open = [
+        key for key, m in latest.items() if "." not in key and "KV-Operation" not in (m.headers or {})
+    ]
+    return store
+
+
+def check(journal, store):
+    """Return every broken promise."""
+    events = defaultdict(list)
+    for event in journal:
+        events[event["event"]].append(event)
+    rules = _one_outcome, _told_the_truth, _replies_kept, _right_ask, _deliveries, _nothing_open, _floor
+    return [violation for rule in rules for violation in rule(events, store)]
+
+
+def _one_outcome(events, store):
+    known = {told["request_id"] for told in events["told"] if told.get("request_id")}
+    for request_id in sorted(known | store.asks.keys() | store.ends.keys()):
+        records, ends = store.asks.get(request_id, []), store.ends.get(request_id, [])
+        # An ask that the bridge could not store is closed as `failed`, with no record.
+        if not records and store.end(request_id).get("status") != "failed":
+            yield Violation("lost ask", f"{request_id} was accepted and has no record")
+        if len(ends) != 1:
+            yield Violation("not one outcome", f"{request_id} has {len(ends)} outcomes")
+    stored = defaultdict(list)
+    for request_id, records in store.asks.items():
+        for record in records:
+            stored[record["message"]].append(request_id)
+    for message, request_ids in stored.items():
+        if len(request_ids) > 1:
+            yield Violation("asked twice", f"{message!r} is stored as {request_ids}")
+
+
+def _told_the_truth(events, store):
+    accepted = {told["message"] for told in events["told"] if told.get("request_id")}
+    unowned = {record["message"] for records in store.asks.values() for record in records} - accepted
+    seen = set()
+    for told in events["told"]:
+        message, status = told["message"], told["status"]
+        if told.get("request_id"):
+            seen.add(message)
+            end = store.end(told["request_id"])
+            if status not in _NOT_FINAL and (status, told.get("answer")) != (
+                end.get("status"),
+                end.get("answer"),
+            ):
+                yield Violation("told otherwise", f"{message!r} was told {told}, and history has {end}")
+        elif status != "unavailable" and (message in seen or message in unowned):
+            yield Violation("told otherwise", f"{message!r} was accepted, and its asker was told {status}")
+
+
+def _replies_kept(events, store):
+    for replied in events["replied"]:
+        stored = store.end(replied["request_id"]).get("answer")
+        if replied["ok"] and stored != replied["answer"]:
+            yield Violation("lost reply", f"{replied} got ok, and history has {stored!r}")
+        if not replied["ok"] and stored == replied["answer"]:
+            yield Violation("told otherwise", f"{replied} was refused, and is the stored answer")
+
+
+def _right_ask(events, store):
+    meant_for = {event["answer"]: (event["request_id"], event["message"]) for event in events["replying"]}
+    parties = {asked["message"]: (asked["sender"], asked["to"]) for asked in events["asked"]}
+    for told in events["told"]:
+        if told["status"] == "ok" and meant_for.get(told["answer"]) != (told["request_id"], told["message"]):
+            yield Violation("wrong ask", f"{told['message']!r} got the answer {told['answer']!r}")
+    for request_id, records in store.asks.items():
+        for record in records:
+            message, end = record["message"], store.end(request_id)
+            if parties.get(message) != (record["from"], record["to"]):
+                yield Violation("wrong ask", f"nobody asked {record}")
+            if end.get("status") == "ok" and meant_for.get(end["answer"]) != (request_id, message):
+                yield Violation("wrong ask", f"{message!r} is stored with the answer {end['answer']!r}")
+
+
+def _deliveries(events, store):
+    deliveries = defaultdict(list)
+    for given in events["given"]:
+        deliveries[given["request_id"]].append(given)
+        sent = [(record["to"], record["message"]) for record in store.asks.get(given["request_id"], ())]
+        if (given["address"].partition("@")[0], given["message"]) not in sent:
+            yield Violation("wrong ask", f"{given} matches no record")
+    for request_id, givens in deliveries.items():
+        addresses = [given["address"] for given in givens]
+        most = 1 if givens[0].get("once") else MAX_DELIVERIES
+        if len(set(addresses)) > 1 or len(givens) > most:
+            yield Violation("bad delivery", f"{request_id} went to {addresses}")
+        if store.end(request_id).get("status") == "expired":
+            yield Violation("bad delivery", f"{request_id} expired, and went to {addresses}")
+
+
+def _nothing_open(events, store):
+    for request_id in store.open:
+        yield Violation("left open", f"{request_id} is still in the deadlines bucket")
+    for message, status in endings(events["asked"], events["told"]).items():
+        if status in (*_NOT_FINAL, None):
+            yield Violation("left open", f"the last word on {message!r} was {status}")
+
+
+def _floor(events, store):
+    statuses = list(endings(events["asked"], events["told"]).values())
+    if not statuses or statuses.count("ok") < FLOOR * len(statuses):
+        yield Violation("too few ok", f"{statuses.count('ok')} of {len(statuses)} asks ended ok")
+
+
+def endings(asked, told):
+    """Return the last status that the asker of each ask was told. A bot's own asks die with the bot."""
+    last = {event["message"]: None for event in asked if not event.get("child")}
+    last.update((event["message"], event["status"]) for event in told if event["message"] in last)
+    return last

@@ -1,0 +1,49 @@
+"""Asking and answering as a careful client does: repeat what was not confirmed, and note every result."""
+
+import asyncio
+import secrets
+
+_WAIT_SECONDS = 20
+_AGAIN = ("unavailable", "agent_offline")
+
+
+async def ask(perform, journal, sender, to, message, *, cancel_after=None, **options):
+    """See one ask through to its outcome, answering its questions."""
+
+    async def call(operation, **arguments):
+        while True:
+            outcome = await perform(operation, **arguments)
+            fields = {name: outcome.get(name) for name in ("status", "request_id", "answer")}
+            journal.write("told", message=message, **fields)
+            if outcome["status"] not in _AGAIN:
+                return outcome
+            await asyncio.sleep(0.5)
+
+    journal.write("asked", message=message, sender=sender, to=to, child="parent_id" in options)
+    wait = _WAIT_SECONDS if cancel_after is None else cancel_after
+    outcome = await call(
+        "ask_agent", to=to, message=message, idempotency_key=message, wait_seconds=wait, **options
+    )
+    request_id = outcome.get("request_id")
+    if request_id and cancel_after is not None:
+        outcome = await call("cancel_ask", request_id=request_id)
+    while outcome["status"] in ("pending", "question"):
+        if question := outcome.get("question"):
+            await reply(perform, journal, question["request_id"], question["message"])
+        outcome = await call("wait_for_answer", request_id=request_id, wait_seconds=_WAIT_SECONDS)
+    if request_id:
+        await call("wait_for_answer", request_id=request_id, wait_seconds=0)  # it must not have changed
+    return outcome
+
+
+async def reply(perform, journal, request_id, message):
+    """Give an answer that no other attempt gives, so that history shows which one won."""
+    answer = f"{message} / {secrets.token_hex(6)}"
+    journal.write("replying", request_id=request_id, message=message, answer=answer)
+    while True:
+        receipt = await perform("reply", request_id=request_id, answer=answer)
+        if receipt.get("error") != "unavailable":
+            break
+        await asyncio.sleep(0.5)
+    journal.write("replied", request_id=request_id, answer=answer, ok=receipt["ok"])
+    return answer
