@@ -49,7 +49,16 @@ class NatsLink:
             self._frames.put_nowait(None)
 
         await self._nats.connect(
-            url, user=name, password=token, tls=tls, allow_reconnect=False, closed_cb=lost, error_cb=lost
+            url,
+            user=name,
+            password=token,
+            tls=tls,
+            allow_reconnect=False,
+            # Even so, it would try a dead server for two minutes. 0 means for ever.
+            max_reconnect_attempts=1,
+            reconnect_time_wait=0,
+            closed_cb=lost,
+            error_cb=lost,
         )
         await self._nats.subscribe(f"{self._prefix}.recv.{self._tail}", cb=received)
 
