@@ -65,7 +65,8 @@ class Waiting:
             elif not outcome.truncated and (outcome.status != "pending" or time.monotonic() >= end):
                 break
             if self._watched and outcome.note and outcome.note != note:
-                tell(f"... {_labelled(name, note := outcome.note)}")
+                note = outcome.note
+                tell("... " + _labelled(name if len(self.outcomes) > 1 else "", note))
             left = min(max(0, end - time.monotonic()), _NOTE_SECONDS if self._watched else math.inf)
             later = await client.wait_for_answer(
                 outcome.request_id, wait_seconds=None if math.isinf(left) else left

@@ -1,0 +1,3 @@
+from tests.asks.conftest import asker, bridge, target, third
+
+__all__ = ["asker", "bridge", "target", "third"]

@@ -1,0 +1,132 @@
+"""`run` makes a command an agent."""
+
+import asyncio
+import shlex
+import signal
+from contextlib import asynccontextmanager
+
+import pytest
+
+from tests.harness.bridge import COMMAND, BridgeProcess, eventually, token
+
+from .shell import is_running, login, started
+
+# The message is the script, so that one agent can be every kind of command.
+SHELL = ("--", "sh")
+
+
+@asynccontextmanager
+async def running(bridge, name, *args):
+    with started("run", *args, **login(bridge, name)) as command:
+        await command.says("Connected")
+        yield command
+
+
+async def stubborn_family(client, target, directory):
+    """Start a command with a child that ignores SIGTERM, and return the ask's id and both process ids."""
+    file = directory / "pids"
+    script = f"trap '' TERM; sleep 300 & trap - TERM; echo $$ $! > {shlex.quote(str(file))}; wait"
+    outcome = await client.ask(target, script, wait_seconds=0)
+    pids = await eventually(lambda: file.exists() and file.read_text().split())
+    assert len(pids) == 2 and all(map(is_running, pids))
+    return outcome.request_id, pids
+
+
+async def test_message_is_standard_input_and_no_shell_reads_it_or_the_arguments(bridge, asker, target, third):
+    message = "$(echo hi); `id` \x00\r\n🦉" + "é" * 200_000
+    async with (
+        running(bridge, target, "cat"),
+        running(bridge, third, "echo", "$HOME", ";", "*", "--capacity"),
+        bridge.connect(asker, capacity=0) as client,
+    ):
+        assert (await client.ask(target, message)).answer == message
+        assert (await client.ask(third, message)).answer == "$HOME ; * --capacity\n"
+
+
+async def test_however_a_command_ends_the_asker_is_told_and_the_agent_goes_on(bridge, asker, target):
+    failures = [
+        ("echo partial; seq 100000 >&2; exit 3", "exited with status 3", "99999\n100000"),
+        ("kill -9 $$", "killed by signal 9", ""),
+        ("yes", "printed more than 800 KiB", ""),
+        ("yes | head -c 500000", "the limit is 512 KiB", ""),
+    ]
+    async with running(bridge, target, *SHELL) as command, bridge.connect(asker, capacity=0) as client:
+        for script, cause, ending in failures:
+            outcome = await client.ask(target, script)
+            assert outcome.status == "failed" and cause in outcome.reason, outcome
+            assert outcome.reason.endswith(ending) and len(outcome.reason) < 2100
+        assert (await client.ask(target, "true")).answer == ""
+        assert (await client.ask(target, r"printf 'caf\351'; echo noise >&2")).answer == "caf\ufffd"
+        left_behind = (await client.ask(target, "sleep 300 & echo $!")).answer
+        assert not is_running(int(left_behind))
+        assert token(target) not in command.err()
+
+
+async def test_timeout_fails_a_command_that_hangs(bridge, asker, target):
+    async with (
+        running(bridge, target, "--timeout", 0.2, "sleep", 300),
+        bridge.connect(asker, capacity=0) as client,
+    ):
+        assert (await client.ask(target, "Hello?")).reason == "The command was stopped after 0.2 s."
+
+
+async def test_cancel_kills_the_whole_process_group_before_the_slot_is_used_again(
+    bridge, asker, target, tmp_path
+):
+    async with running(bridge, target, "--capacity", 1, *SHELL), bridge.connect(asker, capacity=0) as client:
+        request_id, pids = await stubborn_family(client, target, tmp_path)
+        behind = await client.ask(target, "echo next", wait_seconds=0.5)
+        assert behind.status == "pending"
+        await client.cancel_ask(request_id)
+        assert (await client.wait_for_answer(behind.request_id)).answer == "next\n"
+        assert not any(map(is_running, pids))
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+async def test_stopping_kills_the_group_and_the_instance_gets_its_ask_back(
+    bridge, asker, target, tmp_path, number
+):
+    async with bridge.connect(asker, capacity=0) as client:
+        async with running(bridge, target, "--instance", "one", *SHELL) as command:
+            request_id, pids = await stubborn_family(client, target, tmp_path)
+            command.process.send_signal(number)
+            assert await command.exit_status() == 0
+            await eventually(lambda: not any(map(is_running, pids)))
+        async with running(bridge, target, "--instance", "one", "printenv", "HERMES_BRIDGE_ATTEMPT"):
+            assert (await client.wait_for_answer(request_id)).answer == "2\n"
+
+
+async def test_ask_inside_the_command_is_a_child_that_ends_with_its_parent(bridge, asker, target, third):
+    asks = asyncio.Queue()
+
+    async def hold(ask):
+        asks.put_nowait(ask)
+        await asyncio.Event().wait()
+
+    ids = "$HERMES_BRIDGE_FROM $HERMES_BRIDGE_REQUEST_ID $HERMES_BRIDGE_CONVERSATION_ID"
+    with started("run", "--url", bridge.url, "--token", token(target), *SHELL) as command:
+        await command.says("Connected")
+        async with bridge.connect(asker, capacity=0) as client, bridge.connect(third) as worker:
+            worker.on_ask(hold)
+            parent = await client.ask(target, f'{shlex.join(COMMAND)} ask {third} "{ids}"', wait_seconds=0)
+            child = await asyncio.wait_for(asks.get(), 60)
+            assert child.sender == target
+            assert child.message == f"{asker} {parent.request_id} {parent.conversation_id}"
+            await client.cancel_ask(parent.request_id)
+            await eventually(lambda: not child.open)
+
+
+async def test_run_waits_for_a_bridge_that_is_not_up_yet(tmp_path):
+    bridge = BridgeProcess(tmp_path)
+    with started("run", "cat", **login(bridge, "bob")) as command:
+        await command.says("Waiting for it")
+        with bridge:
+            await command.says("Connected")
+            assert (await bridge.cli("ask", "bob", "Hello?", name="alice")).stdout == b"Hello?"
+
+
+async def test_missing_program_and_wrong_token_stop_it_at_once(bridge, target):
+    missing = await bridge.cli("run", "--", "cat | rev", name=target)
+    assert missing.returncode == 2 and b"'cat | rev' is not a program" in missing.stderr
+    refused = await bridge.cli("run", "--token", "wrong", "cat")
+    assert refused.returncode == 1 and b"refused the token" in refused.stderr
