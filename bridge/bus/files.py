@@ -41,7 +41,7 @@ class FileStore:
         """Forget an upload, and its chunks unless they became a file."""
         if await self.objects.find(file_id) is None:
             await self.objects.drop_chunks(file_id)
-        await self._js.purge(self._uploads, subject=self._subject("upload", file_id))
+        await self._js.remove(self._uploads, self._subject("upload", file_id))
 
     async def uploads(self) -> list[UploadRecord]:
         found, seq = [], 1

@@ -22,6 +22,7 @@ STREAM_EXISTS = 10058
 _TAKEN = (10071, 10164, 10158)
 _FULL = (10002, 10023, 10028, 10047)
 _STORE_FAILED = 10077
+_ALREADY_DELETED = (NO_MESSAGE, 10043, 10057)
 
 _FIRST = {"Nats-Expected-Last-Subject-Sequence": "0"}
 
@@ -125,6 +126,18 @@ class JetStream:
         """Read the first message on `subject` at or after `seq`."""
         return await self._get(stream, {"seq": max(seq, 1), "next_by_subj": subject})
 
+    async def seek(self, stream: str, at: int, sequences: range) -> int:
+        """Return the first of `sequences` that was stored at or after a time, or their end."""
+        low, high = sequences.start, sequences.stop
+        while low < high:
+            middle = (low + high) // 2
+            stored = await self.next(stream, middle)
+            if stored and stored.time < at:
+                low = middle + 1
+            else:
+                high = middle
+        return low
+
     async def _get(self, stream: str, query: dict[str, object]) -> Stored | None:
         # Not a direct get: in a cluster a follower may answer that, from behind.
         try:
@@ -145,6 +158,20 @@ class JetStream:
         if before is not None and before <= 1:
             return  # the server takes these to mean everything
         await self.api(f"STREAM.PURGE.{stream}", {"seq": before, "filter": subject})
+
+    async def remove(self, stream: str, subject: str) -> None:
+        """Delete a subject's messages one by one.
+
+        After a purge by subject, 2.9.10 counts their bytes against `max_file_store` until it restarts.
+        """
+        seq = 1
+        while stored := await self.next(stream, seq, subject):
+            try:
+                await self.api(f"STREAM.MSG.DELETE.{stream}", {"seq": stored.seq, "no_erase": True})
+            except Rejected as error:
+                if error.code not in _ALREADY_DELETED:
+                    raise
+            seq = stored.seq + 1
 
     async def ensure(self, stream: str, subjects: list[str], **settings: object) -> None:
         """Create the stream if it is missing, and bring it up to `nats.replicas` if it has fewer."""

@@ -75,7 +75,7 @@ class Objects:
         return StoredFile(info, meta["metadata"]["owner"])
 
     async def drop_description(self, file_id: str) -> None:
-        await self._js.purge(self.stream, subject=self._meta(file_id))
+        await self._js.remove(self.stream, self._meta(file_id))
 
     async def drop_chunks(self, file_id: str) -> None:
-        await self._js.purge(self.stream, subject=self._chunks(file_id))
+        await self._js.remove(self.stream, self._chunks(file_id))

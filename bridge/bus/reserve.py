@@ -14,6 +14,7 @@ from contextlib import suppress
 
 from .errors import Unavailable
 from .jetstream import JetStream
+from .records import Record
 from .subjects import Subjects
 
 logger = logging.getLogger("bridge")
@@ -28,6 +29,12 @@ _REFILL_SECONDS = 3
 def _spare(pieces: int) -> int:
     """A refill must find this much more room, or it would fit the very room that a release made."""
     return pieces // 4 + 2
+
+
+class Ready(Record):
+    """The ballast is whole. `capacity` spares the next bridge from filling a small store to measure it."""
+
+    capacity: int | None = None
 
 
 class Reserve:
@@ -85,20 +92,21 @@ class Reserve:
 
     async def _restore(self) -> bool:
         """Bring the ballast up to size, and say whether it is."""
-        js, releases, pieces = self._js, self._releases, self._pieces()
-        if await js.last(self.stream, f"{self._root}.ready"):
+        js, releases = self._js, self._releases
+        if ready := await js.last(self.stream, f"{self._root}.ready"):
+            self._capacity = Ready.decode(ready.data).capacity
             held = (await js.state(self.stream))["messages"] - 1
-            whole = await self._fill("piece", range(held, pieces), releases)
+            whole = await self._fill("piece", range(held, self._pieces()), releases)
         else:
-            spare = _spare(pieces)
+            pieces = self._pieces()
             whole = (
                 await self._fill("piece", range(pieces), releases)
-                and await self._fill("spare", range(spare), releases)
+                and await self._fill("spare", range(_spare(pieces)), releases)
                 and (await js.state(self.stream))["messages"] >= pieces
             )
             if whole:
-                await js.purge(self.stream, subject=f"{self._root}.spare.*")
-                await js.append(f"{self._root}.ready", b"")
+                await js.remove(self.stream, f"{self._root}.spare.*")
+                await js.append(f"{self._root}.ready", Ready(capacity=self._capacity).encode())
         if not whole or releases != self._releases:
             await js.purge(self.stream)
             return False

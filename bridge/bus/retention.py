@@ -36,6 +36,10 @@ _FILE_MS = 3_600_000
 State = dict[str, Any]
 
 
+def _sequences(state: State) -> range:
+    return range(state["first_seq"], state["last_seq"] + 1)
+
+
 def _stored_size(heading: Stored) -> int:
     """What the server counts for a record that was read without its body."""
     size = heading.header(b"Nats-Msg-Size") or "0"
@@ -130,7 +134,7 @@ class Retention:
         oldest = self._clock.wall() - self._max_age_ms
         if milliseconds(state["first_ts"]) >= oldest - min(self._max_age_ms * _SLACK, 60_000):
             return 0
-        return await self._seek(self._history.stream, state, oldest)
+        return await self._js.seek(self._history.stream, oldest, _sequences(state))
 
     async def _by_count(self, state: State) -> int:
         limit, end = self._settings.max_asks, int(state["last_seq"]) + 1
@@ -162,18 +166,6 @@ class Retention:
                         return cut
         return cut
 
-    async def _seek(self, stream: str, state: State, time: int) -> int:
-        """Return the first sequence stored at or after `time`."""
-        low, high = int(state["first_seq"]), int(state["last_seq"]) + 1
-        while low < high:
-            middle = (low + high) // 2
-            stored = await self._js.next(stream, middle)
-            if stored and stored.time < time:
-                low = stored.seq + 1
-            else:
-                high = middle
-        return low
-
     async def tidy(self) -> None:
         """Let the index and the files follow history."""
         while True:
@@ -195,7 +187,7 @@ class Retention:
             return
         cut = state["first_seq"]
         if milliseconds(state["first_ts"]) < until - _INDEX_LEAD_MS:
-            cut = await self._seek(stream, state, until - _INDEX_LEAD_MS)
+            cut = await self._js.seek(stream, until - _INDEX_LEAD_MS, _sequences(state))
         for _ in range(100):  # under load the rest goes by its time, a little later
             stored = await self._js.next(stream, cut)
             if not stored or stored.time > until or await self._is_kept(Turn.decode(stored.data).request_id):

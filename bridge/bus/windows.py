@@ -3,14 +3,13 @@
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import dataclass
-from datetime import datetime
 from typing import NamedTuple
 
 from ..protocol.ids import first_ask_of
 from .bus import Bus
 from .cursor import scan
-from .jetstream import Stored
-from .records import Turn
+from .jetstream import Stored, milliseconds
+from .records import Heading, Turn
 
 _FIRST_SPAN = 512
 _MAX_SPAN = 4000
@@ -33,6 +32,14 @@ class Pair:
     ask: Stored | None = None
     end: Stored | None = None
 
+    @property
+    def outcome(self) -> Stored | None:
+        """`end`, unless it is left from an earlier ask that had the same idempotency key."""
+        if self.ask and self.end and self.end.seq < self.ask.seq:
+            began = {Heading.decode(stored.data).started_at for stored in (self.ask, self.end)}
+            return self.end if len(began) == 1 else None
+        return self.end
+
 
 class Windows:
     def __init__(self, bus: Bus) -> None:
@@ -44,22 +51,12 @@ class Windows:
         state = await self._js.state(self._stream)
         if not state["messages"]:
             return Extent(range(0))
-        times = (
-            int(datetime.fromisoformat(state[key]).timestamp() * 1000) for key in ("first_ts", "last_ts")
-        )
+        times = milliseconds(state["first_ts"]), milliseconds(state["last_ts"])
         return Extent(range(state["first_seq"], state["last_seq"] + 1), *times)
 
     async def first_since(self, at: int, sequences: range) -> int:
         """Return the first of `sequences` that was stored at or after a time, or their end."""
-        low, high = sequences.start, sequences.stop
-        while low < high:
-            middle = (low + high) // 2
-            stored = await self._js.next(self._stream, middle)
-            if stored and stored.time < at:
-                low = middle + 1
-            else:
-                high = middle
-        return low
+        return await self._js.seek(self._stream, at, sequences)
 
     async def walk(
         self, sequences: range, *, backwards: bool, headers_only: bool

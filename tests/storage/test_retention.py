@@ -1,0 +1,194 @@
+"""History keeps to its limits, and never at the cost of an open ask."""
+
+import asyncio
+
+import pytest
+
+from bridge import BridgeError
+
+from ..harness.bridge import eventually
+from .streams import jetstream, stream_name, stream_state
+
+SECOND = 1 / 86_400  # in days
+
+
+async def echo(ask):
+    return ask.message
+
+
+async def messages(client):
+    return [exchange.message async for exchange in client.replay()]
+
+
+async def shows(client, wanted):
+    async def settled():
+        return await messages(client) == wanted
+
+    await eventually(settled)
+
+
+async def holds(bridge, pattern, count):
+    async def settled():
+        return (await stream_state(bridge, pattern)).messages == count
+
+    await eventually(settled)
+
+
+def queue(client, message, **options):
+    """Ask dave, who is never online."""
+    return client.ask("dave", message, queue=True, wait_seconds=0, **options)
+
+
+async def test_the_newest_max_asks_stay_even_if_all_were_open_at_once(start_bridge):
+    bridge = start_bridge(history={"max_asks": 5})
+    async with bridge.connect("alice") as alice, bridge.connect("dave", capacity=0) as dave:
+        asks = [await queue(alice, str(number)) for number in range(30)]
+        for ask in asks:
+            await dave.reply(ask.request_id, "done")
+        await shows(alice, ["25", "26", "27", "28", "29"])
+
+
+async def test_no_bridge_purges_past_an_open_ask_and_its_outcome_outlives_its_record(start_bridge):
+    first, second = (start_bridge(history={"max_asks": 2}) for _ in range(2))
+    async with first.connect("alice") as alice, second.connect("bob") as bob:
+        bob.on_ask(echo)
+        await alice.ask("bob", "before", queue=True)
+        held = await queue(alice, "held")
+        for message in "abcd":
+            await alice.ask("bob", message)
+        await shows(alice, ["held", *"abcd"])
+        await first.restart()
+        async with second.connect("dave", capacity=0) as dave:
+            assert (await dave.list_asks(open_only=True))[0].message == "held"
+            assert (await dave.reply(held.request_id, "at last")).ok
+        await shows(alice, ["c", "d"])
+        assert (await alice.wait_for_answer(held.request_id)).answer == "at last"
+
+
+async def test_asks_just_accepted_by_one_bridge_survive_the_purges_of_another(start_bridge):
+    first, second = (start_bridge(history={"max_asks": 1}) for _ in range(2))
+    async with first.connect("alice") as alice, second.connect("dave", capacity=0) as dave:
+
+        async def ask_until(end, lane):
+            while asyncio.get_running_loop().time() < end:
+                asked = await queue(alice, lane)
+                await asyncio.sleep(0.02)
+                assert [ask.message for ask in await dave.list_asks(request_id=asked.request_id)] == [lane]
+                assert (await dave.reply(asked.request_id, lane)).ok
+
+        end = asyncio.get_running_loop().time() + 4
+        await asyncio.gather(*(ask_until(end, lane) for lane in "abcdefgh"))
+        await shows(alice, (await messages(alice))[-1:])
+
+
+async def test_a_large_max_asks_is_kept_to_within_two_in_a_hundred(start_bridge):
+    bridge = start_bridge(history={"max_asks": 600})
+    async with bridge.connect("alice") as alice, bridge.connect("bob") as bob:
+        bob.on_ask(echo)
+        for _ in range(100):
+            await asyncio.gather(*(alice.ask("bob", "x") for _ in range(8)))
+
+        async def settled():
+            return 588 <= len(await messages(alice)) <= 612
+
+        await eventually(settled)
+
+
+async def test_max_bytes_takes_no_more_than_it_must_and_refuses_asks_while_an_open_one_holds_it(start_bridge):
+    bridge = start_bridge(history={"max_bytes": 100_000})
+    async with bridge.connect("alice") as alice, bridge.connect("bob") as bob:
+        bob.on_ask(echo)
+        large = [letter * 20_000 for letter in "abc"]
+        for message in (*large, *"0123456789"):
+            await alice.ask("bob", message)
+        await shows(alice, [*large[1:], *"0123456789"])
+
+        held = await queue(alice, "held", idempotency_key="held")
+        await alice.ask("bob", "x" * 60_000)
+        await eventually(lambda: "History is over max_bytes" in bridge.log)
+        assert held.request_id in bridge.log.partition("History is over")[2]
+        refusal = await alice.call("$bridge", "ask_agent", {"to": "bob", "message": "more"})
+        assert (refusal["status"], "max_bytes" in refusal["detail"]) == ("unavailable", True)
+        assert (await queue(alice, "held", idempotency_key="held")).request_id == held.request_id
+        async with bridge.connect("dave", capacity=0) as dave:
+            assert (await dave.reply(held.request_id, "done")).ok
+        assert (await alice.ask("bob", "again")).ok
+        assert (await stream_state(bridge)).bytes <= 100_000
+
+
+async def test_with_age_go_an_exchange_its_conversation_and_its_files_but_not_an_open_asks(start_bridge):
+    bridge = start_bridge(history={"max_age_days": 4 * SECOND})
+    async with bridge.connect("alice") as alice, bridge.connect("bob") as bob:
+        bob.on_ask(echo)
+        unsent, old, needed = [await alice.upload(data) for data in (b"unsent", b"old", b"needed")]
+        talk = (await alice.ask("bob", "one", files=[old.id, needed.id])).conversation_id
+        assert (await alice.ask("bob", "two", conversation_id=talk)).ok
+        held = await queue(alice, "held", files=[needed.id])
+        await shows(alice, ["held"])
+        await holds(bridge, "{}_INDEX", 0)
+        await holds(bridge, "OBJ_{}_FILES", 2)
+        assert (await alice.ask("bob", "three", conversation_id=talk)).status == "unknown_conversation"
+        for file in (unsent, old):
+            with pytest.raises(BridgeError, match="expired"):
+                await alice.download(file)
+        async with bridge.connect("dave", capacity=0) as dave:
+            assert await dave.download(needed) == b"needed"
+        await alice.cancel_ask(held.request_id)
+        for pattern in ("{}_HISTORY", "OBJ_{}_FILES", "{}_SHARES"):
+            await holds(bridge, pattern, 0)
+
+
+async def test_a_conversation_goes_on_while_any_of_its_turns_is_kept(start_bridge):
+    bridge = start_bridge(history={"max_asks": 2})
+    async with bridge.connect("alice") as alice, bridge.connect("bob") as bob:
+        bob.on_ask(echo)
+        talk = (await alice.ask("bob", "0")).conversation_id
+        for message in "1234":
+            await alice.ask("bob", message, conversation_id=talk)
+        await holds(bridge, "{}_INDEX", 6)
+        assert [turn.message async for turn in bob.replay(conversation_id=talk)] == ["3", "4"]
+        assert (await alice.ask("bob", "5", conversation_id=talk)).ok
+
+
+@pytest.mark.parametrize("compacted", [False, True])
+async def test_a_key_whose_ask_was_purged_makes_a_new_ask_though_the_old_outcome_remains(
+    start_bridge, compacted
+):
+    bridge = start_bridge(history={"max_asks": 2})
+    async with bridge.connect("alice") as alice, bridge.connect("bob") as bob:
+        bob.on_ask(echo)
+        old = await queue(alice, "old", idempotency_key="key")
+        for message in "ab":
+            await alice.ask("bob", message)
+        async with bridge.connect("dave", instance="gone") as dave:
+            dave.on_ask(echo)
+            assert (await alice.wait_for_answer(old.request_id)).answer == "old"
+        await shows(alice, ["a", "b"])
+        assert (await alice.wait_for_answer(old.request_id)).answer == "old"
+        if compacted:
+            async with jetstream(bridge) as js:
+                await js.purge_stream(stream_name(bridge, "KV_{}_DEADLINES"))
+        new = await alice.ask("bob", "new", idempotency_key="key", wait_seconds=20)
+        assert (new.request_id, new.answer) == (old.request_id, "new")
+        assert (await alice.ask("bob", "new", idempotency_key="key")).answer == "new"
+
+
+async def test_a_bridge_that_slept_through_an_asks_end_and_purge_does_not_end_it_again(
+    start_bridge, nats_server
+):
+    sleeper, other = (start_bridge(history={"max_asks": 1}) for _ in range(2))
+    async with other.connect("alice") as alice, sleeper.connect("alice", capacity=0) as waiter:
+        asked = await queue(alice, "first")
+        assert (await waiter.wait_for_answer(asked.request_id, wait_seconds=0)).status == "pending"
+        sleeper.pause()
+        await asyncio.to_thread(nats_server.stop)  # cuts it off, as a long pause would
+        await asyncio.to_thread(nats_server.start)
+        await alice.cancel_ask(asked.request_id)
+        await alice.cancel_ask((await queue(alice, "second")).request_id)
+        await shows(alice, ["second"])
+        async with jetstream(other) as js:
+            await js.purge_stream(stream_name(other, "KV_{}_DEADLINES"))
+        sleeper.resume()
+        assert (await waiter.wait_for_answer(asked.request_id, wait_seconds=30)).status == "unknown_request"
+        assert (await waiter.cancel_ask(asked.request_id)).status == "unknown_request"
+        assert (await stream_state(other)).messages == 2
