@@ -113,3 +113,10 @@ async def test_sinks_pass_when_they_work_and_name_the_setting_when_they_do_not(s
         failed = failures(await doctor(bridge))
     assert failed.keys() == {"postgres", "langfuse"}
     assert "db.connection_string" in failed["postgres"] and "refused public_key" in failed["langfuse"]
+
+
+async def test_unreachable_nats_is_named_without_its_password(tmp_path):
+    port = free_port()
+    failed = failures(await doctor(BridgeProcess(tmp_path, f"nats://me:n4ts-pw@127.0.0.1:{port}")))
+    assert f"127.0.0.1:{port}" in failed["nats"] and "nats.url" in failed["nats"]
+    assert "n4ts-pw" not in failed["nats"]

@@ -39,7 +39,7 @@ async def caught_up(bridge, sink, seconds=40):
 
 @asynccontextmanager
 async def jetstream(bridge):
-    connection = await nats.connect(bridge.settings["nats"]["url"])
+    connection = await nats.connect(bridge.settings["nats"]["url"].split(","))
     try:
         yield connection.jetstream()
     finally:

@@ -8,8 +8,9 @@ from bridge.bus.records import AskRecord, EndRecord
 from bridge.sinks.postgres import PostgresSink
 from bridge.sinks.sink import Outage
 
-from ..harness.bridge import eventually
+from ..harness.bridge import BridgeProcess, eventually
 from ..harness.metrics import scrape
+from ..harness.nats import NatsCluster
 from ..harness.postgres import Postgres
 from .asking import ask_all, asker, caught_up, jetstream
 
@@ -204,3 +205,23 @@ async def test_unreadable_connection_string_is_not_quoted():
     with pytest.raises(Outage, match="connection string") as caught:
         await PostgresSink("postgresql://me:sec%ret@127.0.0.1:1/db").open()
     assert "sec%ret" not in str(caught.value)
+
+
+async def test_two_bridges_on_a_cluster_fill_the_table_though_a_node_is_lost(postgres, tmp_path):
+    settings = {"db": {"connection_string": postgres.url}, "nats": {"replicas": 3}}
+    with (
+        NatsCluster(tmp_path / "nats") as cluster,
+        BridgeProcess(tmp_path / "one", cluster.url, **settings) as one,
+        BridgeProcess(tmp_path / "two", cluster.url, **settings) as two,
+    ):
+        async with asker(one) as alice:
+            asked = await ask_all(alice, [f"before {n}" for n in range(100)])
+        await caught_up(two, "postgres")
+        async with jetstream(one) as js:
+            leader = (await js.consumer_info("HERMES_HISTORY", "postgres")).cluster.leader
+        next(node for node in cluster.nodes if node.directory.name in leader).kill()
+        await eventually(one.is_ready, 60)
+        async with asker(one) as alice:
+            asked |= await ask_all(alice, [f"after {n}" for n in range(100)])
+        await caught_up(two, "postgres", 60)
+    assert_answered(postgres, asked)
