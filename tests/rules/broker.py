@@ -1,0 +1,189 @@
+"""As much of one nats-server as the relay uses, in memory, so that a test can own time and the order.
+
+It knows nothing of asks. What the real server does under faults is the chaos run's to test.
+"""
+
+import asyncio
+import base64
+import itertools
+import json
+import re
+import time
+from collections import deque
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from bridge.bus.reader import Delivery
+from bridge.bus.wire import Wire
+
+_LATENCIES = (0.001, 0.001, 0.002, 0.005, 0.02)
+
+
+def _matcher(pattern):
+    return re.compile(re.escape(pattern).replace(r"\*", "[^.]+").replace(">", ".+")).fullmatch
+
+
+def _error(code):
+    return {"error": {"code": 400, "err_code": code}}
+
+
+class Message(NamedTuple):
+    subject: str
+    seq: int
+    at: float
+    headers: bytes
+    data: bytes
+
+
+class Stream:
+    def __init__(self, config):
+        self.config = config
+        self.takes = _matcher(config["subjects"][0])
+        self.messages = []
+        self.last = {}
+        self.consumers = {}
+
+    def store(self, subject, data, headers):
+        if "Nats-Expected-Last-Subject-Sequence" in headers and subject in self.last:
+            return _error(10071)
+        block = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+        message = Message(subject, len(self.messages) + 1, time.time(), f"NATS/1.0\r\n{block}".encode(), data)
+        self.messages.append(message)
+        self.last[subject] = message
+        for consumer in self.consumers.values():
+            consumer.serve()
+        return {"seq": message.seq}
+
+    def since(self, seq):
+        every = "max_msgs_per_subject" not in self.config
+        return [
+            message for message in self.messages[seq - 1 :] if every or self.last[message.subject] is message
+        ]
+
+    def read(self, last_by_subj=None, next_by_subj=None, seq=1):
+        if next_by_subj:
+            message = next((m for m in self.since(seq) if _matcher(next_by_subj)(m.subject)), None)
+        else:
+            message = self.last.get(last_by_subj)
+        if not message:
+            return _error(10037)
+        parts = {"hdrs": message.headers, "data": message.data}
+        found = {
+            "subject": message.subject,
+            "seq": message.seq,
+            "time": datetime.fromtimestamp(message.at, UTC).isoformat(),
+        }
+        return {"message": found | {name: base64.b64encode(part).decode() for name, part in parts.items()}}
+
+
+class Consumer:
+    def __init__(self, stream, wire, start):
+        self._stream, self._wire, self._next = stream, wire, start
+        self._counts = itertools.count(1)
+        self._inbox = None
+
+    def pull(self, inbox):
+        self._inbox = inbox
+        self.serve()
+        asyncio.get_running_loop().call_later(1, self._expire)
+
+    def serve(self):
+        due = self._stream.since(self._next) if self._inbox else []
+        for left, message in zip(reversed(range(len(due))), due, strict=True):
+            self._next = message.seq + 1
+            ack = f"$JS.ACK.s.c.1.{message.seq}.{next(self._counts)}.{int(message.at * 1e9)}.{left}"
+            self._wire.hear(self._inbox, Delivery(message.subject, ack, message.headers, message.data))
+
+    def _expire(self):
+        inbox, self._inbox = self._inbox, None
+        self._wire.hear(inbox, Delivery(inbox, "", b"NATS/1.0 408 Request Timeout", b""))
+
+
+class Broker:
+    def __init__(self, dice):
+        self.dice = dice
+        self.streams = {}
+        self.wires = []
+
+    def take(self, wire, subject, data, headers, reply):
+        answer = None
+        if subject.startswith("$JS.API."):
+            answer = self._api(wire, subject.split(".")[2:], json.loads(data or "{}"), reply)
+        elif stream := next((stream for stream in self.streams.values() if stream.takes(subject)), None):
+            answer = stream.store(subject, data, headers or {})
+        else:
+            for other in self.wires:
+                if other is not wire:
+                    other.hear(subject, Delivery(subject, reply, b"", data))
+        if reply and answer:
+            wire.hear(reply, Delivery(reply, "", b"", json.dumps(answer).encode()))
+
+    def _api(self, wire, words, body, reply):
+        match words:
+            case ["STREAM", "INFO", name] if name not in self.streams:
+                return _error(10059)
+            case ["STREAM", "INFO" | "CREATE", name]:
+                stream = self.streams[name] = self.streams.get(name) or Stream(body)
+                count, size = len(stream.messages), sum(len(message.data) for message in stream.messages)
+                state = {"messages": len(stream.since(1)), "bytes": size, "first_seq": 1, "last_seq": count}
+                return {"config": stream.config, "state": state}
+            case ["STREAM", "MSG", "GET", name]:
+                return self.streams[name].read(**body)
+            case ["CONSUMER", "CREATE", name]:
+                stream = self.streams[name]
+                consumer = str(len(stream.consumers))
+                stream.consumers[consumer] = Consumer(stream, wire, body["config"]["opt_start_seq"])
+                return {"name": consumer}
+            case ["CONSUMER", "MSG", "NEXT", name, consumer]:
+                self.streams[name].consumers[consumer].pull(reply)
+            case ["CONSUMER", "DELETE", *_]:
+                pass
+            case _:
+                raise NotImplementedError(words)
+
+
+class Lane:
+    """One direction of a connection: late by chance, but in order."""
+
+    def __init__(self, dice):
+        self._dice = dice
+        self._queue = deque()
+
+    def carry(self, action):
+        self._queue.append(action)
+        asyncio.get_running_loop().call_later(self._dice.choice(_LATENCIES), lambda: self._queue.popleft()())
+
+
+class BrokerWire(Wire):
+    def __init__(self, broker, url, settings):
+        super().__init__(url, settings)
+        self.version = "2.10.27"
+        self._broker = broker
+        self._out, self._in = Lane(broker.dice), Lane(broker.dice)
+        self._listeners = [(_matcher(interest.subject), interest.listener) for interest in self._interests]
+
+    async def connect(self):
+        self._broker.wires.append(self)
+        self.up.set()
+
+    async def run(self):
+        await asyncio.Event().wait()
+
+    async def close(self):
+        self.up.clear()
+
+    def publish(self, subject, data, headers=None, reply=""):
+        if self.up.is_set():
+            self._out.carry(lambda: self._broker.take(self, subject, data, headers, reply))
+
+    async def listen(self, subject, listener, queue=""):
+        self._listeners.append(interest := (_matcher(subject), listener))
+        return interest
+
+    async def forget(self, interest):
+        self._listeners.remove(interest)
+
+    def hear(self, subject, delivery):
+        for matches, listener in self._listeners:
+            if matches(subject):
+                self._in.carry(lambda listener=listener: self.up.is_set() and listener(delivery))
