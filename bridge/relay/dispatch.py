@@ -186,7 +186,7 @@ class Dispatch:
             await seat.port.drained()
             if frame and not ask.outcome and ask.id not in seat.in_hand and seat.active:
                 seat.in_hand.add(ask.id)
-                ask.heard_at = self._bus.clock.now()
+                ask.heard(self._bus.clock.now())
                 seat.port.deliver(*frame)
 
     async def _prepare(self, seat: Seat, ask: OpenAsk) -> Frame | None:

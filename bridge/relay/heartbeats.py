@@ -53,7 +53,8 @@ class Heartbeats:
         return ask if ask and subject == self._bus.subjects.heartbeat(ask.entry.to, ask.id) else None
 
     def _extend(self, ask: OpenAsk, note: str | None) -> None:
-        now = ask.heard_at = self._bus.clock.now()
+        now = self._bus.clock.now()
+        ask.heard(now)
         if note is not None:
             ask.note = note
         pause = self._window / 2 if ask.note == ask.entry.note else min(1, self._window / 2)

@@ -28,6 +28,7 @@ class OpenAsk:
     renewed_at: float = 0
 
     away_since: float | None = None
+    silent_returns: int = 0  # how often its instance has reconnected since it last gave a sign of life
     review_at: float = 0
     verify_at: float = 0
     under_review: bool = False
@@ -40,6 +41,10 @@ class OpenAsk:
     def place(self) -> Address:
         """The instance that has it or is meant to; the bare agent if there is none yet."""
         return Address(self.entry.to, self.claim.instance if self.claim else self.entry.instance)
+
+    def heard(self, now: float) -> None:
+        """Note a delivery or a heartbeat."""
+        self.heard_at, self.silent_returns = now, 0
 
     def wake(self) -> None:
         for waiter in self.waiters:
@@ -115,7 +120,8 @@ class Ledger:
         if self.asks.get(ask.id) is not ask or (ask.claim and ask.claim.attempt >= claim.attempt):
             return False
         before = ask.place
-        ask.claim, ask.heard_at, ask.review_at = claim, now, 0
+        ask.claim, ask.review_at = claim, 0
+        ask.heard(now)
         ask.stored |= claim.session_id is not None  # a bar is also put on an ask that has no record
         self.undelivered.remove(ask.entry.to, ask)
         if ask.place != before:

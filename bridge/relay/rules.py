@@ -10,6 +10,9 @@ from .ledger import OpenAsk
 
 # Outlasts the longest pause in the original plugin's backoff, which is 60 s.
 OUTAGE_GRACE_SECONDS = 75
+# A bot that reconnects gets a full window, as it could not be heard while away. But not for ever: one
+# that lost an ask and keeps reconnecting would hold it open until max_ask_ms.
+MAX_SILENT_RETURNS = 3
 
 
 class Target(enum.Enum):

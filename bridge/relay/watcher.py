@@ -69,9 +69,12 @@ class Watcher:
         return Target.HUNG_UP if presence.hung_up(wanted) else Target.CUT_OFF
 
     def _presence_changed(self, address: Address) -> None:
-        now = self._bus.clock.now()
+        now, back = self._bus.clock.now(), self._bus.presence.holder(address) is not None
         for ask in self._ledger.placed[address].values():
-            ask.heard_at, ask.away_since, ask.review_at = now, None, 0
+            ask.away_since, ask.review_at = None, 0
+            if back and ask.silent_returns < rules.MAX_SILENT_RETURNS:
+                ask.heard_at = now
+                ask.silent_returns += 1
         self._changed.add(address.agent)
 
     async def run(self) -> None:

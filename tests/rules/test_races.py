@@ -7,7 +7,7 @@ from bridge.relay.tracker import ORPHAN_SECONDS
 
 from .broker import Consumer
 from .timewarp import Timewarp
-from .world import World
+from .world import MAX_ASK, World
 
 
 def in_a_world(scenario):
@@ -78,3 +78,15 @@ async def test_ask_that_is_failed_as_never_stored_is_not_delivered_when_its_reco
     outcome = await ask(taker, "alice", "carol", wait_seconds=ORPHAN_SECONDS + 10)
     assert outcome["status"] in ("failed", "expired")
     assert not world.deliveries
+
+
+@in_a_world
+async def test_reconnecting_does_not_keep_a_silent_ask_open_but_heartbeats_do(world, monkeypatch):
+    bot, relay = world.bots["bob@2"], world.relays[1]
+    silent, alive = [(await ask(relay, "alice", "bob@2"))["request_id"] for _ in range(2)]
+    for _ in range(MAX_ASK - 2):
+        await asyncio.sleep(1)
+        relay.heartbeats.beat("bob", alive, None)
+        bot.disconnect()
+        await bot.connect(relay)
+    assert [(end["request_id"], end["status"]) for end in world.records("end")] == [(silent, "timeout")]
