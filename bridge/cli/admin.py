@@ -14,7 +14,7 @@ from ..config import Config, load
 from ..edge.signin import link_for
 from .client_options import json_option
 from .server_options import config_option, data_dir_option
-from .terminal import print_json
+from .terminal import log_to_stderr, print_json
 
 
 @click.group()
@@ -58,6 +58,7 @@ def _show(name: str, value: str, as_json: bool) -> None:
 
 
 def _admin_token(config_path: Path, data_dir: Path) -> str:
+    log_to_stderr("ERROR")  # warnings about the config and NATS are for `serve` to give
     config = load(config_path)
     try:
         return config.admin_token or asyncio.run(_generated(config, DataDir(data_dir)))

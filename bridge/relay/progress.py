@@ -32,7 +32,7 @@ def progress(relay: "Relay", ask: OpenAsk) -> Fields:
 def _state(relay: "Relay", ask: OpenAsk) -> tuple[str, str]:
     entry, presence = ask.entry, relay.bus.presence
     if entry.question:
-        return "question", f"A question: {entry.to} sees it when it next waits for its own ask."
+        return "question", f"A question back to the asker, waiting for a reply from {entry.to}."
     if ask.claim:
         if ask.place.instance not in presence.instances(entry.to):
             return "disconnected", f"{ask.place} took this ask and then went offline."

@@ -58,12 +58,13 @@ def _exchange(pair: Pair) -> Fields | None:
     """An outcome alone is no exchange: its ask was never accepted, or has left the stream."""
     if pair.ask is None:
         return None
-    return exchange(AskRecord.decode(pair.ask.data), EndRecord.decode(pair.end.data) if pair.end else None)
+    end = pair.outcome
+    return exchange(AskRecord.decode(pair.ask.data), EndRecord.decode(end.data) if end else None)
 
 
 def _place(pair: Pair, order: arguments.Order) -> int:
     """Return the sequence at which an exchange is read in this order; 0 if there is none yet."""
-    if pair.ask is None or (order == "ended" and pair.end is None):
+    if pair.ask is None or (order == "ended" and pair.outcome is None):
         return 0
     return max(pair.ask.seq, pair.end.seq) if pair.end and order in ("ended", "changed") else pair.ask.seq
 

@@ -7,10 +7,11 @@ import { badge, parties, progress, steady, threadLink, took, when } from "./part
 const CUT = { row: 180, turn: 1500 };
 const CUT_LINES = { row: 5, turn: 30 };
 
+const pattern = (search) => new RegExp(`(${search.replace(/[\\^$.*+?()[\]{}|/]/g, "\\$&")})`, "iu");
+
 function marked(text, search) {
-  if (!search?.trim()) return [text];
-  const pattern = new RegExp(`(${search.trim().replace(/[\\^$.*+?()[\]{}|/]/g, "\\$&")})`, "iu");
-  const pieces = text.split(pattern);
+  if (!search) return [text];
+  const pieces = text.split(pattern(search));
   if (pieces.length > 2000) return [text];
   return pieces.map((piece, index) => (index % 2 ? el("mark", {}, piece) : piece));
 }
@@ -20,18 +21,29 @@ function shorten(text, kind) {
   return [...lines.slice(0, 2 * CUT[kind])].slice(0, CUT[kind]).join("");
 }
 
+/** The start of a text, or the part with the match if the start has none. */
+function excerpt(text, kind, search) {
+  const start = shorten(text, kind);
+  if (start === text) return text;
+  const found = search ? text.search(pattern(search)) : -1;
+  if (found < start.length) return `${start}…`;
+  const lead = text.slice(0, found).match(/.{0,40}$/u)[0];
+  return `…${excerpt(lead + text.slice(found), kind, "")}`;
+}
+
 /** The texts of one exchange, cut unless the reader has unfolded it. */
 function texts(one, kind, page) {
   const whole = page.unfolded.get(one.request_id);
+  const search = kind === "row" ? page.view.search?.trim() : "";
   const show = (key) => {
     const text = whole?.[key] ?? one[key];
     if (text == null) return null;
     if (text === "") return el("p.text.quiet", {}, "(empty)");
-    const part = whole ? text : shorten(text, kind);
-    return el("p.text", { dir: "auto" }, marked(part, kind === "row" && page.view.search || ""), part !== text && "…");
+    return el("p.text", { dir: "auto" }, marked(whole ? text : excerpt(text, kind, search), search));
   };
-  const long = one.truncated || ["message", "answer", "reason"].some((key) => one[key] && shorten(one[key], kind) !== one[key]);
-  const toggle = { type: "button", "aria-expanded": String(Boolean(whole)), "data-focus": "fold", click: () => page.fold(one) };
+  const isCut = (text) => text && shorten(text, kind) !== text;
+  const long = one.truncated || [one.message, one.answer, one.reason].some(isCut);
+  const toggle = { "aria-expanded": String(Boolean(whole)), "data-focus": "fold", click: () => page.fold(one) };
   return {
     message: [show("message"), files(one.files)],
     reply: [show("answer") ?? show("reason"), files(one.answer_files)],
@@ -53,20 +65,16 @@ function waiting(one, page) {
 function row(one, page) {
   const { message, reply, fold } = texts(one, "row", page);
   const link = { href: threadLink(one.conversation_id), "data-focus": "thread" };
+  const thread = el("a", link, "Conversation");
+  const archived = one.archived && el("span.quiet", {}, "From Postgres");
   return el(
     "li.card.exchange",
     { "data-id": one.request_id },
-    el("header", {}, parties(one), badge(one.status), el("span.meta", {}, took(one), when(one.started_at))),
+    el("header", {}, parties(one), badge(one.status), el("span.meta", {}, took(one), when(one.started_at), thread)),
     message,
     reply[0] && el("div.reply", { "data-status": one.status }, reply),
     waiting(one, page),
-    el(
-      "footer",
-      {},
-      fold,
-      el("a", link, one.parent_id ? "Conversation and chain" : "Conversation"),
-      one.archived && el("span.quiet", {}, "From Postgres"),
-    ),
+    (fold || archived) && el("footer", {}, fold, archived),
   );
 }
 

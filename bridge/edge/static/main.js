@@ -160,6 +160,9 @@ $("account").addEventListener("click", () => {
   attempt("sign out", () => send("DELETE", "session").then(() => location.reload()));
 });
 $("more").addEventListener("click", () => feed.loadMore());
+for (const jump of document.querySelectorAll("[data-to]")) {
+  jump.addEventListener("click", () => $(jump.dataset.to).focus());
+}
 addEventListener("hashchange", followAddress);
 document.addEventListener("visibilitychange", pollNow);
 onFilter(openView);

@@ -57,6 +57,7 @@ export function drawPanels(live, view) {
   );
 
   say($("open-count"), live.open_count ? String(live.open_count) : "");
+  say($("jump-count"), `(${live.open_count})`);
   const open = live.open.slice(0, OPEN_SHOWN).map((one) => ({ key: one.request_id, data: steady(one), build: () => openAsk(one) }));
   if (live.open_count > OPEN_SHOWN) {
     open.push({ key: "all", data: 0, build: () => el("li", {}, el("a", { href: "#status=pending" }, "See all open asks")) });
