@@ -40,6 +40,13 @@ class Interest:
     subscription: Subscription | None = None
 
 
+class Connection(Client):
+    async def _close(self, status: int, do_cbs: bool = True) -> None:
+        # Closing writes what is left, which fails on a dead socket and would be logged with a traceback.
+        with suppress(RuntimeError, OSError):
+            await super()._close(status, do_cbs)
+
+
 class Wire:
     """Core NATS. A bridge does not hear its own messages, and what it sends while cut off is dropped."""
 
@@ -50,7 +57,7 @@ class Wire:
         self.version = ""
         self._urls = [u.strip() if "://" in u else f"nats://{u.strip()}" for u in url.split(",") if u.strip()]
         self._settings = settings
-        self._client = Client()
+        self._client = Connection()
         self._reader = Reader(self._client)
         self._lost = asyncio.Event()
         self._failure: Exception | None = None
@@ -82,7 +89,7 @@ class Wire:
         raise StartupError(" ".join(reasons) or "nats.url names no server.")
 
     async def _attach(self, url: str) -> None:
-        client, lost = Client(), asyncio.Event()
+        client, lost = Connection(), asyncio.Event()
         self._client, self._lost = client, lost
         self._reader = client._ps = Reader(client)
 
