@@ -49,8 +49,10 @@ def ended(end: EndRecord) -> Fields:
     return outcome | {"error": end.status, "detail": f"{end.reason} {_NEXT_STEP.get(end.status, '')}".strip()}
 
 
-def pending(ask: Heading, delivered: bool, note: str | None) -> Fields:
+def pending(ask: Heading, delivered: bool, note: str | None, *, confirmed: bool = True) -> Fields:
     state = f"{ask.to} is still working" if delivered else f"The ask is stored and waits for {ask.to}"
+    if not confirmed:
+        state = "The ask is stored, but NATS is not answering, so it is not known if it has ended"
     detail = f"{state}: call wait_for_answer with request_id {ask.request_id}, and do not ask again."
     return _about(ask, "pending") | {"detail": detail} | ({} if note is None else {"note": note})
 

@@ -1,7 +1,6 @@
 """Waiting for an outcome. The tracker wakes a waiter, having heard the inbox or read history itself."""
 
 import asyncio
-from contextlib import suppress
 
 from ..bus.bus import Bus
 from ..bus.errors import Unavailable
@@ -14,7 +13,7 @@ from .ledger import Ledger, OpenAsk
 from .outcomes import Fields
 from .tracker import Tracker
 
-# A wait that is over does not hang on a last look at history: `pending` is never wrong for long.
+# A wait that is over does not hang on a last look at history: its `pending` says that it could not look.
 _LAST_LOOK_SECONDS = 2
 
 
@@ -43,8 +42,8 @@ class Waits:
     async def wait(self, caller: Caller, ask: OpenAsk | EndRecord, deadline: float) -> Fields:
         if isinstance(ask, EndRecord):
             return outcomes.ended(ask)
-        loop = asyncio.get_running_loop()
-        with suppress(Unavailable, TimeoutError):
+        loop, confirmed = asyncio.get_running_loop(), True
+        try:
             while not (ask.outcome or caller.gone or self._stopping):
                 if self._ledger.children.count(ask.id) and (question := await self._question(ask)):
                     return ask.outcome or question
@@ -53,7 +52,11 @@ class Waits:
                         await self._tracker.check_ended(ask)
                     break
                 await self._sleep(caller, ask, deadline)
-        return ask.outcome or outcomes.pending(ask.entry, ask.claim is not None, ask.note)
+        except (Unavailable, TimeoutError):
+            confirmed = False
+        return ask.outcome or outcomes.pending(
+            ask.entry, ask.claim is not None, ask.note, confirmed=confirmed
+        )
 
     async def _sleep(self, caller: Caller, ask: OpenAsk, deadline: float) -> None:
         if ask.outcome or caller.gone or self._stopping:

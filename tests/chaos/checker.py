@@ -69,7 +69,8 @@ def check(journal, store):
     events = defaultdict(list)
     for event in journal:
         events[event["event"]].append(event)
-    rules = _one_outcome, _told_the_truth, _replies_kept, _right_ask, _deliveries, _nothing_open, _floor
+    rules = [_one_outcome, _told_the_truth, _stayed_ended, _replies_kept]
+    rules += [_right_ask, _deliveries, _nothing_open, _floor]
     return [violation for rule in rules for violation in rule(events, store)]
 
 
@@ -107,6 +108,15 @@ def _told_the_truth(events, store):
                 yield Violation("told otherwise", f"{message!r} was told {told}, and history has {end}")
         elif status != "unavailable" and (message in seen or message in unowned):
             yield Violation("told otherwise", f"{message!r} was accepted, and its asker was told {status}")
+
+
+def _stayed_ended(events, store):
+    ended = set()
+    for told in events["told"]:
+        if told["status"] not in _NOT_FINAL:
+            ended.add(told.get("request_id"))
+        elif told["status"] != "unavailable" and told["request_id"] in ended and not told.get("unsure"):
+            yield Violation("told otherwise", f"{told['message']!r} had ended, and was said to go on")
 
 
 def _replies_kept(events, store):

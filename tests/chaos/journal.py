@@ -1,7 +1,8 @@
 """What each client did and was told, one JSON object a line. A line outlives a `kill -9` of its writer.
 
 asked     message, sender, to            before the first attempt; the message is unique
-told      message, and the outcome       every result of ask_agent, wait_for_answer and cancel_ask
+told      message, and the outcome       every result of ask_agent, wait_for_answer and cancel_ask;
+                                         `unsure` if a `pending` said that NATS was not answering
 given     request_id, message, address   a bot received the ask; `once` if it must never get it again
 replying  request_id, message, answer    before the first attempt; the answer is unique
 replied   request_id, answer, ok         the receipt

@@ -14,7 +14,8 @@ async def ask(perform, journal, sender, to, message, *, cancel_after=None, **opt
         while True:
             outcome = await perform(operation, **arguments)
             fields = {name: outcome.get(name) for name in ("status", "request_id", "answer")}
-            journal.write("told", message=message, **fields)
+            unsure = outcome["status"] == "pending" and "not known" in outcome["detail"]
+            journal.write("told", message=message, unsure=unsure, **fields)
             if outcome["status"] not in _AGAIN:
                 return outcome
             await asyncio.sleep(0.5)
@@ -31,8 +32,12 @@ async def ask(perform, journal, sender, to, message, *, cancel_after=None, **opt
         if question := outcome.get("question"):
             await reply(perform, journal, question["request_id"], question["message"])
         outcome = await call("wait_for_answer", request_id=request_id, wait_seconds=_WAIT_SECONDS)
-    if request_id:
-        await call("wait_for_answer", request_id=request_id, wait_seconds=0)  # it must not have changed
+    # Once more, perhaps of the other bridge: it must not have changed.
+    while (
+        request_id
+        and (await call("wait_for_answer", request_id=request_id, wait_seconds=0))["status"] == "pending"
+    ):
+        await asyncio.sleep(0.5)
     return outcome
 
 

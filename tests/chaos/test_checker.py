@@ -154,8 +154,13 @@ async def test_entry_left_in_the_deadlines_bucket_is_caught(evidence):
 
 
 async def test_asker_left_waiting_is_caught(evidence):
-    evidence.events.append(evidence.first("told") | {"status": "pending"})
+    evidence.events.append(evidence.first("told") | {"status": "pending", "unsure": True})
     assert await evidence.violations() == {"left open"}
+
+
+async def test_ended_ask_that_is_said_to_go_on_is_caught(evidence):
+    evidence.events += [evidence.first("told") | {"status": "pending"}, evidence.first("told")]
+    assert await evidence.violations() == {"told otherwise"}
 
 
 async def test_timing_out_is_no_way_to_pass(evidence):

@@ -90,3 +90,14 @@ async def test_reconnecting_does_not_keep_a_silent_ask_open_but_heartbeats_do(wo
         bot.disconnect()
         await bot.connect(relay)
     assert [(end["request_id"], end["status"]) for end in world.records("end")] == [(silent, "timeout")]
+
+
+@in_a_world
+async def test_bridge_that_is_cut_off_does_not_claim_that_an_ended_ask_goes_on(world, monkeypatch):
+    here, cut_off = world.relays
+    arguments = {"request_id": (await ask(here, "alice", "carol"))["request_id"], "wait_seconds": 0}
+    await asyncio.sleep(0.5)
+    cut_off.bus.wire.up.clear()
+    await here.perform(Caller(name="alice"), "cancel_ask", arguments)
+    outcome = await cut_off.perform(Caller(name="alice"), "wait_for_answer", arguments)
+    assert outcome["status"] == "pending" and "not known if it has ended" in outcome["detail"]
