@@ -169,11 +169,12 @@ class Run:
     def _revive(self, member, fault):
         if fault.kind == "pause":
             return member.resume()
-        # A bridge exits if JetStream is away for its whole start, and a supervisor would start it again.
-        for _ in range(_RESTARTS if fault.part == "bridge" else 0):
-            with suppress(AssertionError):
+        # As a supervisor would. A bridge exits if JetStream is away for its whole start, and a 2.10 node
+        # sometimes never reports healthy.
+        for _ in range(_RESTARTS):
+            with suppress(AssertionError, RuntimeError):
                 return member.start()
-            self._struck["bridge", "failed start"] += 1
+            self._struck[fault.part, "failed start"] += 1
         return member.start()
 
     async def _replicas(self):
