@@ -9,6 +9,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from ..protocol.sizes import MAX_INPUT_BYTES
+from .batching import BatchingProtocol
 from .sockets import bind, url_of
 
 
@@ -23,7 +24,9 @@ class _Server(uvicorn.Server):
 async def http_door(app: ASGIApp, host: str, port: int, tls: ssl.SSLContext | None) -> AsyncIterator[str]:
     config = uvicorn.Config(
         app,
+        http=BatchingProtocol,
         lifespan="off",
+        proxy_headers=False,
         log_config=None,
         access_log=False,  # it would print query strings
         server_header=False,
