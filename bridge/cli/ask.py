@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from ..client.client import AskOptions
+from ..client.operations import AskOptions
 from .attachments import file_option, upload_all
 from .client_options import insecure_option, json_option, open_client, token_option, url_option
 from .signals import run_until_stopped

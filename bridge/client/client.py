@@ -2,26 +2,22 @@
 
 import asyncio
 import contextvars
-import math
 import ssl
-import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any, TypedDict, Unpack, overload
 
 from ..protocol.addresses import BRIDGE, Address, check_instance, check_pattern
-from ..protocol.arguments import Order
 from ..protocol.errors import BridgeError
 from ..protocol.ids import random_id
-from ..protocol.operations import OPERATIONS
-from ..protocol.results import AgentInfo, AskInfo, Exchange, FileInfo, HistoryPage, Outcome, Outcomes, Receipt
+from ..protocol.results import FileInfo
 from . import retries
 from .connection import Connection, Fields
 from .errors import Stopped
 from .files import Place, Transfers
 from .handlers import Event, Handlers, Message
-from .replay import Filters, exchanges
+from .operations import Operations
 from .transports import Endpoint
 from .work import Handler, Work, current_ask
 
@@ -37,14 +33,7 @@ class Options(TypedDict, total=False):
     tls: ssl.SSLContext | None
 
 
-class AskOptions(TypedDict, total=False):
-    idempotency_key: str | None
-    queue: bool
-    parent_id: str | None
-    files: Sequence[str]
-
-
-class Client:
+class Client(Operations):
     """An agent's connection to the bridge. It reconnects until it is closed, refused or replaced."""
 
     def __init__(self, url: str, *, token: str, **options: Unpack[Options]) -> None:
@@ -202,88 +191,6 @@ class Client:
             self._work.answered(str(args["request_id"]).strip())
         return result
 
-    async def _typed(self, name: str, **args: Any) -> Any:
-        return OPERATIONS[name].result_type.validate_python(await self.perform(name, args))
-
-    async def ask(
-        self,
-        to: str,
-        message: str,
-        *,
-        conversation_id: str | None = None,
-        wait_seconds: float | None = None,
-        **options: Unpack[AskOptions],
-    ) -> Outcome:
-        """Ask, and wait for the outcome or a question; with `wait_seconds`, at most that long.
-
-        Inside an ask handler, the new ask is that ask's child unless `parent_id=None` is passed.
-        """
-        args = {"to": to, "message": message, "conversation_id": conversation_id, **options}
-        return await self._follow("ask_agent", args, wait_seconds)
-
-    async def wait_for_answer(self, request_id: str, *, wait_seconds: float | None = None) -> Outcome:
-        return await self._follow("wait_for_answer", {"request_id": request_id}, wait_seconds)
-
-    async def _follow(self, name: str, args: Fields, wait_seconds: float | None) -> Outcome:
-        """Wait on through the `pending` that a bridge gives at its own limit, or when it stops."""
-        end = time.monotonic() + (math.inf if wait_seconds is None else wait_seconds)
-        outcome: Outcome = await self._typed(name, **args, wait_seconds=wait_seconds)
-        while outcome.status == "pending" and (left := end - time.monotonic() - 0.1) > 0:
-            await asyncio.sleep(0.1)
-            wait = None if wait_seconds is None else left
-            later = await self._typed("wait_for_answer", request_id=outcome.request_id, wait_seconds=wait)
-            outcome = outcome if later.status == "unavailable" else later
-        return outcome
-
-    async def ask_agents(
-        self,
-        to: Sequence[str],
-        message: str,
-        *,
-        wait_seconds: float | None = None,
-        **options: Unpack[AskOptions],
-    ) -> Outcomes:
-        """Ask several agents at once. One that outlasts the wait is `pending` in the results."""
-        args = {"to": to, "message": message, "wait_seconds": wait_seconds, **options}
-        outcomes: Outcomes = await self._typed("ask_agents", **args)
-        return outcomes
-
-    async def reply(
-        self,
-        request_id: str,
-        answer: str | None = None,
-        *,
-        error: str | None = None,
-        files: Sequence[str] = (),
-    ) -> Receipt:
-        """Answer a question, or an ask outside its handler's return value (to attach files, say)."""
-        args = {"request_id": request_id, "answer": answer, "error": error, "files": list(files)}
-        receipt: Receipt = await self._typed("reply", **args)
-        return receipt
-
-    async def cancel_ask(self, request_id: str) -> Outcome:
-        outcome: Outcome = await self._typed("cancel_ask", request_id=request_id)
-        return outcome
-
-    async def history(
-        self,
-        *,
-        order: Order = "oldest",
-        cursor: str | None = None,
-        limit: int = 100,
-        **filters: Unpack[Filters],
-    ) -> HistoryPage:
-        """Return one page of this agent's exchanges, or of all for the admin."""
-        page: HistoryPage = await self._typed("history", order=order, cursor=cursor, limit=limit, **filters)
-        return page
-
-    def replay(
-        self, *, follow: bool = False, newest_first: bool = False, **filters: Unpack[Filters]
-    ) -> AsyncIterator[Exchange]:
-        """Yield every matching exchange, whole. With `follow`, yield each as it ends, for ever."""
-        order = "ended" if follow else "newest" if newest_first else "oldest"
-        return exchanges(lambda **args: self._typed("history", **args), filters, order)
-
     async def upload(self, source: bytes | Place, name: str | None = None) -> FileInfo:
         """Store these bytes, or the file at this path. Raises BridgeError if it is refused."""
         return await self._transfers.upload(source, name)
@@ -295,12 +202,6 @@ class Client:
     async def download(self, file: FileInfo | str, path: Place | None = None) -> bytes | FileInfo:
         """Return a file's bytes, or stream them to `path`, which changes only once the checksum holds."""
         return await (self._transfers.read(file) if path is None else self._transfers.save(file, Path(path)))
-
-    async def list_agents(self) -> list[AgentInfo]:
-        return list(await self._typed("list_agents"))
-
-    async def list_asks(self, *, open_only: bool = False, request_id: str | None = None) -> list[AskInfo]:
-        return list(await self._typed("list_asks", open_only=open_only, request_id=request_id))
 
 
 @asynccontextmanager
