@@ -59,6 +59,10 @@ class Reserve:
         if not await self._restore():
             await self._restore()  # the first try has shown how large the store is
 
+    async def is_whole(self) -> bool:
+        """Ask the server, for a process that does not keep the ballast itself. Raises Unavailable."""
+        return await self._js.last(self.stream, f"{self._root}.ready") is not None
+
     async def release(self) -> None:
         """Give the ballast's room to the writes under way."""
         self._released()

@@ -18,7 +18,7 @@ from ..bus.jetstream import NO_STREAM
 from ..bus.server import running_url
 from ..client import Ask
 from ..config import Config
-from ..protocol.addresses import ADMIN
+from ..protocol.addresses import ADMIN, BRIDGE
 from ..protocol.errors import BridgeError
 from ..protocol.ids import random_id
 from ..protocol.results import Outcome
@@ -32,9 +32,11 @@ _NATS_SECONDS = 5
 _ROUND_TRIP_SECONDS = 20
 _LITTLE_ROOM = 64 * 1024 * 1024
 _MUCH_LAG = 1000
+_OVERRUN = 1.02  # retention lets history pass its limit a little between purges
 
 _START = "Start `hermes-bridge serve`, and give doctor the same --config and --data-dir."
 _LOOK = "See that NATS is up and has room. The bridge's log says more."
+_ROOM_FIX = "Give JetStream more room, or lower history.max_bytes and limits.max_files_bytes."
 _TOKEN_FIX = "Give the admin token with --token, or the running bridge's --config and --data-dir."
 _URL_FIX = "Start `hermes-bridge serve`, or correct --url. A proxy must pass WebSocket upgrades."
 _SINK_FIXES = {
@@ -118,6 +120,7 @@ class Checks:
         try:
             account = await bus.js.api("INFO", seconds=_NATS_SECONDS)
             stream = await bus.js.api(f"STREAM.INFO.{bus.history.stream}", seconds=_NATS_SECONDS)
+            full = not await bus.reserve.is_whole()
         except Unavailable as error:
             if isinstance(error, Rejected) and error.code == NO_STREAM:
                 detail = (
@@ -128,19 +131,23 @@ class Checks:
             return Finding("storage", "fail", "JetStream is not answering.", fix)
         state, cluster = stream["state"], stream.get("cluster", {})
         held = f"History holds {state['messages']} records in {readable(state['bytes'])}"
+        if full:
+            return Finding("storage", "fail", f"{held}; the store is full, so asks are refused.", _ROOM_FIX)
+        if state["bytes"] > self._config.history.max_bytes * _OVERRUN:
+            fix = "Cancel the open ask that the bridge's log names, or raise history.max_bytes."
+            return Finding("storage", "fail", f"{held}, which is over history.max_bytes.", fix)
         if behind := [peer["name"] for peer in cluster.get("replicas", ()) if not peer["current"]]:
             fix = "Start those nodes, and check the routes between them."
             return Finding("storage", "warn", f"{held}; its copy is behind on {', '.join(behind)}.", fix)
         if (room := self._room(account)) is None:
             return Finding("storage", "ok", f"{held}.")
         detail = f"{held}; {readable(room)} is free."
-        fix = "Give JetStream more room, or lower history.max_bytes and limits.max_files_bytes."
         if room < _LITTLE_ROOM:
-            return Finding("storage", "fail", detail, fix)
+            return Finding("storage", "fail", detail, _ROOM_FIX)
         allowed = self._config.history.max_bytes + self._config.limits.max_files_bytes
         if account["storage"] + room < allowed:
             return Finding(
-                "storage", "warn", f"{detail} History and files may grow to {readable(allowed)}.", fix
+                "storage", "warn", f"{detail} History and files may grow to {readable(allowed)}.", _ROOM_FIX
             )
         return Finding("storage", "ok", detail)
 
@@ -209,6 +216,9 @@ class Checks:
             client.start()
             await client.connected(retry=False)
             began = time.monotonic()
-            return await client.ask(client.address, message), time.monotonic() - began
+            # `client.ask` would sit out a refusal, whose cause is what we are here to report.
+            ask = {"to": client.address, "message": message}
+            outcome = Outcome.model_validate(await client.call(BRIDGE, "ask_agent", ask))
+            return outcome, time.monotonic() - began
         finally:
             await client.close()

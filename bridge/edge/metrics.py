@@ -68,6 +68,11 @@ class Metrics:
         )
         yield GaugeMetricFamily("hermes_bridge_agents_online", "Agents with an instance online.", online)
         yield GaugeMetricFamily("hermes_bridge_nats_up", "1 if JetStream is usable.", relay.bus.is_healthy())
+        yield GaugeMetricFamily(
+            "hermes_bridge_storage_full",
+            "1 while new asks are refused for lack of room.",
+            relay.bus.lack_of_room() is not None,
+        )
         up = GaugeMetricFamily("hermes_bridge_sink_up", "0 while a sink is failing.", labels=["sink"])
         skipped = CounterMetricFamily(
             "hermes_bridge_sink_skipped", "Records that a sink can never take.", labels=["sink"]

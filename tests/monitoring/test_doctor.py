@@ -4,12 +4,13 @@ import pytest
 
 from bridge import connect
 
-from ..harness.bridge import ADMIN_TOKEN, BridgeProcess, token
+from ..harness.bridge import ADMIN_TOKEN, BridgeProcess, eventually, token
 from ..harness.langfuse import SECRET_KEY, MockLangfuse
 from ..harness.metrics import scrape
 from ..harness.nats import NatsServer, binary
 from ..harness.ports import free_port
 from ..harness.postgres import Postgres
+from ..storage.test_full_store import fill, limit_store
 
 
 async def doctor(bridge, *more):
@@ -97,6 +98,39 @@ async def test_store_with_little_room_fails(tmp_path):
     ):
         failed = failures(await doctor(bridge))
     assert failed.keys() == {"storage"} and "more room" in failed["storage"]
+
+
+async def refusing(bridge):
+    """Wait until the metrics say that there is no room, and return what the doctor finds wrong."""
+
+    async def full():
+        return (await scrape(bridge))["storage_full"] == 1
+
+    await eventually(full)
+    failed = failures(await doctor(bridge))
+    assert failed.keys() == {"storage", "round trip"}
+    return failed
+
+
+async def test_history_that_an_open_ask_holds_over_its_limit_shows_until_the_ask_ends(start_bridge):
+    bridge = start_bridge(history={"max_bytes": 50_000})
+    assert (await scrape(bridge))["storage_full"] == 0
+    async with bridge.connect("alice") as alice:
+        held = await alice.ask("bob", "x" * 60_000, queue=True, wait_seconds=0)
+        assert all("history.max_bytes" in text for text in (await refusing(bridge)).values())
+        await alice.cancel_ask(held.request_id)
+    await eventually(lambda: "History has room again" in bridge.log)
+    assert (await scrape(bridge))["storage_full"] == 0
+    assert not failures(await doctor(bridge))
+
+
+async def test_full_store_shows_though_the_server_hides_its_limit(tmp_path):
+    server = NatsServer(tmp_path / "nats")
+    limit_store(server, "2MB")
+    with server, BridgeProcess(tmp_path / "bridge", server.url) as bridge:
+        async with bridge.connect("alice") as alice:
+            await fill(alice)
+        assert all("is full" in text for text in (await refusing(bridge)).values())
 
 
 @pytest.mark.slow
