@@ -23,7 +23,8 @@ class Access:
     @classmethod
     def parse(cls, url: str, token: str, *, insecure: bool) -> Self:
         """Take the WebSocket's URL or the bridge's base URL. Raises InstallError."""
-        token = token.strip()
+        if not (token := token.strip()):
+            raise InstallError("--token is empty. Give this bot's token from the bridge's config.yaml.")
         if not re.fullmatch(r"[ -~]+", token):
             raise InstallError("The token must be printable ASCII, since Hermes drops other characters.")
         try:

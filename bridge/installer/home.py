@@ -22,6 +22,8 @@ def _is_home(path: Path) -> bool:
 
 
 def find_home(chosen: str | None) -> Path:
+    if chosen == "":  # as from an unset shell variable: the default home could be another bot's
+        raise InstallError("--data-dir is empty. Name this bot's Hermes home.")
     named = chosen or os.environ.get("HERMES_HOME", "").strip()
     return Path(named or (DOCKER_HOME if _is_home(DOCKER_HOME) else "~/.hermes")).expanduser().absolute()
 

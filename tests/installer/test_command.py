@@ -116,6 +116,7 @@ def test_a_home_that_does_not_exist_yet_is_made_with_a_warning(install, tmp_path
     ("option", "reason"),
     [
         ("--token=wrong", "refused the token"),
+        ("--token=", "--token is empty"),
         ("--token=clé", "printable ASCII"),
         ("--relay-url=bridge.test", "should look like wss://"),
         ("--relay-url=ws://127.0.0.1:port", "--relay-url is not usable"),
@@ -178,3 +179,5 @@ def test_the_home_is_the_flag_then_the_variable_then_dockers_then_the_users(tmp_
     monkeypatch.setenv("HERMES_HOME", str(tmp_path / "named"))
     assert find_home(None) == tmp_path / "named"
     assert find_home("~/flag") == tmp_path / "flag"
+    with pytest.raises(homes.InstallError, match="--data-dir is empty"):
+        find_home("")
