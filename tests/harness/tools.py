@@ -37,10 +37,6 @@ def postgres_bin():
     return require("postgres", TOOLS / "postgres/initdb").parent
 
 
-def hermes_python():
-    return require("hermes", TOOLS / "hermes/bin/python")
-
-
 def hermes():
     return require("hermes", TOOLS / "hermes/bin/hermes")
 

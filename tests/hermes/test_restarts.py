@@ -54,6 +54,21 @@ async def test_a_bot_started_before_the_bridge_joins_when_it_appears(bridge, bob
     assert (await carol.ask("bob", bob.model.script("Here.").cue, queue=True)).answer == "Here."
 
 
+async def test_a_replaced_bot_says_so_leaves_the_address_and_still_serves_people(bridge, bob, carol):
+    async def answer(ask):
+        return "The copy."
+
+    try:
+        async with bridge.connect("bob", instance=bob.read("hermes-bridge/instance").strip()) as copy:
+            copy.on_ask(answer)
+            await until(lambda: "Fatal hermes-bridge adapter error (replaced)" in bob.read("logs/errors.log"))
+            await bob.chat(bob.model.script("Still here.").cue).hears("Still here.")
+            assert bob.state["platforms"]["hermes-bridge"]["state"] == "fatal"  # and so not "retrying"
+            assert (await carol.ask("bob", "Who is there?")).answer == "The copy."
+    finally:
+        bob.stop()
+
+
 async def test_a_refused_token_is_reported_and_people_are_still_served(bridge, tmp_path):
     bot = await asyncio.to_thread(Bot, tmp_path, bridge.ws_url, token("erin"))
     try:
