@@ -1,11 +1,14 @@
-"""The shape of the tree: which way imports go, and that the manual's links lead somewhere."""
+"""The shape of the tree: which way imports go, what is pinned, and where the manual's links lead."""
 
 import ast
 import re
 import sys
+from importlib.metadata import requires
 from importlib.util import resolve_name
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from .harness.docs import ROOT
 
@@ -28,7 +31,7 @@ MAY_IMPORT = {
 
 
 def imports():
-    """Yield each import in the package: the file, its layer, the module's name, and whether it is relative."""
+    """Yield each import in the package: the file, its layer, the module, and whether it is relative."""
     for path in sorted((ROOT / "bridge").rglob("*.py")):
         parts = path.relative_to(ROOT).with_suffix("").parts
         for node in ast.walk(ast.parse(path.read_text())):
@@ -64,6 +67,21 @@ def test_the_client_can_be_copied_into_hermes():
         if layer in ("protocol", "client") and not relative and file != "natslink.py"
     }
     assert outside - sys.stdlib_module_names == {"pydantic", "pydantic_core", "websockets"}
+
+
+def test_the_constraints_pin_every_dependency():
+    waiting, seen = [Requirement("hermes-bridge[dev]")], set()
+    while waiting:
+        wanted = waiting.pop()
+        for extra in ("", *wanted.extras):
+            if (key := (canonicalize_name(wanted.name), extra)) not in seen:
+                seen.add(key)
+                needs = map(Requirement, requires(wanted.name) or ())
+                waiting += [
+                    need for need in needs if not need.marker or need.marker.evaluate({"extra": extra})
+                ]
+    pins = re.findall(r"^(\S+)==", (ROOT / "constraints.txt").read_text(), re.MULTILINE)
+    assert {name for name, _ in seen} - set(map(canonicalize_name, pins)) == {"hermes-bridge"}
 
 
 def anchors(page):

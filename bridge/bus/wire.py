@@ -13,7 +13,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import nats.errors
-from nats.aio.client import Client
+from nats.aio.client import Client, RawCredentials
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
@@ -133,7 +133,8 @@ class Wire:
         elif parts.username:
             login["token"] = unquote(parts.username)
         if self._settings.credentials:
-            login["user_credentials"] = str(self._settings.credentials)
+            # As text, since nats-py would keep a CRLF file's carriage returns.
+            login["user_credentials"] = RawCredentials(self._settings.credentials.read_text())
         if tls := self._settings.tls:
             login["tls"] = ssl.create_default_context(cafile=tls.ca)
             if tls.cert:

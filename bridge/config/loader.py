@@ -18,6 +18,7 @@ from .values import check_nats_url, is_loopback, is_placeholder
 
 logger = logging.getLogger(__name__)
 
+_CREDS = re.compile(rb"BEGIN NATS USER JWT.*BEGIN USER NKEY SEED-*\r?\nSU[A-Z2-7]{56}\r?\n", re.DOTALL)
 _PROBLEMS = {
     "missing": "missing or empty",
     "too_short": "needs at least one entry",
@@ -40,7 +41,7 @@ def load(path: Path, *, host: str = "127.0.0.1") -> Config:
         config = Config.model_validate(data)
     except ValidationError as error:
         raise ConfigError("\n".join(document.describe(*_explain(e)) for e in error.errors())) from None
-    if mistakes := [*_exposed_placeholders(config, host), *_missing_files(config)]:
+    if mistakes := [*_exposed_placeholders(config, host), *_bad_files(config)]:
         raise ConfigError("\n".join(document.describe(*mistake) for mistake in mistakes))
     for doubt in _idle_patterns(config):
         logger.warning("%s", document.describe(*doubt))
@@ -85,13 +86,16 @@ def _exposed_placeholders(config: Config, host: str) -> Iterator[tuple[Entry, st
                 yield entry, f"a placeholder token cannot guard a bridge on {exposed!r}. {advice}"
 
 
-def _missing_files(config: Config) -> Iterator[tuple[Entry, str]]:
+def _bad_files(config: Config) -> Iterator[tuple[Entry, str]]:
     files: dict[Entry, Path | None] = {("nats", "credentials"): config.nats.credentials}
     files |= {("nats", "tls", key): file for key, file in config.nats.tls or ()}
     files |= {("tls", key): file for key, file in config.tls or ()}
     for entry, file in files.items():
         if file and not (os.path.isfile(file) and os.access(file, os.R_OK)):
             yield entry, f"{file} is not a readable file"
+        elif file and entry == ("nats", "credentials") and not _CREDS.search(file.read_bytes()):
+            # nats-py would search it for ever.
+            yield entry, f"{file} is not a NATS .creds file, which holds a user's JWT and seed"
 
 
 def _idle_patterns(config: Config) -> Iterator[tuple[Entry, str]]:
