@@ -28,9 +28,8 @@ async def main(path, by, seconds):
             if leaf := re.search(r"([^;]+) \(([^;:]+):\d+\)$", stack):
                 function, file = leaf.groups()
                 shares[f"{file} {function}" if by == "function" else file] += int(count)
-    print(
-        f"{last.per_second:,.0f} asks/s; CPU ms an ask: { ({k: round(v, 2) for k, v in last.cpu_ms.items()}) }\n"
-    )
+    cpu_ms = {name: round(ms, 2) for name, ms in last.cpu_ms.items()}
+    print(f"{last.per_second:,.0f} asks/s; CPU ms an ask: {cpu_ms}\n")
     table(["Where", "Share"], [[name, f"{n / shares.total():.1%}"] for name, n in shares.most_common(45)])
 
 
