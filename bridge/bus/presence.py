@@ -139,10 +139,12 @@ class Presence:
         """Write the lease, and set the clock by the time that the server stamped on it."""
         key, before = f"lease.{self.bridge_id}", time.time()
         await self.bucket.put(key, Record().encode())
-        quick = time.time() - before < 0.5
-        if quick and (stored := await self.bucket.get(key)):
-            offset = stored.time - int(before * 1000)
-            self._clock.offset_ms = offset if abs(offset) > 1000 else 0
+        took_ms = int((time.time() - before) * 1000)
+        if stored := await self.bucket.get(key):
+            offset = stored.time - int(before * 1000) - took_ms // 2
+            # A slow write gives only a rough time, but that is better than one which it shows to be wrong.
+            if 0 <= took_ms < 500 or abs(offset - self._clock.offset_ms) > took_ms > 0:
+                self._clock.offset_ms = offset if abs(offset) > 1000 else 0
 
     async def renew(self) -> None:
         while True:
