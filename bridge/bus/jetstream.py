@@ -14,6 +14,8 @@ from .wire import Headers, Wire
 
 CONFIRM_SECONDS = 10.0
 TRY_SECONDS = 2.5
+# An answer can be over 1 MiB, and nats-server drops a connection for which 64 MiB is waiting.
+_READS_AT_ONCE = 24
 
 NO_MESSAGE = 10037
 NO_STREAM = 10059
@@ -48,6 +50,7 @@ class JetStream:
         self.wire = wire
         self.on_full: Callable[[], Awaitable[None]] | None = None  # makes room, for one more try
         self._replicas = replicas
+        self._reading = asyncio.Semaphore(_READS_AT_ONCE)
 
     async def _attempt(
         self, subject: str, data: bytes, headers: Headers | None, deadline: float, relieved: bool = False
@@ -140,8 +143,11 @@ class JetStream:
 
     async def _get(self, stream: str, query: dict[str, object]) -> Stored | None:
         # Not a direct get: in a cluster a follower may answer that, from behind.
+        deadline = time.monotonic() + CONFIRM_SECONDS
         try:
-            found = (await self.api(f"STREAM.MSG.GET.{stream}", query))["message"]
+            async with self._reading:
+                left = deadline - time.monotonic()
+                found = (await self.api(f"STREAM.MSG.GET.{stream}", query, left))["message"]
         except Rejected as error:
             if error.code == NO_MESSAGE:
                 return None

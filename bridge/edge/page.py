@@ -8,7 +8,7 @@ import heapq
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
@@ -175,9 +175,12 @@ class Page:
             signin.clear_cookie(relay, response)
             return response
         body = b""
-        async for chunk in request.stream():
-            if len(body := body + chunk) > _MAX_PASS_BYTES:
-                return unauthorized()
+        try:
+            async for chunk in request.stream():
+                if len(body := body + chunk) > _MAX_PASS_BYTES:
+                    return unauthorized()
+        except ClientDisconnect:
+            return unauthorized()
         shown = body.decode(errors="replace").strip()
         if relay.directory.owner(shown or bearer(request)) != ADMIN and not signin.is_valid(
             relay, "link", shown

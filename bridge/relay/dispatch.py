@@ -94,7 +94,7 @@ class Dispatch:
             self._wake(seat)
 
     def _ended(self, ask: OpenAsk, outcome: Fields) -> None:
-        if seat := self._seats.at(ask.place):
+        for seat in filter(None, map(self._seats.at, (ask.place, *ask.named_by))):
             if ask.id in seat.in_hand:
                 seat.in_hand.remove(ask.id)
                 if frame := cancel_frame(ask.id, outcome["status"]):

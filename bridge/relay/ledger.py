@@ -25,6 +25,7 @@ class OpenAsk:
 
     offer: tuple[Fields, bytes] | None = None  # its frame, while that can spare a read
     claiming: bool = False
+    named_by: frozenset[Address] = frozenset()  # instances here whose hello said that they work on it
     renewed_at: float = 0
 
     away_since: float | None = None

@@ -147,6 +147,8 @@ class Relay:
     def resume(self, seat: Seat, held: list[OpenAsk], cancels: list[Fields]) -> None:
         """Seat a returning bot with what `sort_out` found. Some of that may have ended since."""
         seat.in_hand = {ask.id for ask in held if not ask.outcome}
+        for ask in held:
+            ask.named_by |= {seat.session.address}
         late = (cancel_frame(ask.id, ask.outcome["status"]) for ask in held if ask.outcome)
         for frame in [*cancels, *filter(None, late)]:
             seat.port.deliver(frame, encode(frame))
