@@ -156,6 +156,19 @@ async def open_cursor(
         await js.wire.forget(interest)
 
 
+@asynccontextmanager
+async def _turn(js: JetStream) -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(CONFIRM_SECONDS):
+            await js.scanning.acquire()
+    except TimeoutError:
+        raise Unavailable(f"Other reads of history kept this one waiting for {CONFIRM_SECONDS:g} s") from None
+    try:
+        yield
+    finally:
+        js.scanning.release()
+
+
 async def scan(
     js: JetStream,
     stream: str,
@@ -169,9 +182,12 @@ async def scan(
     progress = time.monotonic()
     while True:
         try:
-            async with open_cursor(
-                js, stream, subject=subject, start=start, headers_only=headers_only, wait=False
-            ) as cursor:
+            async with (
+                _turn(js),
+                open_cursor(
+                    js, stream, subject=subject, start=start, headers_only=headers_only, wait=False
+                ) as cursor,
+            ):
                 while not cursor.caught_up and (stop is None or start < stop):
                     if batch := await cursor.read():
                         start = batch[-1].seq + 1

@@ -14,8 +14,9 @@ from .wire import Headers, Wire
 
 CONFIRM_SECONDS = 10.0
 TRY_SECONDS = 2.5
-# An answer can be over 1 MiB, and nats-server drops a connection for which 64 MiB is waiting.
+# nats-server drops a connection for which 64 MiB is waiting. A read brings about 1 MiB at most, a scan 4.
 _READS_AT_ONCE = 24
+_SCANS_AT_ONCE = 4
 
 NO_MESSAGE = 10037
 NO_STREAM = 10059
@@ -49,6 +50,7 @@ class JetStream:
     def __init__(self, wire: Wire, replicas: int) -> None:
         self.wire = wire
         self.on_full: Callable[[], Awaitable[None]] | None = None  # makes room, for one more try
+        self.scanning = asyncio.Semaphore(_SCANS_AT_ONCE)
         self._replicas = replicas
         self._reading = asyncio.Semaphore(_READS_AT_ONCE)
 

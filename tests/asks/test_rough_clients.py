@@ -64,3 +64,14 @@ async def test_reading_a_large_ask_hundreds_of_times_at_once_does_not_cost_the_b
     assert found == [[]] * 400
     assert bridge.log[before:].count("NATS") == 0, bridge.log[before:]
     assert "nats-server" not in bridge.log[before:]
+
+
+async def test_many_searches_of_large_history_at_once_do_not_cost_the_bridge_its_nats(bridge, asker, target):
+    before = len(bridge.log)
+    async with bridge.connect(asker, capacity=0) as client:
+        for _ in range(6):
+            await client.ask(target, "x" * 500_000, queue=True, wait_seconds=0)
+        searches = (client.history(search="absent") for _ in range(80))
+        pages = await asyncio.gather(*searches, return_exceptions=True)
+    assert "Lost NATS" not in bridge.log[before:]
+    assert [page.exchanges for page in pages] == [[]] * 80
