@@ -17,6 +17,9 @@ logger = logging.getLogger("bridge")
 
 _DELETED = {"KV-Operation": "DEL"}
 _MIN_GARBAGE = 1000
+# Old revisions stay until `compact` purges them. Dropping each at once leaves holes, and after a purge
+# across holes nats-server 2.9.10 loads a whole block from disk for every message that it reads or replaces.
+_REVISIONS = 1_000_000
 
 
 def is_marker(stored: Stored) -> bool:
@@ -42,7 +45,7 @@ class Bucket:
         await self._js.ensure(
             self.stream,
             [self._prefix + ">"],
-            max_msgs_per_subject=1,
+            max_msgs_per_subject=_REVISIONS,
             discard="new",
             allow_rollup_hdrs=True,
             deny_delete=True,
@@ -90,19 +93,20 @@ class Bucket:
 
     async def _read(self) -> None:
         """Read from the start: while we were away, the markers of deleted keys may have been purged."""
-        missing = set(self.values)
-        self._seen = 0
+        self._seen, skip = 0, len(self._prefix)
         async with open_cursor(self._js, self.stream, wait=True) as cursor:
+            latest: dict[str, Stored] = {}
+            while not cursor.caught_up:
+                latest |= {stored.subject[skip:]: stored for stored in await cursor.read()}
+            for key in self.values.keys() - latest.keys():
+                self.values.pop(key, None)
+                self.on_delete(key, None)
+            for key in sorted(latest, key=lambda key: latest[key].seq):
+                self._apply(key, latest.pop(key))
+            self.synced.set()
             while True:
                 for stored in await cursor.read():
-                    key = stored.subject[len(self._prefix) :]
-                    missing.discard(key)
-                    self._apply(key, stored)
-                if cursor.caught_up and not self.synced.is_set():
-                    for key in missing:
-                        self.values.pop(key, None)
-                        self.on_delete(key, None)
-                    self.synced.set()
+                    self._apply(stored.subject[skip:], stored)
 
     def _apply(self, key: str, stored: Stored) -> None:
         self._seen = stored.seq
@@ -117,7 +121,7 @@ class Bucket:
             logger.error("Skipped %r in %s: this release cannot read it", key, self.stream)
 
     async def compact(self, seconds: float, wanted: Callable[[str], bool]) -> None:
-        """Purge markers and unwanted keys once they are `seconds` old, so that reading stays quick.
+        """Purge old revisions, markers and unwanted keys after `seconds`, so that reading stays quick.
 
         A purge takes everything before a sequence, so keys that are still wanted are written again first.
         """

@@ -55,10 +55,7 @@ class Stream:
         return {"seq": message.seq}
 
     def since(self, seq):
-        every = "max_msgs_per_subject" not in self.config
-        return [
-            message for message in self.messages[seq - 1 :] if every or self.last[message.subject] is message
-        ]
+        return self.messages[seq - 1 :]
 
     def read(self, last_by_subj=None, next_by_subj=None, seq=1):
         if next_by_subj:
