@@ -86,14 +86,15 @@ class Tracker:
             return None
         if (ask := self._ledger.asks.get(request_id)) and ask.stored:
             return ask
-        if end := await self._bus.history.read_end(request_id):
+        record = await self._bus.history.read_ask(request_id)
+        if record is None:
+            return await self._bus.history.read_end(request_id)
+        if end := await self._bus.history.outcome_of(record):
             return end
-        if record := await self._bus.history.read_ask(request_id):
-            ask = self.track(record.entry())
-            ask.doubt()  # it may have ended between the two reads
-            self.stored(ask)
-            return ask
-        return None
+        ask = self.track(record.entry())
+        ask.doubt()  # it may have ended since that read
+        self.stored(ask)
+        return ask
 
     async def end(
         self,
