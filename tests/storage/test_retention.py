@@ -7,6 +7,7 @@ import pytest
 from bridge import BridgeError
 
 from ..harness.bridge import eventually
+from ..harness.store import ask_record, end_record, store_of
 from .streams import jetstream, stream_name, stream_state
 
 SECOND = 1 / 86_400  # in days
@@ -171,6 +172,16 @@ async def test_a_key_whose_ask_was_purged_makes_a_new_ask_though_the_old_outcome
         new = await alice.ask("bob", "new", idempotency_key="key", wait_seconds=20)
         assert (new.request_id, new.answer) == (old.request_id, "new")
         assert (await alice.ask("bob", "new", idempotency_key="key")).answer == "new"
+
+
+async def test_a_bridge_that_has_not_heard_of_the_new_ask_does_not_give_the_old_outcome(start_bridge):
+    bridge = start_bridge()
+    new = ask_record("new")
+    old = new.model_copy(update={"started_at": new.started_at - 60_000})
+    async with store_of(bridge) as store, bridge.connect("alice") as alice:
+        await store.write([end_record(old, "old")])
+        await store.write([new])
+        assert (await alice.wait_for_answer(new.request_id, wait_seconds=0)).status == "pending"
 
 
 async def test_a_bridge_that_slept_through_an_asks_end_and_purge_does_not_end_it_again(
