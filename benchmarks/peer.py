@@ -1,5 +1,6 @@
 """The peer: a2a-sdk's default server, echoing in one hop and in memory. It runs in its own environment."""
 
+import logging
 import sys
 
 import uvicorn
@@ -20,6 +21,7 @@ class Echo(AgentExecutor):
         raise NotImplementedError
 
 
+logging.getLogger("a2a").setLevel(logging.ERROR)  # it warns of the bare agent card
 handler = DefaultRequestHandler(Echo(), InMemoryTaskStore(), AgentCard(name="echo"))
 app = Starlette(routes=create_jsonrpc_routes(handler, "/"))
 uvicorn.run(app, host="127.0.0.1", port=int(sys.argv[1]), log_level="warning", timeout_keep_alive=600)

@@ -20,7 +20,7 @@ class Deadlines:
         self.bucket.on_delete = self._deleted
         # These take a request id and the record's JSON, which most of the time need not be parsed.
         self.on_entry: Callable[[str, bytes], None] = lambda request_id, data: None
-        self.on_claim: Callable[[str, bytes], None] = lambda request_id, data: None
+        self.on_claim: Callable[[str, int, bytes], None] = lambda request_id, attempt, data: None
         self.on_removal: Callable[[str], None] = lambda request_id: None
 
     def __contains__(self, request_id: str) -> bool:
@@ -72,7 +72,10 @@ class Deadlines:
 
     def _put(self, key: str, stored: Stored) -> None:
         request_id, _, attempt = key.partition(".")
-        (self.on_claim if attempt else self.on_entry)(request_id, stored.data)
+        if attempt:
+            self.on_claim(request_id, int(attempt), stored.data)
+        else:
+            self.on_entry(request_id, stored.data)
 
     def _deleted(self, key: str, _: bytes | None) -> None:
         if "." not in key:

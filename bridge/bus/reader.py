@@ -34,17 +34,16 @@ class Reader(Parser):
     def __init__(self, client: Client) -> None:
         super().__init__(client)
         self.listeners: dict[int, Listener] = {}
-        self._unread = bytearray()
+        self._unread = b""
 
     async def parse(self, data: bytes = b"") -> None:
-        self._unread += data
-        unread, at = self._unread, 0
+        unread, at = self._unread + data, 0
         try:
             while (line_end := unread.find(b"\r\n", at)) >= 0:
                 words = unread[at:line_end].decode("latin-1").split(" ")
                 start = line_end + 2
                 if words[0] not in ("MSG", "HMSG"):
-                    line, at = bytes(unread[at:start]), start
+                    line, at = unread[at:start], start
                     await super().parse(line)
                     continue
                 end = start + int(words.pop())
@@ -54,15 +53,12 @@ class Reader(Parser):
                 at = end + 2
                 if listener := self.listeners.get(int(words[2])):
                     reply = words[3] if len(words) > 3 else ""
-                    tell(
-                        listener,
-                        Delivery(words[1], reply, bytes(unread[start:body]), bytes(unread[body:end])),
-                    )
+                    _tell(listener, Delivery(words[1], reply, unread[start:body], unread[body:end]))
         finally:
-            del unread[:at]
+            self._unread = unread[at:]
 
 
-def tell(listener: Listener, delivery: Delivery) -> None:
+def _tell(listener: Listener, delivery: Delivery) -> None:
     try:
         listener(delivery)
     except Exception:

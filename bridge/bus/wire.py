@@ -5,7 +5,6 @@ import itertools
 import logging
 import random
 import ssl
-from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -40,7 +39,17 @@ class Interest:
     subscription: Subscription | None = None
 
 
+def _header_block(headers: Headers) -> str:
+    lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
+    return f"NATS/1.0\r\n{lines}\r\n"
+
+
 class Connection(Client):
+    async def send(self, commands: bytes) -> None:
+        """Write many messages at once, in order with nats-py's own commands, waiting if NATS is behind."""
+        await self._send_command(commands)
+        await self._flush_pending()
+
     async def _close(self, status: int, do_cbs: bool = True) -> None:
         # Closing writes what is left, which fails on a dead socket and would be logged with a traceback.
         with suppress(RuntimeError, OSError):
@@ -62,7 +71,7 @@ class Wire:
         self._lost = asyncio.Event()
         self._failure: Exception | None = None
         self._interests: set[Interest] = set()
-        self._outgoing: deque[tuple[str, bytes, str, Headers | None]] = deque()
+        self._outgoing: list[bytes] = []
         self._backlog = 0
         self._queued = asyncio.Event()
         self._room = asyncio.Event()
@@ -187,22 +196,27 @@ class Wire:
                 await self._flush()
                 self._queued.clear()
                 await self._queued.wait()
+                await asyncio.sleep(0)  # one more turn of the loop fills the batch
 
     async def _flush(self) -> None:
         while self._outgoing:
-            subject, data, reply, headers = self._outgoing.popleft()
-            self._backlog -= len(data)
-            try:
-                await self._client.publish(subject, data, reply, headers)
-            except nats.errors.MaxPayloadError:
-                logger.error("Dropped %d bytes for %s: too large for NATS", len(data), subject)
+            batch, self._outgoing, self._backlog = b"".join(self._outgoing), [], 0
+            await self._client.send(batch)
         self._room.set()
 
     def publish(self, subject: str, data: bytes, headers: Headers | None = None, reply: str = "") -> None:
-        if self.up.is_set():
-            self._outgoing.append((subject, data, reply, headers))
-            self._backlog += len(data)
-            self._queued.set()
+        """Queue a message. The subject and headers go as they are, so they must hold no agent's raw text."""
+        if not self.up.is_set():
+            return
+        block = _header_block(headers) if headers else ""
+        size = len(block) + len(data)
+        if size > self._client.max_payload:  # the server would close the connection
+            logger.error("Dropped %d bytes for %s: too large for NATS", size, subject)
+            return
+        verb, sizes = ("HPUB", f"{len(block)} {size}") if block else ("PUB", size)
+        self._outgoing += f"{verb} {subject} {reply} {sizes}\r\n{block}".encode("ascii"), data, b"\r\n"
+        self._backlog += size
+        self._queued.set()
 
     async def drained(self) -> None:
         """Wait while NATS is behind. Whoever publishes for a client calls this between frames."""

@@ -28,5 +28,8 @@ class _OneLine(logging.Formatter):
 def log_to_stderr(level: int | str = logging.INFO) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_OneLine("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    # Collected for every line unless switched off, as the logging HOWTO advises.
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
+    logging._srcfile = None
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.getLogger("bridge").setLevel(level)

@@ -209,8 +209,9 @@ class Tracker:
         elif ask.note is None and b'"note":' in data:
             ask.note = Entry.decode(data).note
 
-    def _claim_heard(self, request_id: str, data: bytes) -> None:
-        if ask := self._ledger.asks.get(request_id):
+    def _claim_heard(self, request_id: str, attempt: int, data: bytes) -> None:
+        ask = self._ledger.asks.get(request_id)
+        if ask and not (ask.claim and ask.claim.attempt >= attempt):
             self.claimed(ask, Claim.decode(data))
 
     def _removal_heard(self, request_id: str) -> None:
