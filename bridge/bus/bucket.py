@@ -126,7 +126,7 @@ class Bucket:
         A purge takes everything before a sequence, so keys that are still wanted are written again first.
         """
         while True:
-            await asyncio.sleep(seconds / 2)
+            await asyncio.sleep(seconds / 5)
             await self.synced.wait()
             now, horizon = time.monotonic(), 0
             self._marks.append((now, self._seen))

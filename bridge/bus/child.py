@@ -36,6 +36,8 @@ class Child:
         try:
             process = await asyncio.create_subprocess_exec(
                 *("/bin/sh", "-c", _LAUNCHER, "nats-server", program, "--config", str(config)),
+                # Go's default lets the heap double between collections.
+                env={"GOGC": "25", **os.environ},
                 stdin=watched,
                 stdout=written,
                 stderr=written,

@@ -9,6 +9,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from ..protocol.sizes import decode, encode
+from . import versions
 from .errors import Rejected, StorageFull, Unavailable
 from .wire import Headers, Wire
 
@@ -26,6 +27,8 @@ _TAKEN = (10071, 10164, 10158)
 _FULL = (10002, 10023, 10028, 10047)
 _STORE_FAILED = 10077
 _ALREADY_DELETED = (NO_MESSAGE, 10043, 10057)
+
+_PURGE_STEP = 250
 
 _FIRST = {"Nats-Expected-Last-Subject-Sequence": "0"}
 
@@ -165,6 +168,12 @@ class JetStream:
     async def purge(self, stream: str, *, before: int | None = None, subject: str | None = None) -> None:
         if before is not None and before <= 1:
             return  # the server takes these to mean everything
+        if before and not subject and versions.parse(self.wire.version) < versions.PURGING:
+            # When a purge takes the rest of a block of its store, 2.9 keeps that rest's subjects in memory
+            # until it restarts. Short steps keep the rest short.
+            first = (await self.state(stream))["first_seq"]
+            for step in range(first + _PURGE_STEP, before, _PURGE_STEP):
+                await self.api(f"STREAM.PURGE.{stream}", {"seq": step})
         await self.api(f"STREAM.PURGE.{stream}", {"seq": before, "filter": subject})
 
     async def remove(self, stream: str, subject: str) -> None:

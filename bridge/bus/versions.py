@@ -7,6 +7,7 @@ Version = tuple[int, int, int]
 OLDEST = (2, 9, 10)
 # `sync_interval` appears here; an older server refuses a config that has it.
 SYNCING = (2, 10, 0)
+PURGING = (2, 10, 0)  # frees all the memory of what it purges
 DURABLE = (2, 10, 23)
 
 
