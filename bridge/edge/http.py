@@ -26,7 +26,6 @@ async def http_door(app: ASGIApp, host: str, port: int, tls: ssl.SSLContext | No
         app,
         http=BatchingProtocol,
         lifespan="off",
-        proxy_headers=False,
         log_config=None,
         access_log=False,  # it would print query strings
         server_header=False,
