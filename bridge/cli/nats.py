@@ -13,9 +13,8 @@ from ..bus.datadir import DataDir, Login
 from ..bus.errors import StartupError
 from ..bus.server import PORT_FILE
 from ..config import ConfigError, load
+from .client_options import json_option
 from .server_options import config_option, data_dir_option
-
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 @contextmanager
