@@ -1,7 +1,6 @@
 """From a URL to a link."""
 
 import asyncio
-import ipaddress
 import ssl
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,6 +12,7 @@ from websockets.asyncio.client import connect as connect_websocket
 from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
 from websockets.typing import Subprotocol
 
+from ..protocol.addresses import is_loopback
 from ..protocol.frames import SUBPROTOCOL
 from ..protocol.links import Link, LinkClosed
 from ..protocol.sizes import MAX_INPUT_BYTES
@@ -23,13 +23,6 @@ SCHEMES = ("ws", "wss", "tcp", "tls", "unix", "nats", "memory")
 
 # Bridges running in this process, by the host of their `memory://` URL.
 in_process: dict[str, Callable[[], Link]] = {}
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 class WebSocketLink:

@@ -10,11 +10,11 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from ..protocol.addresses import fold
+from ..protocol.addresses import fold, is_loopback
 from .document import Document
 from .errors import BadEntry, ConfigError, Entry
 from .settings import Config
-from .values import check_nats_url, is_loopback, is_placeholder
+from .values import check_nats_url, is_placeholder
 
 logger = logging.getLogger(__name__)
 

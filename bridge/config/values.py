@@ -1,6 +1,5 @@
 """The rules for single values. No message repeats a value that may be secret."""
 
-import ipaddress
 import re
 from urllib.parse import urlsplit
 
@@ -28,13 +27,6 @@ def check_token(token: str) -> str:
 
 def is_placeholder(token: str) -> bool:
     return _PLACEHOLDER.search(token) is not None
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
 
 
 def split_endpoint(text: str) -> tuple[str, int]:

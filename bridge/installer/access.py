@@ -6,8 +6,8 @@ from typing import Self
 from urllib.parse import urlsplit
 
 from ..client import Stopped, connect
-from ..client.transports import Endpoint, is_loopback
-from ..protocol.addresses import Address
+from ..client.transports import Endpoint
+from ..protocol.addresses import Address, is_loopback
 from .errors import InstallError
 
 _SCHEMES = {"wss": "wss", "ws": "ws", "https": "wss", "http": "ws"}

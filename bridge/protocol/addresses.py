@@ -1,5 +1,6 @@
-"""Agent names, addresses and event topics."""
+"""Agent names, addresses, event topics and hosts."""
 
+import ipaddress
 import re
 import unicodedata
 from typing import NamedTuple
@@ -83,3 +84,10 @@ def overlap(first: str, second: str) -> bool:
         if a != b and "*" not in (a, b):
             return False
     return len(ours) == len(theirs)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
