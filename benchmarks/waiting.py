@@ -2,7 +2,7 @@
 
 import asyncio
 
-from bridge.edge.shortcut import QUICK_SECONDS
+from bridge.edge.mcp.shortcut import QUICK_SECONDS
 
 from . import rigs
 from .load import Gate, memory_mb, run, table

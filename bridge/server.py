@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Self
 
 from .bus.bus import Bus
+from .bus.embedded.server import OwnServer
 from .bus.errors import StartupError, Unavailable
-from .bus.server import OwnServer
 from .config import Config
-from .edge import streams
-from .edge.app import create_app
-from .edge.http import http_door
-from .edge.mcp import McpDoor
-from .edge.natsdoor import NatsDoor
+from .edge.acp import streams
+from .edge.acp.nats import NatsDoor
+from .edge.http.app import create_app
+from .edge.http.server import http_door
+from .edge.mcp.door import McpDoor
 from .edge.sockets import tls_context
 from .relay.relay import Relay
 from .sinks.configured import following

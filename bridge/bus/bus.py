@@ -7,23 +7,23 @@ from contextlib import suppress
 
 from ..config import Config
 from ..tasks import Tasks
-from . import versions
-from .bucket import Bucket
 from .clock import Clock
 from .deadlines import Deadlines
 from .errors import StartupError, StorageFull, Unavailable
-from .feed import Feed
 from .files import FileStore
-from .history import History
-from .index import Index
-from .jetstream import JetStream
+from .history.feed import Feed
+from .history.index import Index
+from .history.retention import Retention
+from .history.stream import History
+from .nats import versions
+from .nats.bucket import Bucket
+from .nats.connection import Wire
+from .nats.jetstream import JetStream
 from .presence import Presence
 from .records import Record
 from .refusals import Refusals
 from .reserve import Reserve
-from .retention import Retention
 from .subjects import Subjects
-from .wire import Wire
 
 logger = logging.getLogger("bridge")
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from .bucket import Bucket, is_marker
-from .jetstream import JetStream, Stored
+from .nats.bucket import Bucket, is_marker
+from .nats.jetstream import JetStream, Stored
 from .records import Claim, Entry
 
 MAX_DELIVERIES = 3

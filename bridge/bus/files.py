@@ -9,8 +9,8 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 
 from ..protocol.escaping import escape
-from .jetstream import JetStream
-from .objects import Objects, StoredFile
+from .nats.jetstream import JetStream
+from .nats.objects import Objects, StoredFile
 from .records import Share, UploadRecord
 from .subjects import Subjects
 

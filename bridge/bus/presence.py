@@ -12,10 +12,10 @@ from dataclasses import dataclass
 
 from ..protocol.addresses import Address
 from ..protocol.ids import random_id
-from .bucket import Bucket
 from .clock import Clock
 from .errors import Unavailable
-from .jetstream import JetStream, Stored
+from .nats.bucket import Bucket
+from .nats.jetstream import JetStream, Stored
 from .records import Record, Session
 
 LEASE_SECONDS = 10

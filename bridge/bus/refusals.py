@@ -1,7 +1,7 @@
 """Recent refusals, in a small stream of their own so that a noisy agent cannot flush history."""
 
-from .cursor import collect
-from .jetstream import JetStream
+from .nats.cursor import collect
+from .nats.jetstream import JetStream
 from .records import RefusalRecord
 from .subjects import Subjects
 

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from .errors import Unavailable
-from .jetstream import JetStream
+from .nats.jetstream import JetStream
 from .records import Record
 from .subjects import Subjects
 

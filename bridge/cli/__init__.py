@@ -10,37 +10,37 @@ from ..config import ConfigError
 from ..protocol.errors import BridgeError
 from .terminal import printable
 
-# Each is the function of that name in the module of that name, imported only when it is run: the
-# server's imports take a second that `ask` need not spend.
-COMMANDS = [
-    "init",
-    "serve",
-    "demo",
-    "ask",
-    "wait",
-    "reply",
-    "cancel",
-    "asks",
-    "download",
-    "agents",
-    "events",
-    "run",
-    "history",
-    "admin",
-    "install",
-    "nats",
-    "doctor",
-]
+# Each command and its module, which has a function of that name. A module is imported only when its
+# command runs: the server's imports take a second that `ask` need not spend.
+COMMANDS = {
+    "init": "operating.init",
+    "serve": "operating.serve",
+    "demo": "demo.command",
+    "ask": "asking.ask",
+    "wait": "asking.wait",
+    "reply": "asking.reply",
+    "cancel": "asking.cancel",
+    "asks": "asking.asks",
+    "download": "asking.download",
+    "agents": "watching.agents",
+    "events": "watching.events",
+    "run": "joining.run",
+    "history": "watching.history",
+    "admin": "operating.admin",
+    "install": "joining.install",
+    "nats": "operating.nats",
+    "doctor": "operating.doctor",
+}
 
 
 class Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return COMMANDS
+        return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = getattr(import_module(f".{cmd_name}", __name__), cmd_name)
+        command: click.Command = getattr(import_module(f".{COMMANDS[cmd_name]}", __name__), cmd_name)
         return command
 
     def invoke(self, ctx: click.Context) -> Any:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from ..protocol.addresses import ADMIN
 
 if TYPE_CHECKING:
-    from .seats import Seat
+    from .agents.sessions import Seat
 
 
 @dataclass(kw_only=True, eq=False, slots=True)

@@ -12,12 +12,12 @@ from ..protocol.errors import BridgeError
 from ..protocol.ids import digest
 from ..protocol.results import Ending
 from ..protocol.sizes import CHUNK_BYTES, MAX_FRAME_BYTES, encode
-from . import listing, outcomes
+from .agents.sessions import Seat
+from .asks import listing, outcomes
+from .asks.guards import check_size
+from .asks.ledger import OpenAsk
+from .asks.outcomes import Fields, Refused
 from .callers import Caller
-from .guards import check_size
-from .ledger import OpenAsk
-from .outcomes import Fields, Refused
-from .seats import Seat
 
 if TYPE_CHECKING:
     from .relay import Relay

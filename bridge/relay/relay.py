@@ -17,24 +17,24 @@ from ..protocol.operations import OPERATIONS
 from ..protocol.sizes import encode
 from ..tasks import Tasks
 from . import operations
-from .admission import Admission
+from .agents.directory import Directory
+from .agents.events import Events
+from .agents.sessions import Port, Seat, Seats
+from .asks.admission import Admission
+from .asks.dispatch import Dispatch, cancel_frame
+from .asks.guards import Guards
+from .asks.heartbeats import Heartbeats
+from .asks.intake import Intake
+from .asks.ledger import Ledger, OpenAsk
+from .asks.outcomes import Fields
+from .asks.routing import Routing
+from .asks.tracker import Tracker
+from .asks.waits import Waits
+from .asks.watcher import Watcher
 from .callers import Caller
-from .directory import Directory
-from .dispatch import Dispatch, cancel_frame
-from .events import Events
-from .files import Files
-from .guards import Guards
-from .heartbeats import Heartbeats
-from .intake import Intake
-from .ledger import Ledger, OpenAsk
-from .outcomes import Fields
-from .replay import Replay
-from .routing import Routing
-from .seats import Port, Seat, Seats
-from .tracker import Tracker
-from .uploads import Uploads
-from .waits import Waits
-from .watcher import Watcher
+from .files.access import Files
+from .files.uploads import Uploads
+from .history.replay import Replay
 
 logger = logging.getLogger("bridge")
 

@@ -10,8 +10,8 @@ from typing import Any
 import psycopg
 from psycopg.rows import dict_row
 
-from ..relay.exchanges import ArchiveDown, RowKey, Selection
-from ..relay.outcomes import Fields
+from ..relay.asks.outcomes import Fields
+from ..relay.history.exchanges import ArchiveDown, RowKey, Selection
 
 logger = logging.getLogger("bridge")
 

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 from ..bus.bus import Bus
 from ..bus.errors import StartupError
-from ..bus.feed import Feed
+from ..bus.history.feed import Feed
 from ..config import Config
 from ..tasks import Tasks
 from .follower import Follower

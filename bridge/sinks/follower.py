@@ -5,7 +5,7 @@ import logging
 from contextlib import suppress
 
 from ..bus.errors import Unavailable
-from ..bus.feed import Feed, Lease
+from ..bus.history.feed import Feed, Lease
 from .sink import Outage, Record, Sink, Unwritable
 
 logger = logging.getLogger("bridge")

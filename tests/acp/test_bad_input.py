@@ -8,7 +8,7 @@ import pytest
 from websockets.asyncio.client import connect
 from websockets.exceptions import InvalidStatus
 
-from bridge.edge import outbox
+from bridge.edge.acp import outbox
 from bridge.protocol import frames
 from bridge.protocol.links import LinkClosed
 from tests.harness.bridge import eventually, token

@@ -7,7 +7,7 @@ import re
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from bridge.bus.reader import Delivery, Reader
+from bridge.bus.nats.reader import Delivery, Reader
 from bridge.bus.subjects import Subjects
 from bridge.protocol import frames
 from bridge.protocol.addresses import Address, matches, overlap

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import click
 
-from bridge.bus.binary import find
+from bridge.bus.embedded.binary import find
 
 from ..harness.nats import binary
 from .run import Run

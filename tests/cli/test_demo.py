@@ -11,7 +11,7 @@ import click
 import httpx2
 import pytest
 
-from bridge.cli.tour import tour
+from bridge.cli.demo.tour import tour
 from tests.harness.bridge import agent, environment
 from tests.harness.tools import ROOT
 

@@ -2,7 +2,7 @@ import subprocess
 
 import pytest
 
-from bridge.bus.binary import find
+from bridge.bus.embedded.binary import find
 
 from ..chaos.run import Run
 

@@ -1,8 +1,8 @@
 import nats
 import pytest
 
-from bridge.bus.accounts import accounts
-from bridge.bus.datadir import DataDir
+from bridge.bus.embedded.accounts import accounts
+from bridge.bus.embedded.datadir import DataDir
 from bridge.config import Config
 from tests.harness.nats import NatsCluster
 

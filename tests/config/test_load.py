@@ -6,7 +6,7 @@ import pytest
 from click.testing import CliRunner
 from pydantic import ValidationError
 
-from bridge.cli.init import init
+from bridge.cli.operating.init import init
 from bridge.config import Config, ConfigError, load
 from tests.harness.tools import ROOT
 

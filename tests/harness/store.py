@@ -5,7 +5,7 @@ import time
 from contextlib import asynccontextmanager
 
 from bridge.bus.bus import Bus
-from bridge.bus.datadir import DataDir
+from bridge.bus.embedded.datadir import DataDir
 from bridge.bus.records import AskRecord, EndRecord
 from bridge.config import load
 from bridge.protocol import ids

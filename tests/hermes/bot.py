@@ -15,7 +15,7 @@ from pathlib import Path
 
 from click.testing import CliRunner
 
-from bridge.cli.install import install
+from bridge.cli.joining.install import install
 from tests.harness import tools
 from tests.harness.bridge import eventually
 from tests.harness.ports import free_port

@@ -7,7 +7,7 @@ from datetime import datetime
 
 import pytest
 
-from bridge.cli.history import moment
+from bridge.cli.watching.history import moment
 
 from ..harness.bridge import ADMIN_TOKEN, COMMAND, BridgeProcess, environment
 from ..harness.store import ask_record, end_record, store_of

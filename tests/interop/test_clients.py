@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from bridge import connect
-from bridge.edge.shortcut import QUICK_SECONDS
+from bridge.edge.mcp.shortcut import QUICK_SECONDS
 from bridge.protocol.operations import TOOLS
 
 from ..harness import tools

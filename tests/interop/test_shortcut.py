@@ -10,7 +10,8 @@ from typing import NamedTuple
 import pytest
 
 from bridge import connect
-from bridge.edge import mcp, shortcut
+from bridge.edge.mcp import door as mcp
+from bridge.edge.mcp import shortcut
 
 from ..harness.bridge import token
 from .variations import CHANGES, TEXTS, Request, ask

@@ -5,13 +5,13 @@ import nats
 import pytest
 from click.testing import CliRunner
 
-from bridge.bus.accounts import BRIDGE_INBOX, SINK_CONSUMERS
-from bridge.bus.cursor import collect
-from bridge.bus.datadir import DataDir
-from bridge.bus.jetstream import JetStream
-from bridge.bus.server import OwnServer
-from bridge.bus.wire import Wire
-from bridge.cli.nats import nats as nats_command
+from bridge.bus.embedded.accounts import BRIDGE_INBOX, SINK_CONSUMERS
+from bridge.bus.embedded.datadir import DataDir
+from bridge.bus.embedded.server import OwnServer
+from bridge.bus.nats.connection import Wire
+from bridge.bus.nats.cursor import collect
+from bridge.bus.nats.jetstream import JetStream
+from bridge.cli.operating.nats import nats as nats_command
 from bridge.config import Config
 from bridge.protocol.escaping import escape
 from tests.harness.nats import NatsServer

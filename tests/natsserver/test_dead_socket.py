@@ -1,6 +1,6 @@
 import uvloop
 
-from bridge.bus.wire import Connection
+from bridge.bus.nats.connection import Connection
 
 
 def test_connection_closes_quietly_with_unsent_bytes_on_a_dead_socket(nats_server):

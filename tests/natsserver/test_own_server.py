@@ -9,15 +9,16 @@ from contextlib import ExitStack, suppress
 import nats
 import pytest
 
-from bridge.bus import binary, versions
+from bridge.bus.embedded import binary
+from bridge.bus.embedded.server import OwnServer
 from bridge.bus.errors import StartupError
-from bridge.bus.server import OwnServer
+from bridge.bus.nats import versions
 from bridge.config import Config
 from tests.harness.ports import free_port
 
 BRIDGE = """
 import asyncio, pathlib, sys, uvloop
-from bridge.bus.server import OwnServer
+from bridge.bus.embedded.server import OwnServer
 from bridge.config import Config
 
 async def main():

@@ -7,7 +7,7 @@ import time
 import httpx2
 import pytest
 
-from bridge.edge.signin import link_for
+from bridge.edge.page.signin import link_for
 
 from ..harness.bridge import ADMIN_TOKEN, COMMAND, BridgeProcess, environment, eventually, token
 from ..harness.store import ask_record, end_record, store_of

@@ -5,7 +5,7 @@ from datetime import date, timedelta
 import pytest
 from playwright.async_api import expect
 
-from bridge.edge.signin import link_for
+from bridge.edge.page.signin import link_for
 
 from ..harness.bridge import ADMIN_TOKEN
 from ..harness.store import ask_record, end_record, store_of

@@ -13,8 +13,8 @@ from collections import deque
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from bridge.bus.reader import Delivery
-from bridge.bus.wire import Wire
+from bridge.bus.nats.connection import Wire
+from bridge.bus.nats.reader import Delivery
 
 _LATENCIES = (0.001, 0.001, 0.002, 0.005, 0.02)
 

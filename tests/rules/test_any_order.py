@@ -9,12 +9,12 @@ from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
-from bridge.bus import jetstream
 from bridge.bus.deadlines import Deadlines
-from bridge.relay import rules
-from bridge.relay.heartbeats import Heartbeats
-from bridge.relay.seats import Seat
-from bridge.relay.tracker import ORPHAN_SECONDS
+from bridge.bus.nats import jetstream
+from bridge.relay.agents.sessions import Seat
+from bridge.relay.asks import rules
+from bridge.relay.asks.heartbeats import Heartbeats
+from bridge.relay.asks.tracker import ORPHAN_SECONDS
 
 from .timewarp import Timewarp
 from .world import CAPACITIES, GRACE, MAX_ASK, QUEUE_TTL, SILENCE, World

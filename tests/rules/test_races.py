@@ -2,8 +2,8 @@
 
 import asyncio
 
+from bridge.relay.asks.tracker import ORPHAN_SECONDS
 from bridge.relay.callers import Caller
-from bridge.relay.tracker import ORPHAN_SECONDS
 
 from .broker import Consumer
 from .timewarp import Timewarp
@@ -71,7 +71,7 @@ async def test_ask_that_is_failed_as_never_stored_is_not_delivered_when_its_reco
 
         monkeypatch.setattr(history, "end", after_the_record)
 
-    monkeypatch.setattr("bridge.relay.rules.expires_at", lambda ask, config: 2**62)
+    monkeypatch.setattr("bridge.relay.asks.rules.expires_at", lambda ask, config: 2**62)
     monkeypatch.setattr(taker.bus.history, "begin", held_up)
     slow_to_end(taker.bus.history)
     slow_to_end(late.bus.history)

@@ -4,9 +4,9 @@ import asyncio
 
 import pytest
 
-from bridge.bus.bucket import Bucket
-from bridge.bus.jetstream import JetStream
-from bridge.bus.wire import Wire
+from bridge.bus.nats.bucket import Bucket
+from bridge.bus.nats.connection import Wire
+from bridge.bus.nats.jetstream import JetStream
 from bridge.config.settings import Nats
 from bridge.protocol.ids import random_id
 from bridge.tasks import Tasks

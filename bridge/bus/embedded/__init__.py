@@ -1,0 +1,1 @@
+"""The nats-server that a bridge runs for itself when it is given no other."""

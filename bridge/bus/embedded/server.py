@@ -1,0 +1,181 @@
+"""The bridge's own nats-server: started, kept running and stopped."""
+
+import asyncio
+import fcntl
+import logging
+import os
+import signal
+import socket
+from contextlib import AsyncExitStack, suppress
+from pathlib import Path
+from typing import IO, Self
+
+from ...config import Config
+from ..errors import StartupError
+from ..nats import versions
+from . import binary
+from .accounts import server_config
+from .child import Child
+from .datadir import DataDir
+
+logger = logging.getLogger(__name__)
+
+PID_FILE = "nats.pid"
+PORT_FILE = "nats.port"
+
+
+class OwnServer:
+    """Entering raises StartupError, or returns once the server takes clients."""
+
+    def __init__(self, config: Config, data_dir: Path) -> None:
+        self._config = config
+        self._data = DataDir(data_dir)
+        self._changing = asyncio.Lock()
+        self._child: Child | None = None
+        self.port = 0
+
+    @property
+    def url(self) -> str:
+        """The server's URL, with the bridge's credentials."""
+        return self._logins.bridge.url(f"127.0.0.1:{self.port}")
+
+    @property
+    def pid(self) -> int | None:
+        """The server's process id; None between a crash and the restart."""
+        return self._child.pid if self._child else None
+
+    async def __aenter__(self) -> Self:
+        self._program = binary.find()
+        self._version = await asyncio.to_thread(binary.version_of, self._program)
+        async with AsyncExitStack() as stack:
+            with self._data.explained():
+                self._claim(stack.enter_context((self._data.path / "bridge.lock").open("a+")))
+                self._store_lock = stack.enter_context((self._data.path / "nats.lock").open("a"))
+                await self._outlast_predecessor()
+                self._logins = self._data.logins()
+                stack.push_async_callback(self._stop)
+                await self._start_on_some_port()
+            self._supervisor = asyncio.create_task(self._supervise())
+            self._cleanup = stack.pop_all()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        async with self._cleanup:
+            self._supervisor.cancel()
+            await asyncio.wait([self._supervisor])
+
+    async def reload(self, config: Config) -> None:
+        """Put `config`'s agents and tokens in force. Raises StartupError if the server does not confirm."""
+        async with self._changing:
+            self._config = self._config.model_copy(update={"agents": config.agents})
+            with self._data.explained():
+                self._write_config()
+            if self._child and not await self._child.reload():
+                raise StartupError(f"nats-server did not reload its users: {self._child.last_error}.")
+
+    def _claim(self, lock: IO[str]) -> None:
+        if not _try_lock(lock):
+            owner = self._data.number("bridge.lock")
+            raise StartupError(
+                f"The data directory {self._data.path} is in use by another bridge (process {owner}). "
+                "Stop that one, or choose another --data-dir."
+            )
+        lock.truncate(0)
+        print(os.getpid(), file=lock, flush=True)
+
+    async def _outlast_predecessor(self) -> None:
+        """Wait for the server of a killed bridge to let go of the store, and end it if it is stuck."""
+        for attempt in range(200):
+            if _try_lock(self._store_lock):
+                return
+            # The lock is held, so that server's process group still exists and the id is still its own.
+            if attempt == 60 and (pid := self._data.number(PID_FILE)):
+                with suppress(ProcessLookupError):
+                    os.killpg(pid, signal.SIGKILL)
+            await asyncio.sleep(0.05)
+        raise StartupError(f"An earlier nats-server is still using {self._data.path}. Stop it first.")
+
+    async def _start_on_some_port(self) -> None:
+        nats = self._config.nats
+        fixed = nats.port != 0 and "port" in nats.model_fields_set
+        # The last run's port comes before a new one, so that NATS bots and observers find it again.
+        wishes = [nats.port] if fixed else [nats.port or None, self._data.number(PORT_FILE), 0, 0, 0]
+        for wish in wishes:
+            if wish is None or (port := _bindable(wish)) is None:
+                continue
+            self.port = port
+            try:
+                return await self._start()
+            except StartupError as error:
+                if "address already in use" not in str(error):
+                    raise
+        raise StartupError(
+            f"Port {nats.port} for the bridge's own nats-server is already in use, or not allowed. "
+            "Change nats.port (0 picks a free one), or set nats.url to use a server that is running."
+        )
+
+    def _write_config(self) -> Path:
+        sync = self._version >= versions.SYNCING
+        text = server_config(self._config, self._logins, port=self.port, store=self._data.path, sync=sync)
+        return self._data.write("nats.conf", text)
+
+    async def _start(self) -> None:
+        child = self._child = await Child.spawn(
+            self._program, self._write_config(), self._store_lock.fileno()
+        )
+        self._data.write(PID_FILE, f"{child.pid}\n")
+        if not await child.ready():
+            await self._stop()
+            raise StartupError(f"nats-server did not start: {child.last_error}")
+        self._data.write(PORT_FILE, f"{self.port}\n")
+
+    async def _stop(self) -> None:
+        child, self._child = self._child, None
+        if child:
+            await child.stop()
+            with suppress(OSError):
+                (self._data.path / PID_FILE).unlink()
+
+    async def _supervise(self) -> None:
+        while self._child:
+            status = await self._child.wait()
+            logger.warning("nats-server exited with status %d; restarting it", status)
+            pause = 0.1
+            while not await self._restart():
+                await asyncio.sleep(pause := min(pause * 2, 5))
+
+    async def _restart(self) -> bool:
+        async with self._changing:
+            try:
+                await self._stop()
+                await self._start()
+            except (StartupError, OSError) as error:
+                logger.error("Will try again: %s", error)
+                return False
+        return True
+
+
+def running_url(config: Config, data: DataDir) -> str:
+    """Return the URL with which a running bridge logs in to NATS. Raises StartupError."""
+    if config.nats.url:
+        return config.nats.url
+    if not (port := data.number(PORT_FILE)):
+        raise StartupError(f"No bridge is running in {data.path}.")
+    return data.logins().bridge.url(f"127.0.0.1:{port}")
+
+
+def _try_lock(file: IO[str]) -> bool:
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def _bindable(port: int) -> int | None:
+    """Return `port`, or for 0 a free one; None if it is taken."""
+    try:
+        with socket.create_server(("127.0.0.1", port)) as probe:
+            return int(probe.getsockname()[1])
+    except (OSError, OverflowError):
+        return None

@@ -1,0 +1,74 @@
+"""The index stream: conversations and chains, each fact under a literal subject.
+
+index.turn.<conversation>            its asks after the first, which its id names
+index.asker.<conversation>.<name>    `name` asked in it
+index.asked.<conversation>.<name>    the last ask to `name` in it
+index.chain.<root>                   the asks below a root
+index.place.<root>.<n>               first write wins: the chain's nth ask
+"""
+
+import asyncio
+
+from ...protocol.escaping import escape
+from ...protocol.ids import first_ask_of
+from ..nats.jetstream import JetStream
+from ..records import Heading, Turn
+from ..subjects import Subjects
+
+
+class Index:
+    def __init__(self, js: JetStream, subjects: Subjects) -> None:
+        self.stream = subjects.store("index")
+        self._js = js
+        self._subjects = subjects
+
+    async def ensure(self) -> None:
+        await self._js.ensure(self.stream, [self.subject(">")])
+
+    def subject(self, *tokens: str) -> str:
+        return self._subjects.under("index", *tokens)
+
+    async def _last(self, *tokens: str) -> Turn | None:
+        stored = await self._js.last(self.stream, self.subject(*tokens))
+        return Turn.decode(stored.data) if stored else None
+
+    async def _all(self, *tokens: str) -> list[str]:
+        ids, seq = [], 1
+        while stored := await self._js.next(self.stream, seq, self.subject(*tokens)):
+            ids.append(Turn.decode(stored.data).request_id)
+            seq = stored.seq + 1
+        return ids
+
+    async def add_turn(self, ask: Heading) -> None:
+        conversation, data = ask.conversation_id, Turn(request_id=ask.request_id).encode()
+        await asyncio.gather(
+            self._js.append(self.subject("turn", conversation), data),
+            self._js.append(self.subject("asker", conversation, escape(ask.sender)), data),
+            self._js.append(self.subject("asked", conversation, escape(ask.to)), data),
+        )
+
+    async def has_asked(self, conversation_id: str, agent: str) -> bool:
+        return await self._last("asker", conversation_id, escape(agent)) is not None
+
+    async def last_asked(self, conversation_id: str, agent: str) -> str | None:
+        turn = await self._last("asked", conversation_id, escape(agent))
+        return turn.request_id if turn else None
+
+    async def conversation(self, conversation_id: str) -> list[str]:
+        """Return its request ids in order. The index is written first, so one may have no record."""
+        return list(dict.fromkeys([first_ask_of(conversation_id), *await self._all("turn", conversation_id)]))
+
+    async def join_chain(self, root_id: str, request_id: str, limit: int) -> bool:
+        """Take the chain's next place, or say that it already has `limit` asks. The root has place 1."""
+        last = await self._last("chain", root_id)
+        for place in range((last.place or 1) + 1 if last else 2, limit + 1):
+            data = Turn(request_id=request_id, place=place).encode()
+            other = await self._js.write_first(self.stream, self.subject("place", root_id, str(place)), data)
+            if other is None or other.data == data:
+                await self._js.append(self.subject("chain", root_id), data)
+                return True
+        return False
+
+    async def chain(self, root_id: str) -> list[str]:
+        """Return the request ids of a root and all below it. One may have no record."""
+        return list(dict.fromkeys([root_id, *await self._all("chain", root_id)]))

@@ -1,0 +1,1 @@
+"""The connection to NATS and the JetStream API. Nothing here knows of asks or agents."""

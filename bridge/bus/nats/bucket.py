@@ -1,0 +1,154 @@
+"""A key-value bucket, and a copy of it in memory that is kept current."""
+
+import asyncio
+import logging
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+
+from pydantic import ValidationError
+
+from ..errors import Unavailable
+from .cursor import open_cursor
+from .jetstream import CONFIRM_SECONDS, JetStream, Stored
+
+logger = logging.getLogger("bridge")
+
+_DELETED = {"KV-Operation": "DEL"}
+_MIN_GARBAGE = 1000
+# Old revisions stay until `compact` purges them. Dropping each at once leaves holes, and after a purge
+# across holes nats-server 2.9.10 loads a whole block from disk for every message that it reads or replaces.
+_REVISIONS = 1_000_000
+
+
+def is_marker(stored: Stored) -> bool:
+    return b"KV-Operation" in stored.headers
+
+
+class Bucket:
+    """A standard NATS KV bucket, spoken to as the stream that it is."""
+
+    def __init__(self, js: JetStream, name: str) -> None:
+        self.stream = f"KV_{name}"
+        self.values: dict[str, Stored] = {}
+        self.synced = asyncio.Event()
+        self.on_put: Callable[[str, Stored], None] = lambda key, stored: None
+        # The marker's body is None if the key was merely missing when the bucket was read again.
+        self.on_delete: Callable[[str, bytes | None], None] = lambda key, body: None
+        self._js = js
+        self._prefix = f"$KV.{name}."
+        self._seen = 0
+        self._marks: deque[tuple[float, int]] = deque()
+
+    async def ensure(self) -> None:
+        await self._js.ensure(
+            self.stream,
+            [self._prefix + ">"],
+            max_msgs_per_subject=_REVISIONS,
+            discard="new",
+            allow_rollup_hdrs=True,
+            deny_delete=True,
+        )
+
+    async def put(self, key: str, data: bytes) -> None:
+        await self._js.append(self._prefix + key, data)
+
+    async def create(self, key: str, data: bytes) -> Stored | None:
+        """Return None if this write was the key's first, or else its value or delete marker."""
+        return await self._js.write_first(self.stream, self._prefix + key, data)
+
+    async def get(self, key: str) -> Stored | None:
+        return await self._js.last(self.stream, self._prefix + key)
+
+    def delete(self, key: str, body: bytes = b"") -> None:
+        """Delete without waiting. The caller deletes again if the key stays in `values`."""
+        self._js.wire.publish(self._prefix + key, body, _DELETED)
+
+    async def forget(self, key: str, before: int) -> None:
+        """Remove what the key held before this sequence, so that it can be created again."""
+        await self._js.purge(self.stream, before=before, subject=self._prefix + key)
+
+    async def catch_up(self) -> None:
+        """Wait until `values` shows every write that was confirmed before this call. Raises Unavailable."""
+        state, deadline = await self._js.state(self.stream), time.monotonic() + CONFIRM_SECONDS
+        while not self.synced.is_set() or (state["messages"] and self._seen < state["last_seq"]):
+            if time.monotonic() > deadline:
+                raise Unavailable(f"The copy of {self.stream} is behind")
+            await asyncio.sleep(0.01)
+
+    async def follow(self) -> None:
+        told = ""
+        while True:
+            await self._js.wire.up.wait()
+            try:
+                await self._read()
+            except Unavailable as error:
+                if self._js.wire.up.is_set() and (self.synced.is_set() or str(error) != told):
+                    logger.warning("Reading %s again: %s", self.stream, told := str(error))
+            finally:
+                self.synced.clear()
+                self._marks.clear()
+            await asyncio.sleep(0.1)
+
+    async def _read(self) -> None:
+        """Read from the start: while we were away, the markers of deleted keys may have been purged."""
+        self._seen, skip = 0, len(self._prefix)
+        async with open_cursor(self._js, self.stream, wait=True) as cursor:
+            latest: dict[str, Stored] = {}
+            while not cursor.caught_up:
+                latest |= {stored.subject[skip:]: stored for stored in await cursor.read()}
+            for key in self.values.keys() - latest.keys():
+                self.values.pop(key, None)
+                self.on_delete(key, None)
+            for key in sorted(latest, key=lambda key: latest[key].seq):
+                self._apply(key, latest.pop(key))
+            self.synced.set()
+            while True:
+                for stored in await cursor.read():
+                    self._apply(stored.subject[skip:], stored)
+
+    def _apply(self, key: str, stored: Stored) -> None:
+        self._seen = stored.seq
+        if is_marker(stored):
+            self.values.pop(key, None)
+            self.on_delete(key, stored.data)
+            return
+        self.values[key] = stored
+        try:
+            self.on_put(key, stored)
+        except ValidationError:
+            logger.error("Skipped %r in %s: this release cannot read it", key, self.stream)
+
+    async def compact(self, seconds: float, wanted: Callable[[str], bool]) -> None:
+        """Purge old revisions, markers and unwanted keys after `seconds`, so that reading stays quick.
+
+        A purge takes everything before a sequence, so keys that are still wanted are written again first.
+        """
+        while True:
+            await asyncio.sleep(seconds / 5)
+            await self.synced.wait()
+            now, horizon = time.monotonic(), 0
+            self._marks.append((now, self._seen))
+            while now - self._marks[0][0] >= seconds:
+                horizon = self._marks.popleft()[1]
+            if horizon:
+                with suppress(Unavailable):
+                    await self._purge(horizon, wanted)
+
+    async def _purge(self, horizon: int, wanted: Callable[[str], bool]) -> None:
+        garbage = (await self._js.state(self.stream))["messages"] - len(self.values)
+        if garbage < max(_MIN_GARBAGE, 4 * len(self.values)):
+            return
+        old = [key for key, stored in self.values.items() if stored.seq <= horizon]
+
+        async def carry(key: str) -> None:
+            if (stored := self.values.get(key)) and wanted(key):
+                await self.put(key, stored.data)
+            else:
+                self.values.pop(key, None)
+
+        for start in range(0, len(old), 100):
+            await asyncio.gather(*map(carry, old[start : start + 100]))
+        if self._marks:  # cleared if the bucket was read again meanwhile, perhaps with new sequences
+            await self._js.purge(self.stream, before=horizon + 1)

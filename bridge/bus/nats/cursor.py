@@ -1,0 +1,207 @@
+"""Reading a stream in order, in bounded memory.
+
+The reader pulls, and every pull is answered within a second, if only to say that there is nothing. So a
+lost consumer is noticed at once, where nats-py's watchers stay silent for 19 s or for good.
+"""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+
+from ...protocol.ids import random_id
+from ...protocol.sizes import encode
+from ..embedded.accounts import BRIDGE_INBOX
+from ..errors import Unavailable
+from .jetstream import CONFIRM_SECONDS, TRY_SECONDS, JetStream, Stored
+from .reader import Delivery
+
+_BATCH = 1000
+_BATCH_BYTES = 4 * 1024 * 1024
+_SECOND = 10**9
+# nats-server 2.9 drops a pull without a word if a message comes just as it expires.
+_OVERDUE_SECONDS = 1.1
+_NOTHING_MORE = (b"404", b"408")
+
+
+class Broken(Unavailable):
+    """The cursor lost its consumer or missed a message. A new one can go on from the last that was read."""
+
+
+class Cursor:
+    def __init__(self, js: JetStream, stream: str, *, wait: bool) -> None:
+        self.caught_up = False
+        self.inbox = f"{BRIDGE_INBOX}.{random_id()}"
+        self._js = js
+        self._stream = stream
+        self._consumer = ""
+        patience = {"expires": _SECOND} if wait else {"no_wait": True}
+        self._pull = encode({"batch": _BATCH, "max_bytes": _BATCH_BYTES, **patience})
+        self._owed = 0
+        self._pulls = 0
+        self._overdue_at = 0.0
+        self._count = 0
+        self._arrived: list[Delivery] = []
+        self._news: asyncio.Future[None] | None = None
+        self._cut = False
+
+    async def create(self, subject: str | None, start: int, headers_only: bool) -> None:
+        config = {
+            "deliver_policy": "by_start_sequence",
+            "opt_start_seq": max(start, 1),
+            "ack_policy": "none",
+            "filter_subject": subject,
+            "headers_only": headers_only,
+            "inactive_threshold": 10 * _SECOND,
+            "num_replicas": 1,
+            "mem_storage": True,
+        }
+        body = {"stream_name": self._stream, "config": config}
+        self._consumer = (await self._js.api(f"CONSUMER.CREATE.{self._stream}", body))["name"]
+        self._cut = False
+
+    def delete(self) -> None:
+        if self._consumer:
+            self._js.wire.publish(
+                f"$JS.API.CONSUMER.DELETE.{self._stream}.{self._consumer}", b"", None, self.inbox
+            )
+
+    def take(self, delivery: Delivery) -> None:
+        self._arrived.append(delivery)
+        self._wake()
+
+    def cut(self) -> None:
+        self._cut = True
+        self._wake()
+
+    def _wake(self) -> None:
+        if self._news and not self._news.done():
+            self._news.set_result(None)
+
+    async def read(self) -> list[Stored]:
+        """Return what comes next, which may be nothing. Raises Broken."""
+        if self._owed <= 0:
+            self._ask()
+        if not self._arrived and not self._cut:
+            await self._wait(max(self._overdue_at - time.monotonic(), 0.05))
+        if not self._arrived and not self._cut:
+            self._ask()
+        # Twice, because a timer that fires after this process stalled has not given the socket its turn.
+        for seconds in (TRY_SECONDS - 0.5, 0.25):
+            if not self._arrived and not self._cut:
+                await self._wait(seconds)
+        if self._cut or not self._arrived:
+            raise Broken(f"NATS stopped delivering {self._stream}")
+        arrived, self._arrived = self._arrived, []
+        return [stored for delivery in arrived if (stored := self._unpack(delivery))]
+
+    @property
+    def _reply(self) -> str:
+        return f"{self.inbox}.{self._pulls}"
+
+    def _ask(self) -> None:
+        self._pulls += 1
+        self._owed, self._overdue_at = _BATCH, time.monotonic() + _OVERDUE_SECONDS
+        subject = f"$JS.API.CONSUMER.MSG.NEXT.{self._stream}.{self._consumer}"
+        self._js.wire.publish(subject, self._pull, None, self._reply)
+
+    async def _wait(self, seconds: float) -> None:
+        loop = asyncio.get_running_loop()
+        self._news = loop.create_future()
+        timer = loop.call_later(seconds, self._wake)
+        try:
+            await self._news
+        finally:
+            timer.cancel()
+
+    def _unpack(self, delivery: Delivery) -> Stored | None:
+        if not delivery.reply:
+            if delivery.subject != self._reply or b"Batch Completed" in delivery.headers:
+                return None
+            if delivery.status in _NOTHING_MORE:
+                self.caught_up = True
+            elif b"MaxBytes" not in delivery.headers:
+                raise Broken(f"NATS ended the read of {self._stream}: {delivery.headers[9:60]!r}")
+            self._owed = 0
+            return None
+        words = delivery.reply.split(".")
+        seq, count, at, pending = map(int, words[5:9] if len(words) == 9 else words[7:11])
+        self._count += 1
+        if count != self._count:
+            raise Broken(f"A message of {self._stream} was lost on the way")
+        self._owed -= 1
+        self.caught_up = pending == 0
+        return Stored(delivery.subject, seq, at // 10**6, delivery.headers, delivery.data)
+
+
+@asynccontextmanager
+async def open_cursor(
+    js: JetStream,
+    stream: str,
+    *,
+    subject: str | None = None,
+    start: int = 1,
+    headers_only: bool = False,
+    wait: bool,
+) -> AsyncIterator[Cursor]:
+    cursor = Cursor(js, stream, wait=wait)
+    interest = await js.wire.listen(f"{cursor.inbox}.*", cursor.take)
+    js.wire.on_disconnect.append(cursor.cut)
+    try:
+        await cursor.create(subject, start, headers_only)
+        yield cursor
+    finally:
+        js.wire.on_disconnect.remove(cursor.cut)
+        cursor.delete()
+        await js.wire.forget(interest)
+
+
+@asynccontextmanager
+async def _turn(js: JetStream) -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(CONFIRM_SECONDS):
+            await js.scanning.acquire()
+    except TimeoutError:
+        raise Unavailable(f"Other reads of history kept this one waiting for {CONFIRM_SECONDS:g} s") from None
+    try:
+        yield
+    finally:
+        js.scanning.release()
+
+
+async def scan(
+    js: JetStream,
+    stream: str,
+    *,
+    subject: str | None = None,
+    start: int = 1,
+    stop: int | None = None,
+    headers_only: bool = False,
+) -> AsyncGenerator[list[Stored]]:
+    """Yield batches from sequence `start` up to, not including, `stop`. Close it with `aclosing`."""
+    progress = time.monotonic()
+    while True:
+        try:
+            async with (
+                _turn(js),
+                open_cursor(
+                    js, stream, subject=subject, start=start, headers_only=headers_only, wait=False
+                ) as cursor,
+            ):
+                while not cursor.caught_up and (stop is None or start < stop):
+                    if batch := await cursor.read():
+                        start = batch[-1].seq + 1
+                        yield batch if stop is None else [stored for stored in batch if stored.seq < stop]
+                        progress = time.monotonic()
+                return
+        except Broken:
+            if time.monotonic() - progress > CONFIRM_SECONDS:
+                raise
+            await asyncio.sleep(0.1)
+
+
+async def collect(
+    js: JetStream, stream: str, *, start: int = 1, stop: int | None = None, headers_only: bool = False
+) -> list[Stored]:
+    async with aclosing(scan(js, stream, start=start, stop=stop, headers_only=headers_only)) as batches:
+        return [stored async for batch in batches for stored in batch]

@@ -1,0 +1,208 @@
+"""JetStream requests: retried until confirmed, and races settled by the first write."""
+
+import asyncio
+import base64
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from ...protocol.sizes import decode, encode
+from ..errors import Rejected, StorageFull, Unavailable
+from . import versions
+from .connection import Headers, Wire
+
+CONFIRM_SECONDS = 10.0
+TRY_SECONDS = 2.5
+# nats-server drops a connection for which 64 MiB is waiting. A read brings about 1 MiB at most, a scan 4.
+_READS_AT_ONCE = 24
+_SCANS_AT_ONCE = 4
+
+NO_MESSAGE = 10037
+NO_STREAM = 10059
+STREAM_EXISTS = 10058
+# The subject has a message (10071), or another write to it is under way (the others, on newer servers).
+_TAKEN = (10071, 10164, 10158)
+_FULL = (10002, 10023, 10028, 10047)
+_STORE_FAILED = 10077
+_ALREADY_DELETED = (NO_MESSAGE, 10043, 10057)
+
+_PURGE_STEP = 250
+
+_FIRST = {"Nats-Expected-Last-Subject-Sequence": "0"}
+
+
+class Stored(NamedTuple):
+    subject: str
+    seq: int
+    time: int  # epoch milliseconds, on the server's clock
+    headers: bytes
+    data: bytes
+
+    def header(self, name: bytes) -> str | None:
+        _, found, rest = self.headers.partition(b"\r\n%s: " % name)
+        return rest.partition(b"\r\n")[0].decode() if found else None
+
+
+def milliseconds(timestamp: str) -> int:
+    return int(datetime.fromisoformat(timestamp).timestamp() * 1000)
+
+
+class JetStream:
+    def __init__(self, wire: Wire, replicas: int) -> None:
+        self.wire = wire
+        self.on_full: Callable[[], Awaitable[None]] | None = None  # makes room, for one more try
+        self.scanning = asyncio.Semaphore(_SCANS_AT_ONCE)
+        self._replicas = replicas
+        self._reading = asyncio.Semaphore(_READS_AT_ONCE)
+
+    async def _attempt(
+        self, subject: str, data: bytes, headers: Headers | None, deadline: float, relieved: bool = False
+    ) -> dict[str, Any] | None:
+        """Ask once. None means unknown, and worth another try. Raises Unavailable past the deadline."""
+        left = deadline - time.monotonic()
+        if left <= 0:
+            raise Unavailable(f"NATS did not confirm within {CONFIRM_SECONDS:g} s")
+        if not self.wire.up.is_set():
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.wire.up.wait(), left)
+            return None
+        delivery = await self.wire.request(subject, data, headers, min(left, TRY_SECONDS))
+        if delivery is None:
+            return None
+        if not delivery.status:
+            answer: dict[str, Any] = decode(delivery.data)
+            error = answer.get("error")
+            if error is None:
+                return answer
+            code, text = error.get("err_code", 0), error.get("description", "")
+            if code in _FULL or (code == _STORE_FAILED and ("exceeded" in text or "no space" in text)):
+                if self.on_full and not relieved and not subject.startswith("$JS.API."):
+                    await self.on_full()
+                    return await self._attempt(subject, data, headers, deadline, relieved=True)
+                raise StorageFull(f"NATS storage is full ({text})")
+            if error.get("code") != 503:
+                raise Rejected(code, text)
+        await asyncio.sleep(0.1)  # the stream has no leader just now
+        return None
+
+    async def request(
+        self, subject: str, data: bytes, headers: Headers | None = None, seconds: float = CONFIRM_SECONDS
+    ) -> dict[str, Any]:
+        """Ask until there is an answer, so the request may take effect more than once."""
+        deadline = time.monotonic() + seconds
+        while (answer := await self._attempt(subject, data, headers, deadline)) is None:
+            pass
+        return answer
+
+    async def api(self, method: str, body: object = None, seconds: float = CONFIRM_SECONDS) -> dict[str, Any]:
+        return await self.request(f"$JS.API.{method}", b"" if body is None else encode(body), None, seconds)
+
+    async def append(self, subject: str, data: bytes, headers: Headers | None = None) -> int:
+        """Store a message, at least once, and return its sequence."""
+        return int((await self.request(subject, data, headers))["seq"])
+
+    async def write_first(
+        self, stream: str, subject: str, data: bytes, headers: Headers | None = None
+    ) -> Stored | None:
+        """Store a message if its subject has none. Return None if it won, or else the one that did.
+
+        This is the only race that every server version settles soundly, and only on a subject that
+        was never used before.
+        """
+        deadline = time.monotonic() + CONFIRM_SECONDS
+        headers = _FIRST if headers is None else _FIRST | headers
+        maybe_ours = False
+        while True:
+            try:
+                if await self._attempt(subject, data, headers, deadline) is not None:
+                    return None
+                maybe_ours = True
+            except Rejected as error:
+                if error.code not in _TAKEN:
+                    raise
+                if winner := await self.last(stream, subject):
+                    return None if maybe_ours and winner.data == data else winner
+                await asyncio.sleep(0.02)
+
+    async def last(self, stream: str, subject: str) -> Stored | None:
+        """Read the last message on a literal subject. Wildcards get slower as the stream grows."""
+        return await self._get(stream, {"last_by_subj": subject})
+
+    async def next(self, stream: str, seq: int, subject: str = ">") -> Stored | None:
+        """Read the first message on `subject` at or after `seq`."""
+        return await self._get(stream, {"seq": max(seq, 1), "next_by_subj": subject})
+
+    async def seek(self, stream: str, at: int, sequences: range) -> int:
+        """Return the first of `sequences` that was stored at or after a time, or their end."""
+        low, high = sequences.start, sequences.stop
+        while low < high:
+            middle = (low + high) // 2
+            stored = await self.next(stream, middle)
+            if stored and stored.time < at:
+                low = middle + 1
+            else:
+                high = middle
+        return low
+
+    async def _get(self, stream: str, query: dict[str, object]) -> Stored | None:
+        # Not a direct get: in a cluster a follower may answer that, from behind.
+        deadline = time.monotonic() + CONFIRM_SECONDS
+        try:
+            async with self._reading:
+                left = deadline - time.monotonic()
+                found = (await self.api(f"STREAM.MSG.GET.{stream}", query, left))["message"]
+        except Rejected as error:
+            if error.code == NO_MESSAGE:
+                return None
+            raise
+        at = milliseconds(found["time"])
+        headers, data = (base64.b64decode(found.get(part, "")) for part in ("hdrs", "data"))
+        return Stored(found["subject"], found["seq"], at, headers, data)
+
+    async def state(self, stream: str) -> dict[str, Any]:
+        """Return `messages`, `bytes`, `first_seq` and `last_seq`, among others."""
+        return dict((await self.api(f"STREAM.INFO.{stream}"))["state"])
+
+    async def purge(self, stream: str, *, before: int | None = None, subject: str | None = None) -> None:
+        if before is not None and before <= 1:
+            return  # the server takes these to mean everything
+        if before and not subject and versions.parse(self.wire.version) < versions.PURGING:
+            # When a purge takes the rest of a block of its store, 2.9 keeps that rest's subjects in memory
+            # until it restarts. Short steps keep the rest short.
+            first = (await self.state(stream))["first_seq"]
+            for step in range(first + _PURGE_STEP, before, _PURGE_STEP):
+                await self.api(f"STREAM.PURGE.{stream}", {"seq": step})
+        await self.api(f"STREAM.PURGE.{stream}", {"seq": before, "filter": subject})
+
+    async def remove(self, stream: str, subject: str) -> None:
+        """Delete a subject's messages one by one.
+
+        After a purge by subject, 2.9.10 counts their bytes against `max_file_store` until it restarts.
+        """
+        seq = 1
+        while stored := await self.next(stream, seq, subject):
+            try:
+                await self.api(f"STREAM.MSG.DELETE.{stream}", {"seq": stored.seq, "no_erase": True})
+            except Rejected as error:
+                if error.code not in _ALREADY_DELETED:
+                    raise
+            seq = stored.seq + 1
+
+    async def ensure(self, stream: str, subjects: list[str], **settings: object) -> None:
+        """Create the stream if it is missing, and bring it up to `nats.replicas` if it has fewer."""
+        try:
+            config = (await self.api(f"STREAM.INFO.{stream}"))["config"]
+        except Rejected as error:
+            if error.code != NO_STREAM:
+                raise
+            config = {"name": stream, "subjects": subjects, "storage": "file", **settings}
+            try:
+                await self.api(f"STREAM.CREATE.{stream}", config | {"num_replicas": self._replicas})
+            except Rejected as refusal:
+                if refusal.code != STREAM_EXISTS:
+                    raise
+        else:
+            if config["num_replicas"] < self._replicas:
+                await self.api(f"STREAM.UPDATE.{stream}", config | {"num_replicas": self._replicas})

@@ -1,0 +1,81 @@
+"""A standard NATS object store, spoken to as the stream that it is. An object's name is its file's id."""
+
+import base64
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from ...protocol.results import FileInfo
+from ...protocol.sizes import CHUNK_BYTES, decode, encode
+from .jetstream import JetStream, Stored
+
+_DIGEST = "SHA-256="
+
+
+class StoredFile(NamedTuple):
+    info: FileInfo
+    owner: str
+
+
+class Objects:
+    def __init__(self, js: JetStream, bucket: str) -> None:
+        self.stream = f"OBJ_{bucket}"
+        self._js = js
+        self._bucket = bucket
+
+    async def ensure(self) -> None:
+        # No max_bytes: the server would set the whole quota aside, and refuse the stream on a small disk.
+        subjects = [f"$O.{self._bucket}.C.>", f"$O.{self._bucket}.M.>"]
+        await self._js.ensure(self.stream, subjects, discard="new", allow_rollup_hdrs=True, allow_direct=True)
+
+    def _chunks(self, file_id: str) -> str:
+        return f"$O.{self._bucket}.C.{file_id}"
+
+    def _meta(self, file_id: str) -> str:
+        return f"$O.{self._bucket}.M.{base64.urlsafe_b64encode(file_id.encode()).decode()}"
+
+    async def used(self) -> int:
+        """Return the bytes that all files take, unfinished ones too."""
+        return int((await self._js.state(self.stream))["bytes"])
+
+    async def add_chunk(self, file_id: str, number: int, data: bytes) -> None:
+        await self._js.append(self._chunks(file_id), data, {"Nats-Msg-Id": f"{file_id}.{number}"})
+
+    async def count_chunks(self, file_id: str) -> int:
+        subject = self._chunks(file_id)
+        state = (await self._js.api(f"STREAM.INFO.{self.stream}", {"subjects_filter": subject}))["state"]
+        return int(state.get("subjects", {}).get(subject, 0))
+
+    async def chunk(self, file_id: str, seq: int) -> Stored | None:
+        """Return the file's first chunk at or after this sequence."""
+        return await self._js.next(self.stream, seq, self._chunks(file_id))
+
+    async def describe(self, file: StoredFile) -> None:
+        """Write the description, which makes the chunks a file."""
+        info = file.info
+        meta = {
+            "name": info.id,
+            "description": info.name,
+            "metadata": {"v": "1", "owner": file.owner},
+            "options": {"max_chunk_size": CHUNK_BYTES},
+            "bucket": self._bucket,
+            "nuid": info.id,
+            "size": info.size,
+            "chunks": -(-info.size // CHUNK_BYTES),
+            "mtime": datetime.now(UTC).isoformat(),
+            "digest": _DIGEST + base64.urlsafe_b64encode(bytes.fromhex(info.sha256)).decode(),
+        }
+        await self._js.append(self._meta(info.id), encode(meta), {"Nats-Rollup": "sub"})
+
+    async def find(self, file_id: str) -> StoredFile | None:
+        stored = await self._js.last(self.stream, self._meta(file_id))
+        if stored is None or (meta := decode(stored.data)).get("deleted"):
+            return None
+        sha256 = base64.urlsafe_b64decode(meta["digest"].removeprefix(_DIGEST)).hex()
+        info = FileInfo(id=file_id, name=meta["description"], size=meta["size"], sha256=sha256)
+        return StoredFile(info, meta["metadata"]["owner"])
+
+    async def drop_description(self, file_id: str) -> None:
+        await self._js.remove(self.stream, self._meta(file_id))
+
+    async def drop_chunks(self, file_id: str) -> None:
+        await self._js.remove(self.stream, self._chunks(file_id))

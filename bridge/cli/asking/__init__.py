@@ -1,0 +1,1 @@
+"""Commands that make, collect and answer asks."""

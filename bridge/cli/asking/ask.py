@@ -1,0 +1,77 @@
+"""`hermes-bridge ask`"""
+
+from pathlib import Path
+
+import click
+
+from ...client.operations import AskOptions
+from ..client_options import insecure_option, json_option, open_client, token_option, url_option
+from ..signals import run_until_stopped
+from ..text import read_text
+from .attachments import file_option, upload_all
+from .waiting import Waiting, wait_option
+
+
+@click.command()
+@click.argument("to")
+@click.argument("message", callback=read_text)
+@click.option("--also", multiple=True, metavar="AGENT", help="Ask this agent too, in parallel. Repeatable.")
+@click.option("--conversation", metavar="ID", help="Continue this conversation.")
+@file_option
+@wait_option
+@click.option("--queue", is_flag=True, help="If the agent is offline, keep the ask until it connects.")
+@click.option(
+    "--idempotency-key", metavar="KEY", help="Repeating the command with this key never asks twice."
+)
+@click.option(
+    "--parent",
+    metavar="ID",
+    envvar="HERMES_BRIDGE_REQUEST_ID",
+    show_envvar=True,
+    help="The ask that this one is part of. `run` sets it for its command.",
+)
+@url_option
+@token_option
+@insecure_option
+@json_option
+def ask(
+    to: str,
+    message: str,
+    also: tuple[str, ...],
+    conversation: str | None,
+    paths: tuple[Path, ...],
+    wait_seconds: float | None,
+    queue: bool,
+    idempotency_key: str | None,
+    parent: str | None,
+    url: str,
+    token: str | None,
+    insecure: bool,
+    as_json: bool,
+) -> None:
+    """Ask an agent and print its answer.
+
+    A MESSAGE of - reads standard input. The exit status is 1 unless the ask was answered. Ctrl-C ends the
+    wait, not the ask.
+    """
+    if not message:
+        raise click.UsageError("The message is empty.")
+    if also and conversation:
+        raise click.UsageError("--conversation goes with one agent, not with --also.")
+    waiting = Waiting(wait_seconds, as_json)
+    options = AskOptions(queue=queue, idempotency_key=idempotency_key, parent_id=parent)
+
+    async def ask_and_wait() -> None:
+        async with open_client(url, token, insecure) as client:
+            options["files"] = await upload_all(client, paths)
+            # Asking with no wait gives the ids at once, so that an interrupted wait can name them.
+            if also:
+                accepted = await client.ask_agents([to, *also], message, wait_seconds=0, **options)
+                waiting.outcomes |= accepted.results
+            else:
+                waiting.outcomes[to] = await client.ask(
+                    to, message, conversation_id=conversation, wait_seconds=0, **options
+                )
+            await waiting.follow(client)
+
+    waiting.finish(interrupted=not run_until_stopped(ask_and_wait()), several=bool(also))

@@ -1,0 +1,52 @@
+"""`hermes-bridge reply`"""
+
+import asyncio
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ..client_options import insecure_option, json_option, open_client, token_option, url_option
+from ..terminal import print_json
+from ..text import read_text, tell
+from .attachments import file_option, upload_all
+
+
+@click.command()
+@click.argument("request_id")
+@click.argument("answer", required=False, callback=read_text)
+@click.option("--error", metavar="REASON", callback=read_text, help="Fail the ask, in place of an answer.")
+@file_option
+@url_option
+@token_option
+@insecure_option
+@json_option
+def reply(
+    request_id: str,
+    answer: str | None,
+    error: str | None,
+    paths: tuple[Path, ...],
+    url: str,
+    token: str | None,
+    insecure: bool,
+    as_json: bool,
+) -> None:
+    """Answer an ask or a question.
+
+    An ANSWER of - reads standard input. The exit status is 0 once the answer is stored.
+    """
+    if (answer is None) == (error is None):
+        raise click.UsageError("Give either an ANSWER or --error.")
+
+    async def send() -> Any:
+        async with open_client(url, token, insecure) as client:
+            args = {"request_id": request_id, "answer": answer, "error": error}
+            return await client.perform("reply", {**args, "files": await upload_all(client, paths)})
+
+    receipt = asyncio.run(send())
+    if as_json:
+        print_json(receipt)
+    elif not receipt["ok"]:
+        tell(f"{receipt['error']}: {receipt['detail']}")
+    sys.exit(0 if receipt["ok"] else 1)

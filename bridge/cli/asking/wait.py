@@ -1,0 +1,28 @@
+"""`hermes-bridge wait`"""
+
+import click
+
+from ..client_options import insecure_option, json_option, open_client, token_option, url_option
+from ..signals import run_until_stopped
+from .waiting import Waiting, wait_option
+
+
+@click.command()
+@click.argument("request_id")
+@wait_option
+@url_option
+@token_option
+@insecure_option
+@json_option
+def wait(
+    request_id: str, wait_seconds: float | None, url: str, token: str | None, insecure: bool, as_json: bool
+) -> None:
+    """Wait for an earlier ask and print its answer."""
+    waiting = Waiting(wait_seconds, as_json)
+
+    async def collect() -> None:
+        async with open_client(url, token, insecure) as client:
+            waiting.outcomes[""] = await client.wait_for_answer(request_id, wait_seconds=0)
+            await waiting.follow(client)
+
+    waiting.finish(interrupted=not run_until_stopped(collect()))

@@ -1,0 +1,154 @@
+"""Following asks to their outcomes, and printing those, for `ask` and `wait`."""
+
+import asyncio
+import math
+import sys
+import time
+
+import click
+
+from ...client import Client, Outcome
+from ...protocol.results import Question
+from ..terminal import print_json
+from ..text import shown, tell, write_text
+
+INTERRUPTED = 130
+# A wait returns a progress note only when it ends, so a watched one is made in short steps.
+_NOTE_SECONDS = 1
+
+
+def _finite(ctx: click.Context, param: click.Parameter, value: float | None) -> float | None:
+    if value is not None and not 0 <= value < math.inf:
+        raise click.BadParameter("give a number of seconds, 0 or more.")
+    return value
+
+
+wait_option = click.option(
+    "--wait",
+    "wait_seconds",
+    type=float,
+    callback=_finite,
+    metavar="SECONDS",
+    help="Stop waiting after this long; the ask goes on. By default, wait until it ends.",
+)
+
+
+class Waiting:
+    """`outcomes` has the latest that is known of each ask, so it can be printed after an interrupt."""
+
+    def __init__(self, seconds: float | None, as_json: bool) -> None:
+        self.outcomes: dict[str, Outcome] = {}
+        self._seconds = seconds
+        self._as_json = as_json
+        self._watched = sys.stderr.isatty() and not as_json
+        self._may_prompt = self._watched and sys.stdin.isatty()
+        self._prompt = asyncio.Lock()
+
+    async def follow(self, client: Client) -> None:
+        """Wait for all the asks. A question that cannot be put to anyone here ends the wait at once."""
+        end = time.monotonic() + (math.inf if self._seconds is None else self._seconds)
+        tasks = [asyncio.create_task(self._follow(client, name, end)) for name in self.outcomes]
+        try:
+            for task in asyncio.as_completed(tasks):
+                if (await task).question:
+                    break
+        finally:
+            for task in tasks:
+                task.cancel()
+
+    async def _follow(self, client: Client, name: str, end: float) -> Outcome:
+        outcome, note = self.outcomes[name], None
+        while outcome.request_id:
+            if outcome.question:
+                if not await self._answer(client, name, outcome.question):
+                    break
+            elif not outcome.truncated and (outcome.status != "pending" or time.monotonic() >= end):
+                break
+            if self._watched and outcome.note and outcome.note != note:
+                note = outcome.note
+                tell("... " + _labelled(name if len(self.outcomes) > 1 else "", note))
+            left = min(max(0, end - time.monotonic()), _NOTE_SECONDS if self._watched else math.inf)
+            later = await client.wait_for_answer(
+                outcome.request_id, wait_seconds=None if math.isinf(left) else left
+            )
+            if later.status == "unavailable":  # the ask was accepted, and its id must not be lost
+                later = later.model_copy(update={"request_id": outcome.request_id})
+            outcome = self.outcomes[name] = later
+        return outcome
+
+    async def _answer(self, client: Client, name: str, question: Question) -> bool:
+        """Put a question to the person at the terminal, and say whether there was one who answered."""
+        async with self._prompt:
+            if not self._may_prompt:
+                return False
+            tell(f"{name or 'The agent'} asks: {question.message}")
+            click.echo("> ", nl=False, err=True)
+            if not (line := await _typed_line()):
+                return False
+        receipt = await client.reply(question.request_id, line.removesuffix("\n"))
+        if not receipt.ok:
+            tell(f"Your answer was not stored. {receipt.detail}")
+        return True
+
+    def finish(self, *, interrupted: bool, several: bool = False) -> None:
+        """Print the outcomes, and exit with 0 only if every ask was answered."""
+        ok = bool(self.outcomes) and all(outcome.ok for outcome in self.outcomes.values())
+        if not self.outcomes:
+            tell("Interrupted. `hermes-bridge asks --open` shows the asks that go on.")
+        elif self._as_json:
+            results = {name: as_fields(outcome) for name, outcome in self.outcomes.items()}
+            print_json({"ok": ok, "results": results} if several else next(iter(results.values())))
+        else:
+            for name, outcome in self.outcomes.items():
+                self._print(name if several else "", outcome)
+        sys.exit(0 if ok else INTERRUPTED if interrupted else 1)
+
+    def _print(self, name: str, outcome: Outcome) -> None:
+        if not outcome.ok:
+            tell(_labelled(name, _explained(outcome)))
+        elif name:
+            click.echo(shown(f"==> {name} <==\n{outcome.answer}"))
+        else:
+            write_text(outcome.answer or "")
+            if self._watched and sys.stdout.isatty():
+                tell(f"(to follow up: --conversation {outcome.conversation_id})")
+        for file in outcome.files:
+            tell(_labelled(name, f"attached: {file.name} ({file.id})"))
+
+
+def as_fields(outcome: Outcome) -> dict[str, object]:
+    """Return the outcome as the bridge sent it."""
+    return outcome.model_dump(exclude_unset=True)
+
+
+def _labelled(name: str, text: str) -> str:
+    return f"{name}: {text}" if name else text
+
+
+def _explained(outcome: Outcome) -> str:
+    """The bridge's `detail` for an open ask names tools; here the next step is a command."""
+    collect = f"hermes-bridge wait {outcome.request_id}"
+    if question := outcome.question:
+        answer = f"hermes-bridge reply {question.request_id} ANSWER"
+        return f"question: {question.message}\nAnswer it: {answer}\nThen:      {collect}"
+    if outcome.status == "pending":
+        note = f" ({outcome.note})" if outcome.note else ""
+        withdraw = f"hermes-bridge cancel {outcome.request_id}"
+        return f"pending: The ask goes on{note}.\nCollect it:  {collect}\nWithdraw it: {withdraw}"
+    if outcome.status == "unavailable" and outcome.request_id:
+        return f"unavailable: {outcome.detail}\nCollect it later: {collect}"
+    detail = (outcome.reason or outcome.detail or "") if outcome.status == "failed" else outcome.detail or ""
+    if outcome.status == "agent_offline":
+        detail = detail.replace("queue: true", "--queue")
+    return f"{outcome.status}: {detail}"
+
+
+async def _typed_line() -> str:
+    """Read a line without blocking the loop, so that pings and Ctrl-C are still served."""
+    loop, typed = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(sys.stdin, typed.set)
+    try:
+        await typed.wait()
+    finally:
+        loop.remove_reader(sys.stdin)
+    return sys.stdin.buffer.readline().decode(errors="replace")

@@ -1,0 +1,1 @@
+"""The demo: a bridge with sample agents."""

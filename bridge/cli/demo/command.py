@@ -1,0 +1,88 @@
+"""`hermes-bridge demo`"""
+
+import asyncio
+import secrets
+import tempfile
+from contextlib import AsyncExitStack
+from functools import partial
+from pathlib import Path
+
+import click
+
+from ...bus.errors import StartupError
+from ...client import Client, Event, connect
+from ...config import Agent, Config
+from ...config.settings import Nats
+from ...edge.page.signin import sign_in_link
+from ...edge.sockets import bind
+from ...server import Bridge
+from ..client_options import acp_url
+from ..signals import run_until_stopped
+from ..terminal import log_to_stderr
+from .samples import SAMPLES
+from .tour import tour
+
+_HOST = "127.0.0.1"
+_USUAL_PORT = 8787
+_TOUR_SECONDS = 60
+
+
+@click.command()
+@click.option("--once", is_flag=True, help="Exit after the tour, with status 1 if anything went wrong.")
+@click.option("--port", type=click.IntRange(0, 65535), help=f"By default {_USUAL_PORT}, or else a free one.")
+def demo(once: bool, port: int | None) -> None:
+    """Watch sample agents ask each other.
+
+    The bridge and its nats-server live in a temporary directory, which is removed at the end.
+    """
+    log_to_stderr("ERROR")
+    with tempfile.TemporaryDirectory(prefix="hermes-bridge-demo-") as directory:
+        finished = run_until_stopped(_demo(Path(directory), _some_port() if port is None else port, once))
+    if once and not finished:
+        raise click.Abort
+
+
+def _some_port() -> int:
+    try:
+        bind(_HOST, _USUAL_PORT, "--port").close()
+    except StartupError:
+        return 0
+    return _USUAL_PORT
+
+
+async def _demo(directory: Path, port: int, once: bool) -> None:
+    descriptions = {"you": "Whoever runs the demo"} | {name: agent.__doc__ for name, agent in SAMPLES.items()}
+    tokens = {name: secrets.token_hex(16) for name in descriptions}
+    agents = [Agent(name=name, token=tokens[name], description=descriptions[name] or "") for name in tokens]
+    bridge = Bridge(Config(agents=agents, nats=Nats(port=0)), data_dir=directory, host=_HOST, port=port)
+    async with bridge, AsyncExitStack() as clients:
+        url = bridge.urls["http"]
+        for name, agent in SAMPLES.items():
+            client = await clients.enter_async_context(connect(acp_url(url), token=tokens[name]))
+            client.on_ask(partial(agent, client))
+        you = await clients.enter_async_context(connect(acp_url(url), token=tokens["you"], capacity=0))
+        click.echo(f"A bridge is at {url}, with the agents {', '.join(SAMPLES)}.")
+        await _tour(you)
+        if once:
+            click.echo(f"\nEvery ask ended as it should. Without --once, the page stays up at {url}/ui")
+            return
+        click.echo(
+            f"\nSee it all on the page: {sign_in_link(bridge.relay, url)}\n"
+            "\nOr ask from another terminal:\n"
+            f"  export HERMES_BRIDGE_URL={url} HERMES_BRIDGE_TOKEN={tokens['you']}\n"
+            '  hermes-bridge ask travel "Plan my trip."\n'
+            "\nCtrl-C ends the demo."
+        )
+        await you.subscribe("ask.ended", _report)
+        await you.wait_closed()
+
+
+async def _tour(you: Client) -> None:
+    try:
+        await asyncio.wait_for(tour(you), _TOUR_SECONDS)
+    except TimeoutError:
+        raise click.ClickException(f"The sample agents had not finished after {_TOUR_SECONDS} s.") from None
+
+
+def _report(event: Event) -> None:
+    click.echo("  {from} asked {to}: {status}".format_map(event.data))

@@ -1,0 +1,79 @@
+"""What the demo asks of its agents. Every step checks what comes back."""
+
+from typing import Any
+
+import click
+
+from ...client import Client, Outcome
+
+
+def say(sender: str, to: str, text: str) -> None:
+    click.echo(f"  {sender:>8} -> {to:<8}  {text}")
+
+
+def _expect(name: str, outcome: Outcome, status: str, text: str) -> Outcome:
+    said = outcome.answer or outcome.reason or (outcome.question.message if outcome.question else "")
+    if outcome.status != status or text not in said:
+        raise click.ClickException(
+            f"Expected {status} with {text!r} from {name}, but got {outcome.status}: {said or outcome.detail}"
+        )
+    say(name, "you", said if outcome.ok else f"[{status}] {said}")
+    return outcome
+
+
+async def _ask(you: Client, to: str, message: str, **options: Any) -> Outcome:
+    say("you", to, message)
+    return await you.ask(to, message, **options)
+
+
+async def conversation(you: Client) -> None:
+    """A conversation of two turns"""
+    first = _expect("tally", await _ask(you, "tally", "Add 12 and 30."), "ok", "42")
+    second = await _ask(you, "tally", "Now add 8.", conversation_id=first.conversation_id)
+    _expect("tally", second, "ok", "50")
+
+
+async def chain(you: Client) -> None:
+    """A chain: helpdesk asks network before it answers"""
+    _expect("helpdesk", await _ask(you, "helpdesk", "Is anything down?"), "ok", "agents are online")
+
+
+async def question(you: Client) -> None:
+    """A question back to the asker"""
+    asked = _expect("travel", await _ask(you, "travel", "Plan my trip."), "question", "city")
+    assert asked.question and asked.request_id
+    say("you", "travel", "Lyon")
+    await you.reply(asked.question.request_id, "Lyon")
+    _expect("travel", await you.wait_for_answer(asked.request_id), "ok", "Lyon")
+
+
+async def fan_out(you: Client) -> None:
+    """One message to two agents at once"""
+    expected, message = {"network": "online", "tally": "7"}, "Report on day 7."
+    for name in expected:
+        say("you", name, message)
+    outcomes = await you.ask_agents(list(expected), message)
+    for name, text in expected.items():
+        _expect(name, outcomes.results[name], "ok", text)
+
+
+async def failure(you: Client) -> None:
+    """A failure, in the agent's own words"""
+    _expect("tally", await _ask(you, "tally", "Add a few."), "failed", "no number")
+
+
+async def slow_ask(you: Client) -> None:
+    """A slow ask: the wait ends, and the ask goes on"""
+    outcome, note = await _ask(you, "backup", "Back everything up.", wait_seconds=0), None
+    while outcome.status == "pending" and outcome.request_id:
+        if outcome.note != note:
+            say("backup", "you", f"[pending] {(note := outcome.note)}")
+        outcome = await you.wait_for_answer(outcome.request_id, wait_seconds=0.2)
+    _expect("backup", outcome, "ok", "Copied")
+
+
+async def tour(you: Client) -> None:
+    """Raises ClickException at the first outcome that is not as it should be."""
+    for step in (conversation, chain, question, fan_out, failure, slow_ask):
+        click.secho(f"\n{step.__doc__}", bold=True)
+        await step(you)

@@ -1,0 +1,225 @@
+"""What `doctor` looks at. It creates no stream, consumer or table: all that it leaves behind is one ask."""
+
+import asyncio
+import shutil
+import time
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from typing import Any, Literal, NamedTuple
+
+import click
+
+from ...bus.bus import Bus
+from ...bus.embedded import binary
+from ...bus.embedded.datadir import DataDir
+from ...bus.embedded.server import running_url
+from ...bus.errors import Rejected, StartupError, Unavailable
+from ...bus.history.feed import Feed
+from ...bus.nats import versions
+from ...bus.nats.jetstream import NO_STREAM
+from ...client import Ask
+from ...config import Config
+from ...protocol.addresses import ADMIN, BRIDGE
+from ...protocol.errors import BridgeError
+from ...protocol.ids import random_id
+from ...protocol.results import Outcome
+from ...protocol.sizes import readable
+from ...sinks import configured
+from ...sinks.sink import Outage
+from ...tasks import Tasks
+from ..client_options import new_client
+
+_NATS_SECONDS = 5
+_ROUND_TRIP_SECONDS = 20
+_LITTLE_ROOM = 64 * 1024 * 1024
+_MUCH_LAG = 1000
+_OVERRUN = 1.02  # retention lets history pass its limit a little between purges
+
+_START = "Start `hermes-bridge serve`, and give doctor the same --config and --data-dir."
+_LOOK = "See that NATS is up and has room. The bridge's log says more."
+_ROOM_FIX = "Give JetStream more room, or lower history.max_bytes and limits.max_files_bytes."
+_TOKEN_FIX = "Give the admin token with --token, or the running bridge's --config and --data-dir."
+_URL_FIX = "Start `hermes-bridge serve`, or correct --url. A proxy must pass WebSocket upgrades."
+_SINK_FIXES = {
+    "postgres": "Check that PostgreSQL is up, and db.connection_string or DATABASE_URL.",
+    "langfuse": "Check that Langfuse is up, and langfuse.base_url, public_key and secret_key.",
+}
+
+
+class Finding(NamedTuple):
+    check: str
+    status: Literal["ok", "warn", "fail"]
+    detail: str
+    fix: str | None = None
+
+
+class Checks:
+    def __init__(self, config: Config, data: DataDir, url: str, token: str | None, insecure: bool) -> None:
+        self._config = config
+        self._data = data
+        self._url = url
+        self._token = token or config.admin_token
+        self._insecure = insecure
+
+    async def run(self) -> AsyncIterator[Finding]:
+        tasks, bus, connected = Tasks(), Bus(self._config, ""), False
+        try:
+            try:
+                bus = Bus(self._config, running_url(self._config, self._data))
+                await bus.wire.connect()
+            except StartupError as error:
+                yield self._no_nats(error)
+            else:
+                connected = True
+                tasks.keep(bus.wire.run)
+                version = versions.parse(bus.wire.version)
+                yield self._version(version)
+                yield self._sync(version)
+                yield (storage := await self._storage(bus))
+                if storage.status != "fail" and not self._token:
+                    with suppress(Unavailable):
+                        self._token = await bus.read_secret("admin-token")
+            for name in configured.names(self._config):
+                yield await self._sink(name, bus, connected)
+            yield await self._round_trip()
+        finally:
+            await tasks.close()
+            await bus.wire.close()
+
+    def _no_nats(self, error: StartupError) -> Finding:
+        if self._config.nats.url:
+            return Finding("nats", "fail", str(error), "Start nats-server, or correct nats.url or NATS_URL.")
+        try:
+            binary.version_of(binary.find())
+        except StartupError as missing:
+            return Finding("nats", "fail", "The bridge cannot run its own nats-server.", str(missing))
+        return Finding("nats", "fail", str(error), _START)
+
+    def _version(self, version: versions.Version) -> Finding:
+        detail = f"nats-server {versions.spell(version)}"
+        fix = f"Upgrade nats-server to {versions.spell(versions.DURABLE)} or later."
+        if version < versions.OLDEST:
+            return Finding("nats", "fail", f"{detail} is too old.", fix)
+        if versions.SYNCING <= version < versions.DURABLE:
+            return Finding("nats", "warn", f"{detail} can lose confirmed writes in a crash.", fix)
+        return Finding("nats", "ok", detail)
+
+    def _sync(self, version: versions.Version) -> Finding:
+        setting = "`sync_interval: always` in the server's `jetstream` block"
+        if version < versions.SYNCING:
+            detail = "This server cannot sync each write, so a power loss can lose the last two minutes."
+            fix = f"Upgrade nats-server to {versions.spell(versions.DURABLE)} or later"
+            return Finding(
+                "sync", "warn", detail, f"{fix}, with {setting}." if self._config.nats.url else f"{fix}."
+            )
+        if self._config.nats.url:
+            detail = "A server does not tell its clients whether it syncs each write."
+            return Finding("sync", "warn", detail, f"Make sure of {setting}.")
+        return Finding("sync", "ok", "The bridge's own server syncs each write to disk.")
+
+    async def _storage(self, bus: Bus) -> Finding:
+        try:
+            account = await bus.js.api("INFO", seconds=_NATS_SECONDS)
+            stream = await bus.js.api(f"STREAM.INFO.{bus.history.stream}", seconds=_NATS_SECONDS)
+            full = not await bus.reserve.is_whole()
+        except Unavailable as error:
+            if isinstance(error, Rejected) and error.code == NO_STREAM:
+                detail = (
+                    f"There is no stream {bus.history.stream}, so no bridge has run with this nats.prefix."
+                )
+                return Finding("storage", "fail", detail, _START)
+            fix = "Enable JetStream for the bridge's account. In a cluster, bring a majority of nodes up."
+            return Finding("storage", "fail", "JetStream is not answering.", fix)
+        state, cluster = stream["state"], stream.get("cluster", {})
+        held = f"History holds {state['messages']} records in {readable(state['bytes'])}"
+        if full:
+            return Finding("storage", "fail", f"{held}; the store is full, so asks are refused.", _ROOM_FIX)
+        if state["bytes"] > self._config.history.max_bytes * _OVERRUN:
+            fix = "Cancel the open ask that the bridge's log names, or raise history.max_bytes."
+            return Finding("storage", "fail", f"{held}, which is over history.max_bytes.", fix)
+        if behind := [peer["name"] for peer in cluster.get("replicas", ()) if not peer["current"]]:
+            fix = "Start those nodes, and check the routes between them."
+            return Finding("storage", "warn", f"{held}; its copy is behind on {', '.join(behind)}.", fix)
+        if (room := self._room(account)) is None:
+            return Finding("storage", "ok", f"{held}.")
+        detail = f"{held}; {readable(room)} is free."
+        if room < _LITTLE_ROOM:
+            return Finding("storage", "fail", detail, _ROOM_FIX)
+        allowed = self._config.history.max_bytes + self._config.limits.max_files_bytes
+        if account["storage"] + room < allowed:
+            return Finding(
+                "storage", "warn", f"{detail} History and files may grow to {readable(allowed)}.", _ROOM_FIX
+            )
+        return Finding("storage", "ok", detail)
+
+    def _room(self, account: dict[str, Any]) -> int | None:
+        """Return the free bytes, if they can be known: a server's own limit is hidden from its clients."""
+        if not self._config.nats.url:
+            return shutil.disk_usage(self._data.path).free
+        limit = account["limits"]["max_storage"]
+        return max(limit - account["storage"], 0) if limit > 0 else None
+
+    async def _sink(self, name: str, bus: Bus, connected: bool) -> Finding:
+        try:
+            sink = configured.create(name, self._config, bus)
+        except StartupError as error:
+            return Finding(name, "fail", "Its library is missing.", str(error))
+        try:
+            await sink.check()
+        except Outage as error:
+            return Finding(name, "fail", f"{sink.title} is failing: {error}", _SINK_FIXES[name])
+        finally:
+            await sink.close()
+        detail = f"{sink.title} lets the bridge in"
+        if not connected:
+            return Finding(name, "ok", f"{detail}.")
+        try:
+            lag = await Feed(bus.js, bus.subjects, name).lag(_NATS_SECONDS)
+        except Unavailable:
+            return Finding(
+                name, "fail", f"{detail}, but none feeds it.", "Restart the bridge with this config."
+            )
+        detail = f"{detail}, and is {lag} records behind."
+        if lag > _MUCH_LAG:
+            return Finding(name, "warn", detail, "If that number does not fall, the bridge's log says why.")
+        return Finding(name, "ok", detail)
+
+    async def _round_trip(self) -> Finding:
+        def failed(detail: str, fix: str) -> Finding:
+            return Finding("round trip", "fail", detail, fix)
+
+        if not self._token:
+            return failed("The admin token is not known.", f"{_START} Or give the token with --token.")
+        message = f"doctor {random_id()[:8]}"
+        try:
+            async with asyncio.timeout(_ROUND_TRIP_SECONDS):
+                outcome, seconds = await self._ask_ourselves(message)
+        except click.UsageError as error:
+            return failed(error.message, "Correct --url or HERMES_BRIDGE_URL.")
+        except TimeoutError:
+            return failed(f"No answer came within {_ROUND_TRIP_SECONDS} s.", _LOOK)
+        except BridgeError as error:
+            return failed(error.message, _TOKEN_FIX if error.code == "UNAUTHORIZED" else _URL_FIX)
+        if outcome.answer != message:
+            return failed(f"The ask ended as {outcome.status}: {outcome.detail}", _LOOK)
+        return Finding(
+            "round trip", "ok", f"An ask was stored, delivered and answered in {seconds * 1000:.0f} ms."
+        )
+
+    async def _ask_ourselves(self, message: str) -> tuple[Outcome, float]:
+        async def echo(ask: Ask) -> str:
+            return ask.message
+
+        # The name makes the bridge refuse an agent's token, with which we would be given that agent's asks.
+        client = new_client(self._url, self._token, name=ADMIN, capacity=1, insecure=self._insecure)
+        client.on_ask(echo)
+        try:
+            client.start()
+            await client.connected(retry=False)
+            began = time.monotonic()
+            # `client.ask` would sit out a refusal, whose cause is what we are here to report.
+            ask = {"to": client.address, "message": message}
+            outcome = Outcome.model_validate(await client.call(BRIDGE, "ask_agent", ask))
+            return outcome, time.monotonic() - began
+        finally:
+            await client.close()

@@ -1,0 +1,68 @@
+"""`hermes-bridge doctor`"""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from logging.handlers import BufferingHandler
+from pathlib import Path
+
+import click
+
+from ...bus.embedded.datadir import DataDir
+from ...config import ConfigError, load
+from ..client_options import insecure_option, json_option, url_option
+from ..terminal import print_json, printable
+from .checks import Checks, Finding
+from .server_options import config_option, data_dir_option
+
+_COLOURS = {"ok": "green", "warn": "yellow", "fail": "red"}
+_INDENT = "\n" + " " * 18
+
+
+@click.command()
+@config_option
+@data_dir_option
+@url_option
+@click.option("--token", help="The admin token. By default, the config's or the generated one.")
+@insecure_option
+@json_option
+def doctor(
+    config_path: Path, data_dir: Path, url: str, token: str | None, insecure: bool, as_json: bool
+) -> None:
+    """Check the config, NATS, storage, the sinks and a real ask. Exits with 1 if a check fails."""
+
+    async def examine() -> AsyncIterator[Finding]:
+        warnings = BufferingHandler(capacity=10_000)
+        logging.getLogger("bridge").addHandler(warnings)
+        try:
+            config = load(config_path)
+        except ConfigError as error:
+            yield Finding("config", "fail", str(error), "Correct that, or name another file with --config.")
+            return
+        doubts = [record.getMessage() for record in warnings.buffer]
+        if doubts:
+            yield Finding("config", "warn", "\n".join(doubts), "Correct or remove those entries.")
+        else:
+            yield Finding("config", "ok", f"{config_path} has {len(config.agents)} agents.")
+        async for finding in Checks(config, DataDir(data_dir), url, token, insecure).run():
+            yield finding
+
+    async def report() -> list[Finding]:
+        findings = []
+        async for finding in examine():
+            findings.append(finding)
+            if not as_json:
+                _print(finding)
+        return findings
+
+    findings = asyncio.run(report())
+    ok = all(finding.status != "fail" for finding in findings)
+    if as_json:
+        print_json({"ok": ok, "checks": [finding._asdict() for finding in findings]})
+    raise SystemExit(0 if ok else 1)
+
+
+def _print(finding: Finding) -> None:
+    text = f"{finding.detail}\nFix: {finding.fix}" if finding.fix else finding.detail
+    status = click.style(f"{finding.status:6}", fg=_COLOURS[finding.status])
+    click.echo(f"{status}{finding.check:12}" + printable(text).replace("\n", _INDENT))

@@ -1,0 +1,47 @@
+"""`hermes-bridge init`."""
+
+import json
+import os
+import secrets
+from pathlib import Path
+
+import click
+import yaml
+from pydantic import ValidationError
+
+from ...config import Config
+from .server_options import config_option
+
+HEADER = "# Give each agent its own token. Every other setting has a default: see docs/configuration.md.\n"
+
+
+@click.command()
+@click.argument("names", nargs=-1, metavar="[NAME]...")
+@config_option
+@click.option("--json", "as_json", is_flag=True, help="Print the path, names and tokens as JSON.")
+def init(names: tuple[str, ...], config_path: Path, as_json: bool) -> None:
+    """Write a config with a fresh token for each named agent (by default, alice and bob)."""
+    names = names or ("alice", "bob")
+    agents = [{"name": name, "token": secrets.token_hex(24)} for name in names]
+    try:
+        Config.model_validate({"agents": agents})
+    except ValidationError as error:
+        problem = error.errors()[0]["msg"].removeprefix("Value error, ")
+        raise click.BadParameter(problem, param_hint="NAME") from None
+
+    written = [agent | {"name": agent["name"].replace("${", "$${")} for agent in agents]
+    text = HEADER + yaml.safe_dump({"agents": written}, allow_unicode=True, sort_keys=False)
+    try:
+        config_path.parent.mkdir(parents=True, exist_ok=True)
+        with open(os.open(config_path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            file.write(text.encode())
+    except FileExistsError as error:
+        raise click.ClickException(f"{error.filename} already exists, and was left as it is.") from None
+    except OSError as error:
+        raise click.ClickException(f"Cannot write {config_path}: {error.strerror}.") from None
+
+    if as_json:
+        click.echo(json.dumps({"path": str(config_path), "agents": agents}, ensure_ascii=False))
+    else:
+        click.echo(f"Wrote {config_path}, with a token for each of: {', '.join(names)}.")
+        click.echo("Start the bridge with `hermes-bridge serve`.")

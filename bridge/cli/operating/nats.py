@@ -1,0 +1,84 @@
+"""`hermes-bridge nats`."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+import click
+
+from ...bus.embedded import accounts
+from ...bus.embedded.datadir import DataDir, Login
+from ...bus.embedded.server import PORT_FILE
+from ...bus.errors import StartupError
+from ...config import ConfigError, load
+from ..client_options import json_option
+from .server_options import config_option, data_dir_option
+
+
+@contextmanager
+def _reported() -> Iterator[None]:
+    try:
+        yield
+    except (ConfigError, StartupError) as error:
+        raise click.ClickException(str(error)) from None
+
+
+@click.group()
+def nats() -> None:
+    """Watch the bus with NATS tools, or run it on a server of your own."""
+
+
+@nats.command()
+@config_option
+@data_dir_option
+@json_option
+@_reported()
+def url(config_path: Path, data_dir: Path, as_json: bool) -> None:
+    """Print the observer's URL, for `nats sub` and for replaying history."""
+    settings, data = load(config_path).nats, DataDir(data_dir)
+    if settings.url:
+        servers = [urlsplit(url) for url in settings.url.split(",")]
+    elif port := data.number(PORT_FILE):
+        servers = [urlsplit(f"nats://127.0.0.1:{port}")]
+    else:
+        raise click.ClickException(
+            f"No bridge has run in {data.path}. Start `hermes-bridge serve`, or give its --data-dir."
+        )
+    observer = data.logins().observer
+    text = ",".join(observer.url(server.netloc.rpartition("@")[2], server.scheme) for server in servers)
+    click.echo(json.dumps({"url": text}) if as_json else text)
+
+
+@nats.command()
+@config_option
+@data_dir_option
+@click.option("--accounts-only", is_flag=True, help="Leave out the port and storage, for use with `include`.")
+@json_option
+@_reported()
+def config(config_path: Path, data_dir: Path, accounts_only: bool, as_json: bool) -> None:
+    """Print a nats-server config with every user and permission. It holds the agents' tokens.
+
+    The bridge's login is the one in nats.url; if that has none, one is generated.
+    """
+    settings, logins = load(config_path), DataDir(data_dir).logins()
+    server = urlsplit((settings.nats.url or "").split(",")[0])
+    if server.username and server.password:
+        logins.bridge = Login(user=unquote(server.username), password=unquote(server.password))
+        header = ""
+    else:
+        header = f"# The bridge logs in with nats.url: {logins.bridge.url('HOST:PORT')}\n"
+    if any(agent.name == logins.bridge.user for agent in settings.agents):
+        raise click.ClickException(
+            f"The user in nats.url, {logins.bridge.user!r}, is also an agent's name. Choose another user."
+        )
+    if accounts_only:
+        text = header + accounts.accounts(settings, logins)
+    else:
+        header += "# From nats-server 2.10, add `sync_interval: always` to `jetstream` against power loss.\n"
+        port = server.port or settings.nats.port or 4222
+        text = header + accounts.server_config(
+            settings, logins, port=port, store=Path("nats-data"), sync=False
+        )
+    click.echo(json.dumps({"config": text}) if as_json else text, nl=as_json)

@@ -1,0 +1,1 @@
+"""Commands that show who is there and what was said."""

@@ -1,0 +1,123 @@
+"""`hermes-bridge history`"""
+
+import asyncio
+import logging
+import re
+import time
+from contextlib import suppress
+from datetime import datetime
+from typing import Unpack, get_args
+
+import click
+
+from ...client.replay import Filters
+from ...protocol.results import Ending, Exchange, FileInfo
+from ...protocol.sizes import readable
+from ..client_options import insecure_option, json_option, open_client, token_option, url_option
+from ..terminal import log_to_stderr, print_json, printable
+
+_AGO = re.compile(r"(\d+(?:\.\d+)?) ?([smhdw])")
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+_EPOCH = re.compile(r"\d{9,13}(\.\d+)?")
+_COLOURS = {"ok": "green", "pending": "yellow", "cancelled": "magenta"}
+
+
+def moment(text: str) -> int:
+    """Return the epoch milliseconds of `2h`, a date or a timestamp. With no zone it is local time."""
+    text = text.strip()
+    if ago := _AGO.fullmatch(text.lower()):
+        seconds = time.time() - float(ago[1]) * _UNITS[ago[2]]
+    elif _EPOCH.fullmatch(text):
+        seconds = float(text) / (1000 if float(text) >= 1e11 else 1)
+    else:
+        try:
+            seconds = datetime.fromisoformat(text).timestamp()
+        except (ValueError, OverflowError):
+            raise ValueError(
+                f"{text!r} is not a time. Write 90s, 15m, 2h, 3d or 1w; a date such as 2026-03-30; "
+                "or a timestamp such as 2026-03-30T14:30:00Z."
+            ) from None
+    return round(max(seconds, 0) * 1000)
+
+
+@click.command()
+@click.option("--conversation", "conversation_id", metavar="ID", help="Only this conversation.")
+@click.option("--agent", multiple=True, metavar="NAME", help="From or to this agent. Twice: between the two.")
+@click.option("--status", type=click.Choice(["pending", *get_args(Ending)]))
+@click.option("--since", type=moment, metavar="TIME", help="Such as 2h, 2026-03-30 or 2026-03-30T14:30Z.")
+@click.option("--until", type=moment, metavar="TIME", help="Only asks made before this time.")
+@click.option("--search", metavar="TEXT", help="In the message, answer or reason, ignoring case.")
+@click.option("--last", type=click.IntRange(1), metavar="N", help="Only the newest N.")
+@click.option("--follow", "-f", is_flag=True, help="Keep going, and print each exchange once, when it ends.")
+@json_option
+@url_option
+@token_option
+@insecure_option
+def history(
+    last: int | None,
+    follow: bool,
+    as_json: bool,
+    url: str,
+    token: str | None,
+    insecure: bool,
+    **filters: Unpack[Filters],
+) -> None:
+    """Replay what the agents said, oldest first. An agent sees its own exchanges, the admin all."""
+    if follow and last:
+        raise click.UsageError("--follow goes with --since, not with --last. Try --since 10m.")
+    if follow and filters["status"] == "pending":
+        raise click.UsageError("--follow prints asks as they end. To see them start: events ask.started")
+
+    async def replay() -> int:
+        count, newest = 0, []
+        async with open_client(url, token, insecure) as client:
+            async for exchange in client.replay(follow=follow, newest_first=bool(last), **filters):
+                count += 1
+                if last:
+                    newest.append(exchange)
+                else:
+                    show(exchange)
+                if count == last:
+                    break
+        for exchange in reversed(newest):
+            show(exchange)
+        return count
+
+    show = _print_json if as_json else _print_text
+    log_to_stderr(logging.WARNING)
+    with suppress(KeyboardInterrupt):
+        if not asyncio.run(replay()) and not as_json:
+            click.echo("No exchange matches." if any(filters.values()) else "No exchanges yet.", err=True)
+
+
+def _print_json(exchange: Exchange) -> None:
+    print_json(exchange.model_dump(by_alias=True, exclude_defaults=True))
+
+
+def _print_text(exchange: Exchange) -> None:
+    began = datetime.fromtimestamp(exchange.started_at / 1000).strftime("%Y-%m-%d %H:%M:%S")
+    took = (
+        "" if exchange.ended_at is None else f" in {(exchange.ended_at - exchange.started_at) / 1000:.1f} s"
+    )
+    parties = click.style(_line(f"{exchange.sender} -> {exchange.to}"), bold=True)
+    status = click.style(_line(exchange.status), fg=_COLOURS.get(exchange.status, "red"))
+    lines = [
+        f"{began}  {parties}  {status}{took}  {click.style(_line(exchange.conversation_id), dim=True)}",
+        *_quoted(">", exchange.message, exchange.files),
+        *_quoted("<", exchange.answer, exchange.answer_files),
+        *_quoted("!", exchange.reason, []),
+    ]
+    if exchange.truncated:
+        lines.append("  (cut: too long to send)")
+    click.echo("\n".join(lines) + "\n")
+
+
+def _line(text: str) -> str:
+    return printable(text).replace("\n", "\\n")
+
+
+def _quoted(mark: str, text: str | None, files: list[FileInfo]) -> list[str]:
+    """Every line is marked, so that an agent's text cannot pass for another exchange."""
+    lines = [] if text is None else printable(text.replace("\r\n", "\n")).splitlines() or [""]
+    lines += [f"[file {_line(file.name)}, {readable(file.size)}, {file.id}]" for file in files]
+    return [f"  {mark} {line}" for line in lines]

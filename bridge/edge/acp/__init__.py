@@ -1,0 +1,1 @@
+"""Connections that stay open: ACP on every transport, and the original protocol."""

@@ -1,0 +1,73 @@
+"""The life of one client's connection, whatever protocol it speaks."""
+
+import asyncio
+import logging
+from abc import ABC, abstractmethod
+
+from ...protocol.errors import BridgeError
+from ...protocol.links import Link, LinkClosed
+from ...relay.agents.sessions import Seat
+from ...relay.asks.outcomes import Fields
+from ...relay.relay import Relay
+from .outbox import Outbox
+
+logger = logging.getLogger("bridge")
+
+
+class Conduit(ABC):
+    def __init__(self, relay: Relay, link: Link) -> None:
+        self.relay = relay
+        self.link = link
+        self.seat: Seat | None = None
+        self._outbox = Outbox(link)
+        self._over: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+
+    @abstractmethod
+    async def read(self) -> None:
+        """Read the client's frames until the link closes."""
+
+    @abstractmethod
+    def deliver(self, frame: Fields, encoded: bytes) -> None: ...
+
+    @property
+    def ended(self) -> bool:
+        return self._over.done()
+
+    async def run(self) -> None:
+        reading, writing = asyncio.create_task(self._read()), asyncio.create_task(self._outbox.write())
+        try:
+            await asyncio.wait([reading, writing, self._over], return_when=asyncio.FIRST_COMPLETED)
+            self.end("the connection closed")
+            reading.cancel()
+            await asyncio.wait([writing], timeout=1)
+        finally:
+            self.end("the bridge is stopping", hung_up=False)
+            reading.cancel()
+            writing.cancel()
+            await self.link.close()
+
+    async def _read(self) -> None:
+        try:
+            await self.read()
+        except LinkClosed as closed:
+            self.end(str(closed))
+        except Exception:
+            logger.exception("A session failed")
+            self.end("an internal error")
+
+    def send(self, encoded: bytes, *, result: bool = False) -> None:
+        if not self._outbox.put(encoded, result=result):
+            self.end("it stopped reading")
+
+    async def drained(self) -> None:
+        await self._outbox.drained()
+
+    def evict(self, error: BridgeError) -> None:
+        self.end(error.message)
+
+    def end(self, reason: str, *, hung_up: bool = True) -> None:
+        if not self.ended:
+            self._over.set_result(None)
+            self._outbox.close()
+            if self.seat:
+                self.relay.seats.leave(self.seat, reason, hung_up=hung_up)

@@ -1,0 +1,102 @@
+"""ACP over NATS. A bot's subjects name it, and its reply subjects and headers are never looked at."""
+
+import asyncio
+import re
+from collections import deque
+
+from ...bus.nats.connection import Wire
+from ...bus.nats.reader import Delivery
+from ...protocol.escaping import unescape
+from ...protocol.frames import stamped
+from ...protocol.links import LinkClosed
+from ...protocol.sizes import encode
+from ...relay.relay import Relay
+from .outbox import MAX_BACKLOG_BYTES
+from .session import AcpSession
+
+_LINK = re.compile(r"[A-Za-z0-9_=-]{1,128}")
+_FRAME_OVERHEAD = 100
+# With 32 MiB waiting for one subscriber, nats-server 2.9 stalls the publisher: the bridge, for everyone.
+# So only this much is sent to a bot that says nothing, and part of the way there it is asked to speak.
+_WINDOW_BYTES = 16 * 1024 * 1024
+_PROMPT_BYTES = _WINDOW_BYTES // 4
+
+
+class NatsLink:
+    def __init__(self, wire: Wire, subject: str) -> None:
+        self._wire = wire
+        self._subject = subject
+        self._frames: deque[bytes] = deque()
+        self._bytes = 0
+        self._arrived = asyncio.Event()
+        self._unheeded = 0  # bytes sent since the bot's last frame
+        self._spoke = asyncio.Event()
+
+    def take(self, frame: bytes) -> None:
+        if self._bytes <= MAX_BACKLOG_BYTES:
+            self._frames.append(frame)
+        self._bytes += len(frame) + _FRAME_OVERHEAD
+        self._arrived.set()
+        self._unheeded = 0
+        self._spoke.set()
+
+    async def receive(self) -> bytes:
+        while not self._frames:
+            self._arrived.clear()
+            await self._arrived.wait()
+        if self._bytes > MAX_BACKLOG_BYTES:
+            raise LinkClosed("it sent faster than the bridge could read")
+        frame = self._frames.popleft()
+        self._bytes -= len(frame) + _FRAME_OVERHEAD
+        return frame
+
+    async def send(self, frame: bytes) -> None:
+        while self._unheeded >= _WINDOW_BYTES:
+            self._spoke.clear()
+            await self._spoke.wait()
+        before = self._unheeded
+        self._unheeded += len(frame) + _FRAME_OVERHEAD
+        self._wire.publish(self._subject, frame)
+        if before < _PROMPT_BYTES <= self._unheeded:
+            self._wire.publish(self._subject, encode(stamped("ping")))
+        await self._wire.drained()
+
+    async def close(self) -> None:
+        self._wire.publish(self._subject, encode(stamped("bye")))
+
+
+class NatsDoor:
+    def __init__(self, relay: Relay) -> None:
+        self._relay = relay
+        self._sessions: dict[str, tuple[AcpSession, NatsLink]] = {}  # by `<name>.<link>`
+
+    async def open(self) -> None:
+        wire, subjects = self._relay.bus.wire, self._relay.bus.subjects
+        await wire.listen(subjects.under("hello", "*", "*"), self._hello, queue="bridges")
+        await wire.listen(subjects.under("send", "*", "*"), self._frame)
+        wire.on_connect.append(self._reconnected)
+
+    def _frame(self, delivery: Delivery) -> bool:
+        if known := self._sessions.get(delivery.subject.split(".", 2)[2]):
+            known[1].take(delivery.data)
+        return known is not None
+
+    def _hello(self, delivery: Delivery) -> None:
+        if self._frame(delivery) or self._relay.seats.stopping:
+            return
+        _, _, token, link_id = delivery.subject.split(".")
+        try:
+            name = unescape(token)
+        except ValueError:
+            return
+        if _LINK.fullmatch(link_id) and name in self._relay.directory.agents:
+            link = NatsLink(self._relay.bus.wire, self._relay.bus.subjects.recv(name, link_id))
+            link.take(delivery.data)
+            key, session = f"{token}.{link_id}", AcpSession(self._relay, link, name=name)
+            self._sessions[key] = session, link
+            self._relay.tasks.spawn(session.run()).add_done_callback(lambda _: self._sessions.pop(key))
+
+    def _reconnected(self) -> None:
+        """Frames may have been lost either way. A new hello, with `working`, puts that right."""
+        for session, _ in self._sessions.values():
+            session.end("the bridge lost NATS", hung_up=False)

@@ -1,0 +1,218 @@
+"""An ACP session. The same class serves every transport."""
+
+import asyncio
+import itertools
+import logging
+import time
+
+from ...bus.errors import Unavailable
+from ...protocol import frames
+from ...protocol.addresses import ADMIN, BRIDGE, Address, fold
+from ...protocol.errors import BridgeError
+from ...protocol.frames import InvalidFrame, error_frame, sized, stamped
+from ...protocol.ids import random_id
+from ...protocol.links import Link
+from ...protocol.sizes import encode
+from ...relay.agents.messaging import recipients
+from ...relay.agents.sessions import Seat
+from ...relay.asks.outcomes import Fields, listed
+from ...relay.callers import Caller
+from ...relay.relay import Relay
+from .connection import Conduit
+
+logger = logging.getLogger("bridge")
+
+MAX_CALLS = 16_384  # in flight at once, each way
+_FRAMES_PER_TURN = 64
+
+
+class AcpSession(Conduit):
+    def __init__(
+        self, relay: Relay, link: Link, *, token: str | None = None, name: str | None = None
+    ) -> None:
+        """`token` is one that the transport carried; `name`, an identity that it vouches for."""
+        super().__init__(relay, link)
+        self._token = token
+        self._name = name
+        self._caller = Caller(name="")
+        self._operations = 0
+        self._callers: dict[frames.FrameId, list[str]] = {}  # who awaits this client's response to an id
+        self._heard_at = time.monotonic()
+        self._timer: asyncio.TimerHandle | None = None
+
+    async def read(self) -> None:
+        try:
+            seat = await self._greet()
+        except BridgeError as error:
+            self.evict(error)
+            return
+        self._watch_silence()
+        for count in itertools.count(1):
+            frame = None
+            try:
+                data = await self.link.receive()
+                self._heard_at = time.monotonic()
+                frame = frames.parse(data)
+                if self.ended:
+                    return
+                await self._handle(seat, frame)
+            except BridgeError as error:
+                invalid = error.frame_id if isinstance(error, InvalidFrame) else None
+                self.send(encode(error_frame(error, frame.id if frame else invalid)))
+            await self.relay.bus.wire.drained()
+            if count % _FRAMES_PER_TURN == 0:
+                await asyncio.sleep(0)  # a client with a full buffer must not hold the loop
+
+    async def _greet(self) -> Seat:
+        try:
+            async with asyncio.timeout(frames.HELLO_SECONDS):
+                hello = frames.parse(await self.link.receive())
+        except TimeoutError:
+            raise BridgeError("TIMEOUT", f"No hello came within {frames.HELLO_SECONDS} s.") from None
+        if not isinstance(hello, frames.Hello):
+            raise InvalidFrame("The first frame must be a hello.")
+        relay, token = self.relay, self._token or hello.token or ""
+        name = relay.directory.owner(token)
+        if name is None or self._name not in (None, name):
+            raise BridgeError("UNAUTHORIZED", "The bridge refused the token.")
+        if hello.agent_id and fold(hello.agent_id) != fold(name):
+            raise BridgeError("UNAUTHORIZED", f"That token is not the token of {hello.agent_id!r}.")
+        address = Address(name, hello.instance_id or random_id()[:8])
+        capacity = (hello.capacity or 0) if name == ADMIN else hello.capacity
+        try:
+            held, cancels = await relay.sort_out(name, hello.working or [])
+            seat = await relay.prepare_seat(
+                address, self, token, capacity=capacity, serial=hello.serial, client_id=hello.client_id
+            )
+        except Unavailable as error:
+            raise BridgeError("UNAVAILABLE", f"{error}.") from None
+        ack = stamped(
+            "hello_ack",
+            session_id=seat.session.session_id,
+            address=str(address),
+            capabilities=frames.CAPABILITIES,
+            ask_timeout_ms=relay.config.ask_timeout_ms,
+        )
+        self.send(encode(ack))
+        self.seat, self._caller = seat, Caller(name=name, seat=seat)
+        relay.resume(seat, held, cancels)
+        if self.ended:  # while its hello was being stored
+            relay.seats.leave(seat, "the connection closed", hung_up=False)
+        return seat
+
+    def _watch_silence(self) -> None:
+        left = self._heard_at + frames.SILENCE_SECONDS - time.monotonic()
+        if left <= 0:
+            self.evict(BridgeError("TIMEOUT", f"Nothing came for {frames.SILENCE_SECONDS} s."))
+        elif not self.ended:
+            self._timer = asyncio.get_running_loop().call_later(left, self._watch_silence)
+
+    async def _handle(self, seat: Seat, frame: frames.Incoming) -> None:
+        address = seat.session.address
+        if frame.sender is not None:
+            name, instance = Address.parse(frame.sender)
+            if fold(name) != fold(address.agent) or instance not in (None, address.instance):
+                raise BridgeError("FORBIDDEN", f"`from` must be your own address, {address}, or left out.")
+        match frame:
+            case frames.Call(to=to) if to == BRIDGE:
+                self._start_operation(frame)
+            case frames.Heartbeat():
+                self.relay.heartbeats.beat(address.agent, frame.request_id, frame.note)
+            case frames.Call():
+                payload = {"method": frame.payload.method, "args": frame.payload.args or {}}
+                (target,) = recipients(seat, "call", frame.to, self.relay.directory, self.relay.bus.presence)
+                self._forward(seat, target, "call", id=frame.id, payload=payload)
+            case frames.Message():
+                await self._message(seat, frame)
+            case frames.Response():
+                payload = {"result": frame.payload.result}
+                self._answer(seat, frame, "response", payload=payload)
+            case frames.Error(reply_to=reply_to) if reply_to is not None:
+                details = frame.details or {}
+                self._answer(seat, frame, "error", code=frame.code, message=frame.message, details=details)
+            case frames.Event():
+                self.relay.events.publish(seat, frame.payload.topic, frame.payload.data)
+            case frames.Signal(type="ping"):
+                self.send(encode(stamped("pong") if frame.id is None else stamped("pong", reply_to=frame.id)))
+            case frames.Signal(type="bye"):
+                self.end("it said bye")
+            case frames.Hello():
+                raise InvalidFrame("This session has already had its hello.")
+
+    async def _message(self, seat: Seat, frame: frames.Message) -> None:
+        named = {} if frame.id is None else {"id": frame.id}
+        targets = recipients(seat, "message", frame.to, self.relay.directory, self.relay.bus.presence)
+        try:
+            readers = {target.agent for target in targets}
+            files = await self.relay.files.send(seat.session.agent, frame.files or (), readers)
+        except Unavailable as error:
+            raise BridgeError("UNAVAILABLE", f"{error}.") from None
+        for target in targets:
+            self._forward(seat, target, "message", **named, payload=frame.payload, **listed(files))
+            await self.relay.bus.wire.drained()
+
+    def _forward(self, seat: Seat, target: Address, kind: str, **fields: object) -> None:
+        self.relay.seats.send(target, stamped(kind, str(seat.session.address), to=str(target), **fields))
+
+    def _answer(self, seat: Seat, frame: frames.Response | frames.Error, kind: str, **fields: object) -> None:
+        """Pass on the answer to a call, if this session was given that call and has not answered it."""
+        call_id = "" if frame.reply_to is None else frame.reply_to
+        callers = self._callers.get(call_id, [])
+        meant = [c for c in callers if frame.to in (None, c, Address.parse(c).agent)]
+        if not meant:
+            raise InvalidFrame(f"No call {frame.reply_to!r} awaits your response.", frame.id)
+        if len(set(meant)) > 1:
+            raise InvalidFrame(
+                f"Several callers used the id {call_id!r}: give one's address in `to`.", frame.id
+            )
+        self._forward(seat, Address.parse(meant[0]), kind, reply_to=call_id, **fields)
+        callers.remove(meant[0])
+        if not callers:
+            del self._callers[call_id]
+
+    def _start_operation(self, call: frames.Call) -> None:
+        if self._operations >= MAX_CALLS:
+            raise BridgeError("RATE_LIMITED", f"A session may have {MAX_CALLS} calls under way.")
+        self._operations += 1
+        self.relay.tasks.spawn(self._perform(call.id, call.payload.method, call.payload.args))
+
+    async def _perform(self, call_id: frames.FrameId, method: str, args: Fields | None) -> None:
+        try:
+            result = await self.relay.perform(self._caller, method, args)
+            to = str(self.seat.session.address) if self.seat else ""
+            answer = sized(stamped("response", reply_to=call_id, to=to, payload={"result": result}))
+        except BridgeError as error:
+            answer = encode(error_frame(error, call_id))
+        finally:
+            self._operations -= 1
+        self.send(answer, result=True)
+
+    def deliver(self, frame: Fields, encoded: bytes) -> None:
+        if frame["type"] == "call":
+            if len(self._callers) >= MAX_CALLS:
+                del self._callers[next(iter(self._callers))]
+            callers = self._callers.setdefault(frame["id"], [])
+            callers.append(frame["from"])
+            del callers[:-MAX_CALLS]
+        self.send(encoded)
+
+    def evict(self, error: BridgeError) -> None:
+        self.send(encode(error_frame(error)))
+        super().evict(error)
+
+    def end(self, reason: str, *, hung_up: bool = True) -> None:
+        super().end(reason, hung_up=hung_up)
+        self._caller.leave()
+        if self._timer:
+            self._timer.cancel()
+        self._abandon_calls()
+
+    def _abandon_calls(self) -> None:
+        """Only this session may answer the calls that it was given, so their callers need not wait."""
+        unanswered, self._callers = self._callers, {}
+        if unanswered and self.seat:
+            message = f"{self.seat.session.address} went offline before it answered. The call may have run."
+            error = BridgeError("AGENT_OFFLINE", message, {"delivered": True})
+            for call_id, callers in unanswered.items():
+                for caller in callers:
+                    self.relay.seats.send(Address.parse(caller), error_frame(error, call_id) | {"to": caller})

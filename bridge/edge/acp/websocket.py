@@ -1,0 +1,68 @@
+"""`/bridge/connect`: ACP with the subprotocol `acp.v1`, and the original protocol with none."""
+
+import asyncio
+from contextlib import suppress
+
+from starlette.responses import JSONResponse
+from starlette.websockets import WebSocket, WebSocketDisconnect
+
+from ...bus.errors import Unavailable
+from ...protocol.addresses import ADMIN, Address
+from ...protocol.frames import SUBPROTOCOL, InvalidFrame
+from ...protocol.links import LinkClosed
+from ...relay.relay import Relay
+from ..http.auth import bearer, unauthorized
+from .original import INSTANCE, OriginalSession
+from .session import AcpSession
+
+_GONE = (WebSocketDisconnect, RuntimeError, OSError)
+
+
+class WebSocketLink:
+    def __init__(self, socket: WebSocket) -> None:
+        self._socket = socket
+
+    async def receive(self) -> str:
+        message = await self._socket.receive()
+        if message["type"] == "websocket.disconnect":
+            raise LinkClosed("the connection closed")
+        text: str | None = message.get("text")
+        if text is None:
+            raise InvalidFrame("Frames are text, not binary.")
+        return text
+
+    async def send(self, frame: bytes) -> None:
+        try:
+            await self._socket.send_text(frame.decode())
+        except _GONE:
+            raise LinkClosed("the connection closed") from None
+
+    async def close(self) -> None:
+        with suppress(*_GONE):
+            await asyncio.wait_for(self._socket.close(), 1)
+
+
+async def connect(relay: Relay, socket: WebSocket) -> None:
+    token = bearer(socket)
+    name = relay.directory.owner(token)
+    if SUBPROTOCOL in socket.scope["subprotocols"] and (name or token is None):
+        await socket.accept(SUBPROTOCOL)
+        await AcpSession(relay, WebSocketLink(socket), token=token).run()
+    elif token and name and name != ADMIN:
+        await _serve_original(relay, socket, name, token)
+    else:
+        await socket.send_denial_response(unauthorized())
+
+
+async def _serve_original(relay: Relay, socket: WebSocket, name: str, token: str) -> None:
+    session = OriginalSession(relay, WebSocketLink(socket))
+    try:
+        # Stored before the upgrade, from which the bot counts as online.
+        seat = await relay.prepare_seat(Address(name, INSTANCE), session, token, original=True)
+    except Unavailable:
+        await socket.send_denial_response(JSONResponse({"error": "unavailable"}, 503))
+        return
+    await socket.accept()
+    session.seat = seat
+    relay.seats.enter(seat)
+    await session.run()

@@ -1,0 +1,1 @@
+"""The HTTP server, its routing table and the plain routes."""

@@ -1,0 +1,37 @@
+"""The HTTP routes."""
+
+from functools import partial
+
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import JSONResponse
+from starlette.routing import BaseRoute, Route, WebSocketRoute
+
+from ...relay.relay import Relay
+from ..acp import websocket
+from ..mcp.door import McpDoor
+from ..page.routes import Page
+from . import files
+from .metrics import Metrics
+
+
+def create_app(relay: Relay, mcp: McpDoor) -> Starlette:
+    async def health(_: Request) -> JSONResponse:
+        return JSONResponse({"status": "ok"})
+
+    async def ready(_: Request) -> JSONResponse:
+        if relay.bus.is_healthy() and not relay.seats.stopping:
+            return JSONResponse({"status": "ready"})
+        return JSONResponse({"status": "unavailable"}, 503)
+
+    routes: list[BaseRoute] = [
+        Route("/mcp", mcp),
+        Route("/mcp/", mcp),
+        WebSocketRoute("/bridge/connect", partial(websocket.connect, relay)),
+        *files.routes(relay),
+        Route("/health", health),
+        Route("/ready", ready),
+        Route("/metrics", Metrics(relay).serve),
+        *Page(relay).routes(),
+    ]
+    return Starlette(routes=routes)

@@ -1,0 +1,93 @@
+"""`POST /files?name=…` and `GET /files/{id}`, both streamed."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from urllib.parse import quote
+
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, Response, StreamingResponse
+from starlette.routing import Route
+from starlette.types import Send
+
+from ...bus.errors import Unavailable
+from ...protocol.errors import BridgeError
+from ...protocol.operations import OPERATIONS
+from ...relay.callers import Caller
+from ...relay.files.uploads import IDLE_SECONDS, QUOTA
+from ...relay.relay import Relay
+from .auth import bearer, unauthorized
+
+logger = logging.getLogger("bridge")
+
+Handler = Callable[[Relay, Caller, Request], Awaitable[Response]]
+
+_STATUS = {"NOT_FOUND": 404, "TIMEOUT": 408, "TOO_LARGE": 413, "RATE_LIMITED": 429, "UNAVAILABLE": 503}
+
+
+def routes(relay: Relay) -> list[Route]:
+    def guarded(handler: Handler) -> Callable[[Request], Awaitable[Response]]:
+        async def endpoint(request: Request) -> Response:
+            name = relay.directory.owner(bearer(request))
+            if name is None:
+                return unauthorized()
+            try:
+                return await handler(relay, Caller(name=name), request)
+            except Unavailable as error:
+                return _refusal(BridgeError("UNAVAILABLE", f"{error}."))
+            except BridgeError as error:
+                return _refusal(error)
+
+        return endpoint
+
+    return [
+        Route("/files", guarded(_upload), methods=["POST"]),
+        Route("/files/{id}", guarded(_download), methods=["GET"]),
+    ]
+
+
+def _refusal(error: BridgeError) -> Response:
+    status = 507 if error.details == QUOTA else _STATUS.get(error.code, 400)
+    return JSONResponse({"error": error.code.lower(), "detail": error.message}, status)
+
+
+async def _upload(relay: Relay, caller: Caller, request: Request) -> Response:
+    stated = {"name": request.query_params.get("name"), "size": request.headers.get("content-length")}
+    args = OPERATIONS["upload_start"].parse(stated)
+    file_id, offset = await relay.uploads.start(caller, args.name or "file", args.size), 0
+    try:
+        body = request.stream()
+        while data := await asyncio.wait_for(anext(body, b""), IDLE_SECONDS):
+            await relay.uploads.write(caller, file_id, offset, data)
+            offset += len(data)
+        return JSONResponse((await relay.uploads.finish(caller, file_id, None)).model_dump())
+    except (ClientDisconnect, TimeoutError):
+        raise BridgeError("TIMEOUT", "The rest of the file did not come.") from None
+    finally:
+        await relay.uploads.drop(file_id)
+
+
+async def _download(relay: Relay, caller: Caller, request: Request) -> Response:
+    file = await relay.files.find(caller.name, request.path_params["id"])
+    headers = {
+        # An agent chose the name and the bytes, and this origin is also the web page's.
+        "Content-Type": "application/octet-stream",
+        "Content-Disposition": f"attachment; filename*=UTF-8''{quote(file.name, safe='')}",
+        "X-Content-Type-Options": "nosniff",
+        "Content-Security-Policy": "sandbox; default-src 'none'",
+        "Cache-Control": "private, no-store",
+        "Content-Length": str(file.size),
+        "ETag": f'"{file.sha256}"',
+    }
+    if request.method == "HEAD":
+        return Response(headers=headers)
+    return _Download(relay.files.read(file), headers=headers)
+
+
+class _Download(StreamingResponse):
+    async def stream_response(self, send: Send) -> None:
+        try:
+            await super().stream_response(send)
+        except Unavailable as error:
+            # The status is long gone. A body that stops short of its length is what tells the client.
+            logger.error("A download was cut short: %s", error)

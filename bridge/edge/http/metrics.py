@@ -1,0 +1,97 @@
+"""`/metrics`, for Prometheus. No label holds a name or an id, so the number of series is fixed."""
+
+import asyncio
+import math
+from collections.abc import Iterator
+from typing import get_args
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.exposition import choose_encoder
+from starlette.requests import Request
+from starlette.responses import Response
+
+from ...bus.errors import Unavailable
+from ...bus.history.feed import Feed
+from ...protocol.results import Ending, Refusal
+from ...relay.asks.outcomes import Fields
+from ...relay.relay import Relay
+from ..page.signin import is_admin
+from .auth import unauthorized
+
+# From a program's answer to a model's long task.
+_BUCKETS = (0.005, 0.025, 0.1, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900, 3600, 21600)
+_LAG_SECONDS = 1
+
+
+class Metrics:
+    """Counters are of what this bridge did, and add up over bridges. Most gauges are the same on each."""
+
+    def __init__(self, relay: Relay) -> None:
+        self._relay = relay
+        self._registry = registry = CollectorRegistry()
+
+        def by_status(name: str, meaning: str, statuses: object) -> dict[str, Counter]:
+            counter = Counter(name, meaning, ["status"], registry=registry)
+            return {status: counter.labels(status) for status in get_args(statuses)}
+
+        self._accepted = Counter("hermes_bridge_asks_accepted", "Asks stored.", registry=registry)
+        self._ended = by_status("hermes_bridge_asks", "Asks ended, by outcome.", Ending)
+        self._refused = by_status("hermes_bridge_refusals", "Asks refused, by cause.", Refusal)
+        self._duration = Histogram(
+            "hermes_bridge_ask_duration_seconds",
+            "Time from an ask to its outcome.",
+            buckets=_BUCKETS,
+            registry=registry,
+        )
+        self._lag = Gauge(
+            "hermes_bridge_sink_lag", "Records that a sink has yet to take.", ["sink"], registry=registry
+        )
+        ProcessCollector(registry=registry)
+        registry.register(self)
+        relay.events.on_own.append(self._count)
+
+    def _count(self, topic: str, data: Fields) -> None:
+        if topic == "ask.started":
+            self._accepted.inc()
+        elif topic == "ask.ended":
+            self._ended[data["status"]].inc()
+            self._duration.observe(data["duration_ms"] / 1000)
+        elif topic == "ask.refused":
+            self._refused[data["status"]].inc()
+
+    def collect(self) -> Iterator[Metric]:
+        relay = self._relay
+        online = sum(agent["online"] for agent in relay.agents())
+        yield GaugeMetricFamily(
+            "hermes_bridge_open_asks", "Asks with no outcome yet.", len(relay.ledger.asks)
+        )
+        yield GaugeMetricFamily("hermes_bridge_agents_online", "Agents with an instance online.", online)
+        yield GaugeMetricFamily("hermes_bridge_nats_up", "1 if JetStream is usable.", relay.bus.is_healthy())
+        yield GaugeMetricFamily(
+            "hermes_bridge_storage_full",
+            "1 while new asks are refused for lack of room.",
+            relay.bus.lack_of_room() is not None,
+        )
+        up = GaugeMetricFamily("hermes_bridge_sink_up", "0 while a sink is failing.", labels=["sink"])
+        skipped = CounterMetricFamily(
+            "hermes_bridge_sink_skipped", "Records that a sink can never take.", labels=["sink"]
+        )
+        for feed in relay.bus.feeds:
+            up.add_metric([feed.name], not feed.failing)
+            skipped.add_metric([feed.name], feed.skipped)
+        yield from (up, skipped)
+
+    async def _measure(self, feed: Feed) -> None:
+        try:
+            lag: float = await feed.lag(_LAG_SECONDS)
+        except Unavailable:
+            lag = math.nan
+        self._lag.labels(feed.name).set(lag)
+
+    async def serve(self, request: Request) -> Response:
+        if not is_admin(self._relay, request):
+            return unauthorized()
+        await asyncio.gather(*map(self._measure, self._relay.bus.feeds))
+        encoder, content_type = choose_encoder(request.headers.get("accept", ""))
+        return Response(encoder(self._registry), media_type=content_type)

@@ -1,0 +1,198 @@
+"""The web page and its data.
+
+The page polls. So it holds no connection that a proxy could buffer or a stop must wait for, and each
+request may go to a different bridge.
+"""
+
+import heapq
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import RedirectResponse, Response
+from starlette.routing import Route
+
+from ...bus.errors import Unavailable
+from ...protocol.addresses import ADMIN
+from ...protocol.errors import BridgeError
+from ...protocol.ids import is_request_id
+from ...protocol.operations import OPERATIONS
+from ...protocol.sizes import encode
+from ...relay.asks.outcomes import Fields
+from ...relay.asks.progress import progress
+from ...relay.callers import Caller
+from ...relay.history.exchanges import abridged
+from ...relay.relay import Relay
+from ..http.auth import bearer, unauthorized
+from . import signin
+
+_STATIC = Path(__file__).parent / "static"
+_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+# Another origin cannot add a header without a CORS preflight, which the bridge never grants.
+_FROM_PAGE = "x-hermes-bridge"
+
+_STATE_EXCHANGES = 200
+_STATE_FIELDS = {
+    *("conversation_id", "request_id", "from", "to", "message"),
+    *("status", "answer", "error", "started_at", "ended_at"),
+}
+_OPEN_SHOWN = 50
+_REFUSALS_SHOWN = 20
+_MAX_IDS = 100
+_MAX_PASS_BYTES = 8192
+
+Endpoint = Callable[[Request], Awaitable[Response]]
+
+
+def _json(value: object, status: int = 200) -> Response:
+    return Response(encode(value), status, _HEADERS, "application/json")
+
+
+def _failure(status: int, error: str, detail: str) -> Response:
+    return _json({"error": error, "detail": detail}, status)
+
+
+class Page:
+    def __init__(self, relay: Relay) -> None:
+        self._relay = relay
+        self._files = {file.name: file.read_bytes() for file in _STATIC.iterdir() if file.suffix in _TYPES}
+
+    def routes(self) -> list[Route]:
+        reads = self.state, self.live, self.history, self.chains
+        return [
+            Route("/ui", self.shell),
+            # Relative, like every address in the page, so that a proxy may put the bridge under any path.
+            Route("/ui/", RedirectResponse("../ui")),
+            Route("/ui/static/{name}", self.static),
+            *(Route(f"/ui/api/{read.__name__}", self._reading(read)) for read in reads),
+            Route("/ui/api/session", self._changing(self.session), methods=["POST", "DELETE"]),
+            Route("/ui/api/asks/{request_id}/cancel", self._changing(self.cancel), methods=["POST"]),
+        ]
+
+    def _may_read(self, request: Request) -> bool:
+        return self._relay.config.ui.public or signin.is_admin(self._relay, request)
+
+    def _reading(self, read: Callable[[Request], Awaitable[object]]) -> Endpoint:
+        async def endpoint(request: Request) -> Response:
+            if not self._may_read(request):
+                return unauthorized()
+            try:
+                return _json(await read(request))
+            except Unavailable as error:
+                return _failure(503, "unavailable", f"{error}.")
+            except BridgeError as error:
+                return _failure(400, "invalid", error.message)
+
+        return endpoint
+
+    def _changing(self, change: Endpoint) -> Endpoint:
+        async def endpoint(request: Request) -> Response:
+            # A browser sends the cookie by itself, even for a page on another port of this host.
+            if bearer(request) or _FROM_PAGE in request.headers:
+                return await change(request)
+            if not signin.is_admin(self._relay, request):
+                return unauthorized()
+            return _failure(403, "forbidden", "With the cookie, send the header X-Hermes-Bridge too.")
+
+        return endpoint
+
+    async def shell(self, request: Request) -> Response:
+        """It holds no data, and is the sign-in form for whoever may not read."""
+        if self._may_read(request):
+            return Response(self._files["index.html"], 200, _HEADERS, "text/html")
+        return Response(
+            self._files["index.html"], 401, _HEADERS | {"WWW-Authenticate": "Bearer"}, "text/html"
+        )
+
+    async def static(self, request: Request) -> Response:
+        name = request.path_params["name"]
+        if name not in self._files:
+            return _failure(404, "not_found", "The page has no such file.")
+        return Response(self._files[name], 200, _HEADERS, _TYPES[Path(name).suffix])
+
+    async def _page(self, args: Fields) -> Fields:
+        parsed = OPERATIONS["history"].parse(args)
+        whole = parsed.request_id is not None
+        return await self._relay.replay.page(Caller(name=ADMIN), parsed, whole=whole)
+
+    async def state(self, _: Request) -> Fields:
+        """What the original's page was made from, field for field."""
+        found: list[Fields] = []
+        page: Fields = {"more": True, "cursor": None}
+        while page["more"] and (limit := _STATE_EXCHANGES - len(found)):
+            args = OPERATIONS["history"].parse({"order": "newest", "limit": limit, "cursor": page["cursor"]})
+            page = await self._relay.replay.page(Caller(name=ADMIN), args, whole=True)
+            found += page["exchanges"]
+        return {
+            "agents": [{"name": agent["name"], "online": agent["online"]} for agent in self._relay.agents()],
+            "exchanges": [{k: v for k, v in one.items() if k in _STATE_FIELDS} for one in reversed(found)],
+        }
+
+    async def live(self, request: Request) -> Fields:
+        """How things stand now. `open` has the oldest open asks, and any that are named as `ask`."""
+        relay = self._relay
+        if not relay.bus.is_healthy():
+            raise Unavailable("The bridge cannot reach NATS")
+        head, refusals = await relay.replay.head(), await relay.bus.refusals.recent(_REFUSALS_SHOWN)
+        asks = {id_: ask for id_, ask in relay.ledger.asks.items() if ask.stored}
+        oldest = heapq.nsmallest(_OPEN_SHOWN, asks.values(), key=lambda ask: ask.entry.order)
+        named = [asks[id_] for id_ in request.query_params.getlist("ask")[:_MAX_IDS] if id_ in asks]
+        return {
+            "admin": signin.is_admin(relay, request),
+            "now": relay.bus.clock.wall(),
+            "head": head,
+            "agents": relay.agents(),
+            "open_count": len(asks),
+            "open": [progress(relay, ask) for ask in dict.fromkeys([*oldest, *named])],
+            "refusals": [refusal.model_dump(exclude={"v"}) for refusal in reversed(refusals)],
+        }
+
+    async def history(self, request: Request) -> Fields:
+        query = request.query_params
+        return await self._page({**query, "agent": [name for name in query.getlist("agent") if name]})
+
+    async def chains(self, request: Request) -> Fields:
+        """The asks of each `root` that has any below it."""
+        chains = {}
+        for root in filter(is_request_id, request.query_params.getlist("root")[:_MAX_IDS]):
+            if len(members := await self._relay.bus.index.chain(root)) > 1:
+                chains[root] = [abridged(one, 300) async for one in self._relay.replay.named(members)]
+        return chains
+
+    async def session(self, request: Request) -> Response:
+        """Sign in, with the admin token or a link's pass as the body, or sign out."""
+        relay, response = self._relay, _json({"ok": True})
+        if request.method == "DELETE":
+            signin.clear_cookie(relay, response)
+            return response
+        body = b""
+        try:
+            async for chunk in request.stream():
+                if len(body := body + chunk) > _MAX_PASS_BYTES:
+                    return unauthorized()
+        except ClientDisconnect:
+            return unauthorized()
+        shown = body.decode(errors="replace").strip()
+        if relay.directory.owner(shown or bearer(request)) != ADMIN and not signin.is_valid(
+            relay, "link", shown
+        ):
+            return unauthorized()
+        # Behind a proxy that ends TLS, only the browser knows the scheme.
+        secure = request.url.scheme == "https" or request.headers.get("origin", "").startswith("https:")
+        signin.set_cookie(relay, response, secure=secure)
+        return response
+
+    async def cancel(self, request: Request) -> Response:
+        if not signin.is_admin(self._relay, request):
+            return unauthorized()
+        outcome = await self._relay.perform(Caller(name=ADMIN), "cancel_ask", request.path_params)
+        return _json(outcome, {"unknown_request": 404, "unavailable": 503}.get(outcome["status"], 200))

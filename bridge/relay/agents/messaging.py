@@ -1,0 +1,36 @@
+"""Messages and calls between agents: at most once, to whoever is online."""
+
+import random
+
+from ...bus.presence import Presence
+from ...config.settings import Action
+from ...protocol.addresses import EVERY, Address
+from ...protocol.errors import BridgeError
+from .directory import Directory
+from .sessions import Seat
+
+
+def recipients(
+    sender: Seat, action: Action, to: str, directory: Directory, presence: Presence
+) -> list[Address]:
+    """Return the instances that `to` means. Raises BridgeError if it means none that may be reached."""
+    me, (name, instance) = sender.session.address, Address.parse(to)
+    if EVERY in (name, instance) and action != "message":
+        raise BridgeError("INVALID_FRAME", "Only a message can be broadcast.")
+    if name == EVERY and instance in (None, EVERY):
+        agents = [agent for agent in directory.agents if directory.may_reach(me.agent, action, agent)]
+        everyone = [session.address for agent in agents for session in presence.instances(agent).values()]
+        return [address for address in everyone if address != me]
+    agent = directory.find(name)
+    if agent is None:
+        raise BridgeError("UNKNOWN_AGENT", directory.no_such_agent(name))
+    if not directory.may_reach(me.agent, action, agent.name):
+        raise BridgeError("FORBIDDEN", f"No access rule lets {me.agent} {action} {agent.name}.")
+    if instance in (None, EVERY):
+        online = [session.address for session in presence.instances(agent.name).values()]
+        others = [address for address in online if address != me]
+        if online:
+            return others if instance else [random.choice(others or online)]
+    elif presence.holder(address := Address(agent.name, instance)):
+        return [address]
+    raise BridgeError("AGENT_OFFLINE", f"{Address(agent.name, instance)} is offline.")

@@ -1,0 +1,118 @@
+"""Whether an ask may be made, and where it belongs. The order of the checks is part of the contract."""
+
+import asyncio
+
+from ...bus.bus import Bus
+from ...bus.errors import Unavailable
+from ...bus.records import EndRecord, Entry
+from ...protocol import ids
+from ...protocol.addresses import ADMIN, Address, check_instance
+from ...protocol.arguments import AskAgent
+from ..agents.directory import Directory
+from ..callers import Caller
+from .guards import Guards
+from .ledger import OpenAsk
+from .outcomes import Refused
+from .routing import Routing
+from .tracker import Tracker
+
+
+class Admission:
+    def __init__(
+        self, bus: Bus, directory: Directory, tracker: Tracker, routing: Routing, guards: Guards
+    ) -> None:
+        self._bus = bus
+        self.directory = directory
+        self._tracker = tracker
+        self._routing = routing
+        self._guards = guards
+
+    async def admit(self, caller: Caller, args: AskAgent, request_id: str, fingerprint: str) -> Entry:
+        """Return the new ask's entry. Raises Refused."""
+        name, named = Address.parse(args.to)
+        to = self._target(caller, name)
+        parent = await self._parent(caller, args.parent_id) if args.parent_id else None
+        question = parent is not None and parent.sender == to
+        if not question:
+            self._check_reachable(caller, Address(to, named), args.queue)
+        home = await self._continue(caller, args.conversation_id, to) if args.conversation_id else None
+        instance = None if question else named or home
+        order = self._bus.clock.order()
+        entry = Entry(
+            request_id=request_id,
+            conversation_id=args.conversation_id or ids.conversation_of(request_id),
+            sender=caller.name,
+            to=to,
+            started_at=order // 1000,
+            order=order,
+            fingerprint=fingerprint,
+            queue=args.queue or None,
+            instance=instance or (None if question else self._routing.least_busy(to)),
+            bond=None if instance is None else "named" if named else "conversation",
+            parent_id=parent.request_id if parent else None,
+            root_id=(parent.root_id or parent.request_id) if parent else None,
+            depth=(parent.depth or 0) + 1 if parent else None,
+            question=question or None,
+        )
+        if entry.root_id:
+            await self._guards.check_chain(entry, entry.root_id)
+        return entry
+
+    def _target(self, caller: Caller, name: str) -> str:
+        if agent := self.directory.find(name):
+            return agent.name
+        if caller.is_admin and name == ADMIN:  # so that `doctor` can make a real ask in no agent's name
+            return ADMIN
+        raise Refused("unknown_agent", self.directory.no_such_agent(name))
+
+    async def _parent(self, caller: Caller, parent_id: str) -> Entry:
+        parent = await self._tracker.find(parent_id)
+        if not isinstance(parent, OpenAsk) or parent.entry.to != caller.name:
+            detail = f"parent_id {parent_id[:60]!r} is not an open ask addressed to you. Leave it out."
+            raise Refused("unknown_request", detail)
+        link = parent.entry
+        for _ in range(link.depth or 0):  # the guards need every ancestor, and the bucket's feed may lag
+            if not isinstance(ancestor := await self._tracker.find(link.parent_id or ""), OpenAsk):
+                break
+            link = ancestor.entry
+        return parent.entry
+
+    def _check_reachable(self, caller: Caller, to: Address, queue: bool | None) -> None:
+        if to.agent != ADMIN and not self.directory.may_reach(caller.name, "ask", to.agent):
+            raise Refused("forbidden", f"No access rule lets {caller.name} ask {to.agent}.")
+        if to.instance is not None:
+            try:
+                check_instance(to.instance)
+            except ValueError as error:
+                raise Refused("unknown_agent", f"{to.agent} can have no such instance: {error}.") from None
+        online = self._bus.presence.instances(to.agent)
+        if not queue and not (online if to.instance is None else to.instance in online):
+            if not self._bus.is_healthy():
+                raise Unavailable("NATS is away, so it is not known who is online")
+            raise Refused("agent_offline", f"{to} is offline. Pass queue: true to have the ask wait for it.")
+
+    async def _continue(self, caller: Caller, conversation_id: str, to: str) -> str | None:
+        """Check that the caller is in the conversation, and return the target's instance in it."""
+        if ids.is_conversation_id(conversation_id):
+            index, first_id = self._bus.index, ids.first_ask_of(conversation_id)
+            asked, was_asked, previous_id = await asyncio.gather(
+                index.has_asked(conversation_id, caller.name),
+                index.last_asked(conversation_id, caller.name),
+                index.last_asked(conversation_id, to),
+            )
+            member = bool(asked or was_asked)
+            if not member and (first := await self._heading(first_id)):
+                member = first.conversation_id == conversation_id and caller.name in (first.sender, first.to)
+            if member:
+                previous = await self._heading(previous_id or first_id)
+                return previous.instance if previous and previous.to == to else None
+        detail = (
+            f"You are in no conversation {conversation_id[:60]!r}. Leave conversation_id out to start one."
+        )
+        raise Refused("unknown_conversation", detail)
+
+    async def _heading(self, request_id: str) -> Entry | EndRecord | None:
+        found = await self._tracker.find(request_id)
+        if isinstance(found, OpenAsk):
+            return found.entry.model_copy(update={"instance": found.place.instance})
+        return found

@@ -1,0 +1,68 @@
+"""Limits on how much one asker, or one chain, may ask."""
+
+import math
+import time
+from collections import defaultdict, deque
+
+from ...bus.history.index import Index
+from ...bus.records import Entry
+from ...config.settings import Limits
+from ...protocol.sizes import encode, too_large
+from .deadlocks import blocked_by_ancestors
+from .ledger import Ledger
+from .outcomes import Refused
+from .routing import Routing
+
+_STOP = "Answer with what you have instead of asking on."
+
+
+def check_size(what: str, text: str, limits: Limits) -> None:
+    # JSON takes at most six bytes for a character, so most texts need not be encoded to be measured.
+    if (
+        len(text) * 6 + 2 > limits.max_message_bytes
+        and (size := len(encode(text))) > limits.max_message_bytes
+    ):
+        raise Refused(
+            "message_too_large", too_large(what, size, limits.max_message_bytes) + " Send it as a file."
+        )
+
+
+class Guards:
+    def __init__(self, limits: Limits, ledger: Ledger, routing: Routing, index: Index) -> None:
+        self._limits = limits
+        self._ledger = ledger
+        self._routing = routing
+        self._index = index
+        self._asked_at: defaultdict[str, deque[float]] = defaultdict(deque)
+
+    async def check_chain(self, entry: Entry, root_id: str) -> None:
+        limits = self._limits
+        if (entry.depth or 0) >= limits.max_depth:
+            raise Refused(
+                "loop", f"This chain of asks is already {limits.max_depth} deep (max_depth). {_STOP}"
+            )
+        if not entry.question and (cycle := blocked_by_ancestors(entry, self._ledger, self._routing)):
+            raise Refused("deadlock", f"{cycle} {_STOP}")
+        self.check_rate(entry.sender)  # so that an ask refused for its rate takes no place in the chain
+        if not await self._index.join_chain(root_id, entry.request_id, limits.max_asks_per_chain):
+            detail = f"This chain has already made {limits.max_asks_per_chain} asks (max_asks_per_chain)."
+            raise Refused("loop", f"{detail} {_STOP}")
+
+    def check_rate(self, asker: str) -> None:
+        limits, now, times = self._limits, time.monotonic(), self._asked_at[asker]
+        if self._ledger.sent.count(asker) >= limits.max_open_asks:
+            detail = (
+                f"You have {limits.max_open_asks} asks open (max_open_asks): wait for one, or cancel one."
+            )
+            raise Refused("rate_limited", detail, retry_after_ms=1000)
+        while times and times[0] <= now - 60:
+            times.popleft()
+        if len(times) >= limits.asks_per_minute:
+            wait = times[0] + 60 - now
+            detail = f"You have reached asks_per_minute ({len(times)}): retry in {math.ceil(wait)} s."
+            raise Refused("rate_limited", detail, retry_after_ms=math.ceil(wait * 1000))
+
+    def count(self, asker: str) -> None:
+        """Check the rate and count one ask. Add it to the ledger before the next await."""
+        self.check_rate(asker)
+        self._asked_at[asker].append(time.monotonic())

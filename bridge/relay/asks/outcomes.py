@@ -1,0 +1,81 @@
+"""Outcomes as callers see them."""
+
+from typing import Any
+
+from ...bus.records import AskRecord, EndRecord, Heading
+from ...protocol.results import FileInfo, Refusal
+from ...protocol.sizes import encode
+
+Fields = dict[str, Any]
+
+_NEXT_STEP = {
+    "timeout": "Ask again if you still need it; the work may have begun.",
+    "agent_disconnected": "Check list_agents, or ask again with queue: true.",
+    "expired": "Check list_agents before you ask again.",
+    "deadlock": "Answer with what you have, so that the others can go on.",
+}
+
+
+class Refused(Exception):
+    """The operation did nothing, for a reason that the caller gets as an ordinary result."""
+
+    def __init__(self, status: Refusal, detail: str, **more: object) -> None:
+        super().__init__(detail)
+        self.status = status
+        self.outcome: Fields = {"ok": False, "status": status, "error": status, "detail": detail, **more}
+
+
+def unknown_request(request_id: str) -> Refused:
+    """The same words for an id that does not exist and for one that is somebody else's."""
+    return Refused("unknown_request", f"You have no ask {request_id[:60]!r}. See list_asks for yours.")
+
+
+def listed(files: list[FileInfo] | None) -> Fields:
+    return {"files": [file.model_dump() for file in files]} if files else {}
+
+
+def _about(ask: Heading, status: str) -> Fields:
+    ids = {"request_id": ask.request_id, "conversation_id": ask.conversation_id}
+    return {"ok": status == "ok", "status": status, **ids}
+
+
+def ended(end: EndRecord) -> Fields:
+    outcome = _about(end, end.status)
+    if end.status == "ok":
+        return outcome | {"answer": end.answer, **listed(end.files)}
+    if end.status == "failed":
+        detail = f"{end.to} could not answer; `reason` says why."
+        return outcome | {"error": "failed", "detail": detail, "reason": end.reason, **listed(end.files)}
+    return outcome | {"error": end.status, "detail": f"{end.reason} {_NEXT_STEP.get(end.status, '')}".strip()}
+
+
+def pending(ask: Heading, delivered: bool, note: str | None, *, confirmed: bool = True) -> Fields:
+    state = f"{ask.to} is still working" if delivered else f"The ask is stored and waits for {ask.to}"
+    if not confirmed:
+        state = "The ask is stored, but NATS is not answering, so it is not known if it has ended"
+    detail = f"{state}: call wait_for_answer with request_id {ask.request_id}, and do not ask again."
+    return _about(ask, "pending") | {"detail": detail} | ({} if note is None else {"note": note})
+
+
+def questioned(ask: Heading, question: AskRecord) -> Fields:
+    detail = (
+        f"{ask.to} has a question: answer it with reply (request_id {question.request_id}), "
+        f"then call wait_for_answer with request_id {ask.request_id}."
+    )
+    asked = {"request_id": question.request_id, "message": question.message, **listed(question.files)}
+    return _about(ask, "question") | {"question": asked, "detail": detail}
+
+
+def cut(fields: Fields, key: str, limit: int) -> Fields:
+    """Return `fields` with the text under `key` cut to `limit` bytes of JSON, and marked if it was."""
+    text = whole = fields.get(key) or ""
+    while (size := len(encode(text))) > limit and text:
+        text = text[: len(text) * limit // size]
+    return fields if text is whole else fields | {key: text, "truncated": True}
+
+
+def shortened(outcome: Fields, limit: int) -> Fields:
+    """Cut the agent's text in an outcome. `wait_for_answer` gives the whole."""
+    if "question" in outcome and (question := cut(outcome["question"], "message", limit)).get("truncated"):
+        return outcome | {"question": question, "truncated": True}
+    return cut(cut(outcome, "answer", limit), "reason", limit)

@@ -1,0 +1,1 @@
+"""Attachments: uploading them, and who may read them."""

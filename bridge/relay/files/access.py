@@ -1,0 +1,69 @@
+"""Who may read a file: its uploader, and those it was sent to. To anyone else its id is unknown."""
+
+import asyncio
+import hashlib
+from collections.abc import AsyncGenerator, Collection, Sequence
+
+from ...bus.errors import Unavailable
+from ...bus.files import FileStore
+from ...bus.nats.jetstream import Stored
+from ...bus.records import Share
+from ...protocol.errors import BridgeError
+from ...protocol.ids import is_file_id
+from ...protocol.results import FileInfo
+from ..asks.outcomes import Refused
+
+_READS_AT_ONCE = 8
+
+
+class UnknownFile(BridgeError):
+    def __init__(self, file_id: str) -> None:
+        detail = f"You have no file {file_id[:60]!r}: it is not one that you uploaded or were sent"
+        super().__init__("NOT_FOUND", f"{detail}, or it has expired.")
+
+
+class Files:
+    def __init__(self, store: FileStore) -> None:
+        self._store = store
+        self._reading = asyncio.Semaphore(_READS_AT_ONCE)
+
+    async def find(self, reader: str, file_id: str) -> FileInfo:
+        """Raises UnknownFile."""
+        file = await self._store.objects.find(file_id) if is_file_id(file_id) else None
+        if file is None or not (file.owner == reader or await self._store.was_sent(file_id, reader)):
+            raise UnknownFile(file_id)
+        return file.info
+
+    async def send(
+        self, sender: str, file_ids: Sequence[str], readers: Collection[str], request_id: str | None = None
+    ) -> list[FileInfo]:
+        """Let `readers` read the files. Raises UnknownFile unless the sender may read them all."""
+        files = [await self.find(sender, file_id) for file_id in dict.fromkeys(file_ids)]
+        for file in files:
+            if not await self._store.share(Share(file_id=file.id, request_id=request_id), readers):
+                raise UnknownFile(file.id)
+        return files
+
+    async def attach(self, sender: str, file_ids: Sequence[str], to: str, request_id: str) -> list[FileInfo]:
+        """`send`, for an ask or its answer. Raises Refused."""
+        try:
+            return await self.send(sender, file_ids, [to], request_id)
+        except UnknownFile as error:
+            raise Refused("unknown_file", error.message) from None
+
+    async def chunk(self, file: FileInfo, position: int) -> Stored | None:
+        async with self._reading:
+            return await self._store.objects.chunk(file.id, position)
+
+    async def read(self, file: FileInfo) -> AsyncGenerator[bytes]:
+        """Yield the file's bytes, the last of them only if the checksum holds. Raises Unavailable."""
+        digest, left, position = hashlib.sha256(), file.size, 0
+        while left > 0:
+            chunk = await self.chunk(file, position)
+            if chunk is None:
+                raise Unavailable(f"A part of {file.id} is missing")
+            digest.update(chunk.data)
+            left, position = left - len(chunk.data), chunk.seq + 1
+            if left <= 0 and digest.hexdigest() != file.sha256:
+                raise Unavailable(f"{file.id} does not match its checksum")
+            yield chunk.data
