@@ -3,6 +3,7 @@
 import fcntl
 import hashlib
 import os
+import subprocess
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -14,6 +15,7 @@ HERMES = "hermes-agent==0.19.0"
 OLD_MCP = "mcp==1.26.0"
 PEER = ("a2a-sdk[http-server]==1.4.1", "uvicorn==0.58.0", "uvloop", "httptools")
 TYPESCRIPT_MCP = "@modelcontextprotocol/sdk@1.32.3"
+RELEASE = "68a97541919d40b2c2920fe4c85fbda7dfc32828"
 
 
 def announce(what: str) -> None:
@@ -116,6 +118,26 @@ def typescript_mcp() -> None:
     stamp.touch()
 
 
+def released() -> None:
+    """Install the released commit from git history, with its own pins. Its tree stays, for its manual."""
+    place = TOOLS / "released"
+    source = (place / RELEASE).relative_to(ROOT)
+    if not (ROOT / source).exists():
+        lookup = ["git", "cat-file", "-e", f"{RELEASE}^{{commit}}"]
+        if not find("git") or subprocess.run(lookup, cwd=ROOT, capture_output=True).returncode:
+            raise NoSource(
+                f"commit {RELEASE[:7]} is not in this checkout's git history. "
+                "In a shallow clone, run `git fetch --unshallow`; in a copy with no history, clone instead"
+            )
+        draft = place / "draft"
+        draft.mkdir(parents=True, exist_ok=True)
+        run("git", "archive", "--output", place / "source.tar", RELEASE)
+        run("tar", "-xf", place / "source.tar", "-C", draft)
+        (place / "source.tar").unlink()
+        draft.rename(ROOT / source)
+    environment(place / "venv", "--constraint", f"{source}/constraints.txt", f"./{source}")
+
+
 RECIPES: dict[str, Callable[[], None]] = {
     "venv": partial(project, "."),
     "dev": partial(project, ".[dev]"),
@@ -130,6 +152,7 @@ RECIPES: dict[str, Callable[[], None]] = {
     "mcp-1.26": partial(environment, TOOLS / "mcp-1.26", OLD_MCP),
     "mcp-ts": typescript_mcp,
     "a2a": partial(environment, TOOLS / "a2a", *PEER),
+    "released": released,
 }
 
 

@@ -51,6 +51,8 @@ async def eventually(check, seconds=20):
 class BridgeProcess:
     """`settings` are keys of config.yaml. With no `nats_url`, the bridge runs its own nats-server."""
 
+    command = COMMAND
+
     def __init__(self, directory, nats_url=None, *, env=None, **settings):
         self.directory = directory
         self.port = free_port()
@@ -92,7 +94,7 @@ class BridgeProcess:
         files = ["--config", self.config_path, "--data-dir", self.data_dir]
         with open(self.directory / "bridge.log", "a") as log:
             self.process = subprocess.Popen(
-                [*COMMAND, "serve", "--port", str(self.port), *files],
+                [*self.command, "serve", "--port", str(self.port), *files],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -157,5 +159,5 @@ class BridgeProcess:
             HERMES_BRIDGE_URL=self.url, HERMES_BRIDGE_TOKEN=token(name) if name else ADMIN_TOKEN
         )
         return await asyncio.to_thread(
-            subprocess.run, [*COMMAND, *args], input=stdin, capture_output=True, env=env, timeout=90
+            subprocess.run, [*self.command, *args], input=stdin, capture_output=True, env=env, timeout=90
         )

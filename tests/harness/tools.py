@@ -46,6 +46,11 @@ def old_mcp_python():
     return require("mcp-1.26", TOOLS / "mcp-1.26/bin/python")
 
 
+def released():
+    """Return the directory that holds the released commit's tree, and `venv`, where it is installed."""
+    return require("released", TOOLS / "released/venv/.installed").parents[1]
+
+
 def node():
     return require("mcp-ts", _program("node"))
 
