@@ -12,9 +12,10 @@ from packaging.utils import canonicalize_name
 
 from .harness.docs import ROOT
 
-BELOW_BUS = {"protocol", "config", "tasks"}
+BELOW_BUS = {"protocol", "config", "tasks", "emitter"}
 MAY_IMPORT = {
     "tasks": set(),
+    "emitter": set(),
     "protocol": set(),
     "client": {"protocol"},
     "config": {"protocol"},

@@ -1,0 +1,24 @@
+"""How one part of the server tells others of a change, without knowing who they are."""
+
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+Change = TypeVar("Change")
+
+
+class Emitter(Generic[Change]):
+    """Passes each change to every subscriber, at once and in the order that they subscribed."""
+
+    def __init__(self) -> None:
+        self._subscribers: tuple[Callable[[Change], object], ...] = ()
+
+    def subscribe(self, subscriber: Callable[[Change], object]) -> None:
+        """The subscriber must not block."""
+        self._subscribers += (subscriber,)
+
+    def unsubscribe(self, subscriber: Callable[[Change], object]) -> None:
+        self._subscribers = tuple(other for other in self._subscribers if other != subscriber)
+
+    def emit(self, change: Change) -> None:
+        for subscriber in self._subscribers:
+            subscriber(change)
