@@ -17,8 +17,8 @@ from .history.retention import Retention
 from .history.stream import History
 from .nats import versions
 from .nats.bucket import Bucket
-from .nats.connection import Wire
 from .nats.jetstream import JetStream
+from .nats.wire import Wire
 from .presence import Presence
 from .records import Record
 from .refusals import Refusals
@@ -38,7 +38,9 @@ class Bus:
     def __init__(self, config: Config, url: str) -> None:
         self.subjects = subjects = Subjects(config.nats.prefix)
         self.wire = Wire(url, config.nats)
-        self.js = js = JetStream(self.wire, config.nats.replicas)
+        plain = JetStream(self.wire, config.nats.replicas)
+        self.reserve = Reserve(plain, subjects, lambda: len(self.deadlines.open_ids()))
+        self.js = js = JetStream(self.wire, config.nats.replicas, make_room=self.reserve.release)
         self.clock = Clock(self.is_healthy)
         self.history = History(js, subjects)
         self.index = Index(js, subjects)
@@ -47,14 +49,13 @@ class Bus:
         self.presence = Presence(js, subjects.store("presence"), self.clock)
         self.feeds: list[Feed] = []  # of the sinks that this bridge writes to
         self.files = FileStore(js, subjects)
-        self.reserve = Reserve(js, subjects, lambda: len(self.deadlines.open_ids()))
         self.retention = Retention(
             config.history, js, self.clock, self.history, self.deadlines, self.index, self.files
         )
         self._secrets = Bucket(js, subjects.store("secrets"))
         self._clustered = config.nats.replicas > 1
         self._tasks = Tasks()
-        self.wire.on_disconnect.append(self.clock.tick)
+        self.wire.disconnected.subscribe(lambda _: self.clock.tick())
 
     def is_healthy(self) -> bool:
         """Say whether JetStream is answering and our copies of its buckets are current."""

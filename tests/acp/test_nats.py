@@ -71,7 +71,7 @@ MALFORMED = {
 
 @pytest.mark.parametrize("fault", MALFORMED)
 async def test_malformed_message_does_not_deafen_the_bridge(doors, fault):
-    connections = [bridge.relay.bus.wire._client for bridge in doors.bridges]
+    connections = [bridge.relay.bus.wire._connection for bridge in doors.bridges]
     async with doors["nats"].connect("bob") as bob, socket_bot(doors, "carol") as write:
         bob.on_ask(echo)
         for kind in (b"hello", b"send", b"heartbeat"):
@@ -80,7 +80,7 @@ async def test_malformed_message_does_not_deafen_the_bridge(doors, fault):
             async with doors[transport].connect("alice") as alice:
                 assert (await alice.ask("bob", fault)).answer == fault
                 assert [agent.name for agent in await alice.list_agents() if agent.online] == ["alice", "bob"]
-    assert connections == [bridge.relay.bus.wire._client for bridge in doors.bridges]
+    assert connections == [bridge.relay.bus.wire._connection for bridge in doors.bridges]
 
 
 async def test_reply_subject_aimed_at_the_jetstream_api_changes_nothing(doors):

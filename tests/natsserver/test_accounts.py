@@ -8,9 +8,9 @@ from click.testing import CliRunner
 from bridge.bus.embedded.accounts import BRIDGE_INBOX, SINK_CONSUMERS
 from bridge.bus.embedded.datadir import DataDir
 from bridge.bus.embedded.server import OwnServer
-from bridge.bus.nats.connection import Wire
 from bridge.bus.nats.cursor import collect
 from bridge.bus.nats.jetstream import JetStream
+from bridge.bus.nats.wire import Wire
 from bridge.cli.operating.nats import nats as nats_command
 from bridge.config import Config
 from bridge.protocol.escaping import escape

@@ -13,8 +13,8 @@ from collections import deque
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from bridge.bus.nats.connection import Wire
 from bridge.bus.nats.reader import Delivery
+from bridge.bus.nats.wire import Wire
 
 _LATENCIES = (0.001, 0.001, 0.002, 0.005, 0.02)
 
@@ -157,7 +157,7 @@ class BrokerWire(Wire):
         self.version = "2.10.27"
         self._broker = broker
         self._out, self._in = Lane(broker.dice), Lane(broker.dice)
-        self._listeners = [(_matcher(interest.subject), interest.listener) for interest in self._interests]
+        self._listeners = [(_matcher(each.subject), each.listener) for each in self._subscriptions]
 
     async def connect(self):
         self._broker.wires.append(self)
@@ -174,11 +174,11 @@ class BrokerWire(Wire):
             self._out.carry(lambda: self._broker.take(self, subject, data, headers, reply))
 
     async def listen(self, subject, listener, queue=""):
-        self._listeners.append(interest := (_matcher(subject), listener))
-        return interest
+        self._listeners.append(subscription := (_matcher(subject), listener))
+        return subscription
 
-    async def forget(self, interest):
-        self._listeners.remove(interest)
+    async def unsubscribe(self, subscription):
+        self._listeners.remove(subscription)
 
     def hear(self, subject, delivery):
         for matches, listener in self._listeners:

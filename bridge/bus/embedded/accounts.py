@@ -15,8 +15,8 @@ from ...protocol.escaping import escape
 from ..subjects import Subjects
 from .datadir import Login, Logins
 
-# The observer receives `_INBOX.*`, where clients have history delivered. The bridge's replies hold the
-# admin token and files, so it connects with this prefix instead.
+# The bridge's inbox prefix. The observer can read the usual one, `_INBOX`, because its clients receive
+# history there. Replies to the bridge hold the admin token and files, so they must go elsewhere.
 BRIDGE_INBOX = "_BRIDGE"
 # The durable consumers of history that belong to the sinks.
 SINK_CONSUMERS = ("postgres", "langfuse")
@@ -37,8 +37,8 @@ def accounts(config: Config, logins: Logins) -> str:
     subjects = Subjects(config.nats.prefix)
     ours = subjects.prefix.upper()
     streams = [subjects.under(">"), "_INBOX.*"]
-    # Importing exactly `$JS.API.>` displaces the server's own import of it, which would answer that the
-    # observer's account has no JetStream. The observer's permissions narrow it down.
+    # The server gives each account an import of `$JS.API.>`, which would tell the observer that it has no
+    # JetStream. Only an import of that same subject replaces it. Permissions then limit what may be called.
     calls = ["$JS.API.>", "$JS.FC.>", "$JS.ACK.>"]
     users = [_user(logins.bridge), *(_agent(agent, subjects) for agent in config.agents)]
     exports = [f"{{stream: {_quote(subject)}}}" for subject in streams]

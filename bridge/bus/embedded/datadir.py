@@ -14,6 +14,8 @@ from ..errors import StartupError
 
 
 class Login(BaseModel):
+    """A NATS user and its password."""
+
     user: str
     password: str = Field(repr=False)
 
@@ -27,12 +29,16 @@ class Login(BaseModel):
 
 
 class Logins(BaseModel):
+    """The contents of `credentials.json`."""
+
     v: Literal[1] = 1
     bridge: Login
     observer: Login
 
 
 class DataDir:
+    """Reads and writes the small files that the bridge keeps beside the server's store."""
+
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
 

@@ -15,8 +15,8 @@ from ..errors import StartupError
 from ..nats import versions
 from . import binary
 from .accounts import server_config
-from .child import Child
 from .datadir import DataDir
+from .process import ServerProcess
 
 logger = logging.getLogger(__name__)
 
@@ -25,13 +25,16 @@ PORT_FILE = "nats.port"
 
 
 class OwnServer:
-    """Entering raises StartupError, or returns once the server takes clients."""
+    """Runs a nats-server on a data directory, and restarts it if it exits.
+
+    An async context manager. Entering it returns once the server takes clients, or raises StartupError.
+    """
 
     def __init__(self, config: Config, data_dir: Path) -> None:
         self._config = config
         self._data = DataDir(data_dir)
         self._changing = asyncio.Lock()
-        self._child: Child | None = None
+        self._process: ServerProcess | None = None
         self.port = 0
 
     @property
@@ -42,16 +45,16 @@ class OwnServer:
     @property
     def pid(self) -> int | None:
         """The server's process id; None between a crash and the restart."""
-        return self._child.pid if self._child else None
+        return self._process.pid if self._process else None
 
     async def __aenter__(self) -> Self:
         self._program = binary.find()
         self._version = await asyncio.to_thread(binary.version_of, self._program)
         async with AsyncExitStack() as stack:
             with self._data.explained():
-                self._claim(stack.enter_context((self._data.path / "bridge.lock").open("a+")))
+                self._lock_directory(stack.enter_context((self._data.path / "bridge.lock").open("a+")))
                 self._store_lock = stack.enter_context((self._data.path / "nats.lock").open("a"))
-                await self._outlast_predecessor()
+                await self._wait_for_previous_server()
                 self._logins = self._data.logins()
                 stack.push_async_callback(self._stop)
                 await self._start_on_some_port()
@@ -70,10 +73,10 @@ class OwnServer:
             self._config = self._config.model_copy(update={"agents": config.agents})
             with self._data.explained():
                 self._write_config()
-            if self._child and not await self._child.reload():
-                raise StartupError(f"nats-server did not reload its users: {self._child.last_error}.")
+            if self._process and not await self._process.reload():
+                raise StartupError(f"nats-server did not reload its users: {self._process.last_error}.")
 
-    def _claim(self, lock: IO[str]) -> None:
+    def _lock_directory(self, lock: IO[str]) -> None:
         if not _try_lock(lock):
             owner = self._data.number("bridge.lock")
             raise StartupError(
@@ -83,12 +86,12 @@ class OwnServer:
         lock.truncate(0)
         print(os.getpid(), file=lock, flush=True)
 
-    async def _outlast_predecessor(self) -> None:
+    async def _wait_for_previous_server(self) -> None:
         """Wait for the server of a killed bridge to let go of the store, and end it if it is stuck."""
         for attempt in range(200):
             if _try_lock(self._store_lock):
                 return
-            # The lock is held, so that server's process group still exists and the id is still its own.
+            # That server still holds the lock, so its process id cannot have been reused.
             if attempt == 60 and (pid := self._data.number(PID_FILE)):
                 with suppress(ProcessLookupError):
                     os.killpg(pid, signal.SIGKILL)
@@ -98,10 +101,10 @@ class OwnServer:
     async def _start_on_some_port(self) -> None:
         nats = self._config.nats
         fixed = nats.port != 0 and "port" in nats.model_fields_set
-        # The last run's port comes before a new one, so that NATS bots and observers find it again.
-        wishes = [nats.port] if fixed else [nats.port or None, self._data.number(PORT_FILE), 0, 0, 0]
-        for wish in wishes:
-            if wish is None or (port := _bindable(wish)) is None:
+        # Prefer the last run's port to a new one, so that NATS bots and observers find the server again.
+        candidates = [nats.port] if fixed else [nats.port or None, self._data.number(PORT_FILE), 0, 0, 0]
+        for candidate in candidates:
+            if candidate is None or (port := _bindable(candidate)) is None:
                 continue
             self.port = port
             try:
@@ -120,25 +123,25 @@ class OwnServer:
         return self._data.write("nats.conf", text)
 
     async def _start(self) -> None:
-        child = self._child = await Child.spawn(
+        process = self._process = await ServerProcess.spawn(
             self._program, self._write_config(), self._store_lock.fileno()
         )
-        self._data.write(PID_FILE, f"{child.pid}\n")
-        if not await child.ready():
+        self._data.write(PID_FILE, f"{process.pid}\n")
+        if not await process.ready():
             await self._stop()
-            raise StartupError(f"nats-server did not start: {child.last_error}")
+            raise StartupError(f"nats-server did not start: {process.last_error}")
         self._data.write(PORT_FILE, f"{self.port}\n")
 
     async def _stop(self) -> None:
-        child, self._child = self._child, None
-        if child:
-            await child.stop()
+        process, self._process = self._process, None
+        if process:
+            await process.stop()
             with suppress(OSError):
                 (self._data.path / PID_FILE).unlink()
 
     async def _supervise(self) -> None:
-        while self._child:
-            status = await self._child.wait()
+        while self._process:
+            status = await self._process.wait()
             logger.warning("nats-server exited with status %d; restarting it", status)
             pause = 0.1
             while not await self._restart():

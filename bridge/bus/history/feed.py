@@ -60,11 +60,11 @@ class Feed:
 
     @asynccontextmanager
     async def listening(self) -> AsyncIterator[None]:
-        interest = await self._js.wire.listen(self._inbox, self._take)
+        subscription = await self._js.wire.listen(self._inbox, self._take)
         try:
             yield
         finally:
-            await self._js.wire.forget(interest)
+            await self._js.wire.unsubscribe(subscription)
             self._tell(self._arrived, b"-NAK")
             self._arrived = []
 

@@ -1,7 +1,7 @@
 """Reading a stream in order, in bounded memory.
 
-The reader pulls, and every pull is answered within a second, if only to say that there is nothing. So a
-lost consumer is noticed at once, where nats-py's watchers stay silent for 19 s or for good.
+A cursor is a pull consumer. The server answers every pull within a second, even when it has no messages,
+so a lost consumer is noticed at once. nats-py's watchers take 19 s to notice, or never do.
 """
 
 import asyncio
@@ -19,31 +19,36 @@ from .reader import Delivery
 _BATCH = 1000
 _BATCH_BYTES = 4 * 1024 * 1024
 _SECOND = 10**9
-# nats-server 2.9 drops a pull without a word if a message comes just as it expires.
+# nats-server 2.9 silently drops a pull if a message arrives just as the pull expires.
 _OVERDUE_SECONDS = 1.1
 _NOTHING_MORE = (b"404", b"408")
 
 
-class Broken(Unavailable):
-    """The cursor lost its consumer or missed a message. A new one can go on from the last that was read."""
+class CursorLost(Unavailable):
+    """The cursor lost its consumer or missed a message. A new cursor can resume after the last one read."""
 
 
 class Cursor:
+    """A position in a stream, from which messages are read in order. Get one from `open_cursor`.
+
+    With `wait`, a read at the end of the stream waits up to a second for new messages.
+    """
+
     def __init__(self, js: JetStream, stream: str, *, wait: bool) -> None:
         self.caught_up = False
         self.inbox = f"{BRIDGE_INBOX}.{random_id()}"
         self._js = js
         self._stream = stream
         self._consumer = ""
-        patience = {"expires": _SECOND} if wait else {"no_wait": True}
-        self._pull = encode({"batch": _BATCH, "max_bytes": _BATCH_BYTES, **patience})
-        self._owed = 0
+        expiry = {"expires": _SECOND} if wait else {"no_wait": True}
+        self._pull_request = encode({"batch": _BATCH, "max_bytes": _BATCH_BYTES, **expiry})
+        self._outstanding = 0  # messages that the current pull may still bring
         self._pulls = 0
         self._overdue_at = 0.0
-        self._count = 0
+        self._received = 0
         self._arrived: list[Delivery] = []
-        self._news: asyncio.Future[None] | None = None
-        self._cut = False
+        self._wakeup: asyncio.Future[None] | None = None
+        self._disconnected = False
 
     async def create(self, subject: str | None, start: int, headers_only: bool) -> None:
         config = {
@@ -58,7 +63,7 @@ class Cursor:
         }
         body = {"stream_name": self._stream, "config": config}
         self._consumer = (await self._js.api(f"CONSUMER.CREATE.{self._stream}", body))["name"]
-        self._cut = False
+        self._disconnected = False
 
     def delete(self) -> None:
         if self._consumer:
@@ -66,32 +71,32 @@ class Cursor:
                 f"$JS.API.CONSUMER.DELETE.{self._stream}.{self._consumer}", b"", None, self.inbox
             )
 
-    def take(self, delivery: Delivery) -> None:
+    def on_message(self, delivery: Delivery) -> None:
         self._arrived.append(delivery)
         self._wake()
 
-    def cut(self) -> None:
-        self._cut = True
+    def on_disconnect(self, _server: str) -> None:
+        self._disconnected = True
         self._wake()
 
     def _wake(self) -> None:
-        if self._news and not self._news.done():
-            self._news.set_result(None)
+        if self._wakeup and not self._wakeup.done():
+            self._wakeup.set_result(None)
 
     async def read(self) -> list[Stored]:
-        """Return what comes next, which may be nothing. Raises Broken."""
-        if self._owed <= 0:
-            self._ask()
-        if not self._arrived and not self._cut:
+        """Return the next messages, or an empty list if there are none yet. Raises CursorLost."""
+        if self._outstanding <= 0:
+            self._pull()
+        if not self._arrived and not self._disconnected:
             await self._wait(max(self._overdue_at - time.monotonic(), 0.05))
-        if not self._arrived and not self._cut:
-            self._ask()
-        # Twice, because a timer that fires after this process stalled has not given the socket its turn.
+        if not self._arrived and not self._disconnected:
+            self._pull()
+        # If this process was paused, the first wait ends before the socket is read. The second allows for it.
         for seconds in (TRY_SECONDS - 0.5, 0.25):
-            if not self._arrived and not self._cut:
+            if not self._arrived and not self._disconnected:
                 await self._wait(seconds)
-        if self._cut or not self._arrived:
-            raise Broken(f"NATS stopped delivering {self._stream}")
+        if self._disconnected or not self._arrived:
+            raise CursorLost(f"NATS stopped delivering {self._stream}")
         arrived, self._arrived = self._arrived, []
         return [stored for delivery in arrived if (stored := self._unpack(delivery))]
 
@@ -99,37 +104,39 @@ class Cursor:
     def _reply(self) -> str:
         return f"{self.inbox}.{self._pulls}"
 
-    def _ask(self) -> None:
+    def _pull(self) -> None:
         self._pulls += 1
-        self._owed, self._overdue_at = _BATCH, time.monotonic() + _OVERDUE_SECONDS
+        self._outstanding, self._overdue_at = _BATCH, time.monotonic() + _OVERDUE_SECONDS
         subject = f"$JS.API.CONSUMER.MSG.NEXT.{self._stream}.{self._consumer}"
-        self._js.wire.publish(subject, self._pull, None, self._reply)
+        self._js.wire.publish(subject, self._pull_request, None, self._reply)
 
     async def _wait(self, seconds: float) -> None:
         loop = asyncio.get_running_loop()
-        self._news = loop.create_future()
+        self._wakeup = loop.create_future()
         timer = loop.call_later(seconds, self._wake)
         try:
-            await self._news
+            await self._wakeup
         finally:
             timer.cancel()
 
     def _unpack(self, delivery: Delivery) -> Stored | None:
+        """Return the stored message that a delivery carries, or None if it is the status of a pull."""
         if not delivery.reply:
             if delivery.subject != self._reply or b"Batch Completed" in delivery.headers:
                 return None
             if delivery.status in _NOTHING_MORE:
                 self.caught_up = True
             elif b"MaxBytes" not in delivery.headers:
-                raise Broken(f"NATS ended the read of {self._stream}: {delivery.headers[9:60]!r}")
-            self._owed = 0
+                raise CursorLost(f"NATS ended the read of {self._stream}: {delivery.headers[9:60]!r}")
+            self._outstanding = 0
             return None
+        # An ack subject has nine tokens. Its second version adds a domain and an account at the front.
         words = delivery.reply.split(".")
-        seq, count, at, pending = map(int, words[5:9] if len(words) == 9 else words[7:11])
-        self._count += 1
-        if count != self._count:
-            raise Broken(f"A message of {self._stream} was lost on the way")
-        self._owed -= 1
+        seq, delivered, at, pending = map(int, words[5:9] if len(words) == 9 else words[7:11])
+        self._received += 1
+        if delivered != self._received:
+            raise CursorLost(f"A message of {self._stream} was lost on the way")
+        self._outstanding -= 1
         self.caught_up = pending == 0
         return Stored(delivery.subject, seq, at // 10**6, delivery.headers, delivery.data)
 
@@ -145,19 +152,19 @@ async def open_cursor(
     wait: bool,
 ) -> AsyncIterator[Cursor]:
     cursor = Cursor(js, stream, wait=wait)
-    interest = await js.wire.listen(f"{cursor.inbox}.*", cursor.take)
-    js.wire.on_disconnect.append(cursor.cut)
+    subscription = await js.wire.listen(f"{cursor.inbox}.*", cursor.on_message)
+    js.wire.disconnected.subscribe(cursor.on_disconnect)
     try:
         await cursor.create(subject, start, headers_only)
         yield cursor
     finally:
-        js.wire.on_disconnect.remove(cursor.cut)
+        js.wire.disconnected.unsubscribe(cursor.on_disconnect)
         cursor.delete()
-        await js.wire.forget(interest)
+        await js.wire.unsubscribe(subscription)
 
 
 @asynccontextmanager
-async def _turn(js: JetStream) -> AsyncIterator[None]:
+async def _scan_slot(js: JetStream) -> AsyncIterator[None]:
     try:
         async with asyncio.timeout(CONFIRM_SECONDS):
             await js.scanning.acquire()
@@ -179,11 +186,11 @@ async def scan(
     headers_only: bool = False,
 ) -> AsyncGenerator[list[Stored]]:
     """Yield batches from sequence `start` up to, not including, `stop`. Close it with `aclosing`."""
-    progress = time.monotonic()
+    last_read_at = time.monotonic()
     while True:
         try:
             async with (
-                _turn(js),
+                _scan_slot(js),
                 open_cursor(
                     js, stream, subject=subject, start=start, headers_only=headers_only, wait=False
                 ) as cursor,
@@ -192,10 +199,10 @@ async def scan(
                     if batch := await cursor.read():
                         start = batch[-1].seq + 1
                         yield batch if stop is None else [stored for stored in batch if stored.seq < stop]
-                        progress = time.monotonic()
+                        last_read_at = time.monotonic()
                 return
-        except Broken:
-            if time.monotonic() - progress > CONFIRM_SECONDS:
+        except CursorLost:
+            if time.monotonic() - last_read_at > CONFIRM_SECONDS:
                 raise
             await asyncio.sleep(0.1)
 

@@ -11,29 +11,31 @@ from typing import Any, NamedTuple
 from ...protocol.sizes import decode, encode
 from ..errors import Rejected, StorageFull, Unavailable
 from . import versions
-from .connection import Headers, Wire
+from .wire import Headers, Wire
 
 CONFIRM_SECONDS = 10.0
 TRY_SECONDS = 2.5
-# nats-server drops a connection for which 64 MiB is waiting. A read brings about 1 MiB at most, a scan 4.
+# nats-server closes a connection that has 64 MiB unread. A read returns up to 1 MiB, and a scan 4 MiB.
 _READS_AT_ONCE = 24
 _SCANS_AT_ONCE = 4
 
 NO_MESSAGE = 10037
 NO_STREAM = 10059
 STREAM_EXISTS = 10058
-# The subject has a message (10071), or another write to it is under way (the others, on newer servers).
-_TAKEN = (10071, 10164, 10158)
+# The subject already has a message (10071) or, on newer servers, another write to it is in flight.
+_WRONG_LAST_SEQUENCE = (10071, 10164, 10158)
 _FULL = (10002, 10023, 10028, 10047)
 _STORE_FAILED = 10077
 _ALREADY_DELETED = (NO_MESSAGE, 10043, 10057)
 
 _PURGE_STEP = 250
 
-_FIRST = {"Nats-Expected-Last-Subject-Sequence": "0"}
+_ONLY_IF_FIRST = {"Nats-Expected-Last-Subject-Sequence": "0"}
 
 
 class Stored(NamedTuple):
+    """A message in a stream."""
+
     subject: str
     seq: int
     time: int  # epoch milliseconds, on the server's clock
@@ -50,17 +52,24 @@ def milliseconds(timestamp: str) -> int:
 
 
 class JetStream:
-    def __init__(self, wire: Wire, replicas: int) -> None:
+    """A client of the JetStream API. Every method raises Unavailable if it gets no answer in time.
+
+    When a write finds the store full, `make_room` is called and the write is tried once more.
+    """
+
+    def __init__(
+        self, wire: Wire, replicas: int, make_room: Callable[[], Awaitable[None]] | None = None
+    ) -> None:
         self.wire = wire
-        self.on_full: Callable[[], Awaitable[None]] | None = None  # makes room, for one more try
+        self._make_room = make_room
         self.scanning = asyncio.Semaphore(_SCANS_AT_ONCE)
         self._replicas = replicas
         self._reading = asyncio.Semaphore(_READS_AT_ONCE)
 
     async def _attempt(
-        self, subject: str, data: bytes, headers: Headers | None, deadline: float, relieved: bool = False
+        self, subject: str, data: bytes, headers: Headers | None, deadline: float, made_room: bool = False
     ) -> dict[str, Any] | None:
-        """Ask once. None means unknown, and worth another try. Raises Unavailable past the deadline."""
+        """Send the request once. Return None if its fate is unknown and it should be sent again."""
         left = deadline - time.monotonic()
         if left <= 0:
             raise Unavailable(f"NATS did not confirm within {CONFIRM_SECONDS:g} s")
@@ -78,9 +87,9 @@ class JetStream:
                 return answer
             code, text = error.get("err_code", 0), error.get("description", "")
             if code in _FULL or (code == _STORE_FAILED and ("exceeded" in text or "no space" in text)):
-                if self.on_full and not relieved and not subject.startswith("$JS.API."):
-                    await self.on_full()
-                    return await self._attempt(subject, data, headers, deadline, relieved=True)
+                if self._make_room and not made_room and not subject.startswith("$JS.API."):
+                    await self._make_room()
+                    return await self._attempt(subject, data, headers, deadline, made_room=True)
                 raise StorageFull(f"NATS storage is full ({text})")
             if error.get("code") != 503:
                 raise Rejected(code, text)
@@ -90,7 +99,7 @@ class JetStream:
     async def request(
         self, subject: str, data: bytes, headers: Headers | None = None, seconds: float = CONFIRM_SECONDS
     ) -> dict[str, Any]:
-        """Ask until there is an answer, so the request may take effect more than once."""
+        """Send the request until it is answered. It may therefore take effect more than once."""
         deadline = time.monotonic() + seconds
         while (answer := await self._attempt(subject, data, headers, deadline)) is None:
             pass
@@ -108,22 +117,23 @@ class JetStream:
     ) -> Stored | None:
         """Store a message if its subject has none. Return None if it won, or else the one that did.
 
-        This is the only race that every server version settles soundly, and only on a subject that
-        was never used before.
+        Of several writers to a subject that was never used, exactly one wins, on every server version.
+        That is not true of compare-and-set, nor of a subject whose messages were deleted.
         """
         deadline = time.monotonic() + CONFIRM_SECONDS
-        headers = _FIRST if headers is None else _FIRST | headers
-        maybe_ours = False
+        headers = _ONLY_IF_FIRST if headers is None else _ONLY_IF_FIRST | headers
+        # An attempt that got no answer may have been stored, and then the retry loses to our own message.
+        unanswered = False
         while True:
             try:
                 if await self._attempt(subject, data, headers, deadline) is not None:
                     return None
-                maybe_ours = True
+                unanswered = True
             except Rejected as error:
-                if error.code not in _TAKEN:
+                if error.code not in _WRONG_LAST_SEQUENCE:
                     raise
                 if winner := await self.last(stream, subject):
-                    return None if maybe_ours and winner.data == data else winner
+                    return None if unanswered and winner.data == data else winner
                 await asyncio.sleep(0.02)
 
     async def last(self, stream: str, subject: str) -> Stored | None:
@@ -135,7 +145,7 @@ class JetStream:
         return await self._get(stream, {"seq": max(seq, 1), "next_by_subj": subject})
 
     async def seek(self, stream: str, at: int, sequences: range) -> int:
-        """Return the first of `sequences` that was stored at or after a time, or their end."""
+        """Return the first of `sequences` stored at or after the time `at`; `sequences.stop` if none was."""
         low, high = sequences.start, sequences.stop
         while low < high:
             middle = (low + high) // 2
@@ -147,7 +157,7 @@ class JetStream:
         return low
 
     async def _get(self, stream: str, query: dict[str, object]) -> Stored | None:
-        # Not a direct get: in a cluster a follower may answer that, from behind.
+        # This reads from the leader. A direct get may be answered by a follower that is out of date.
         deadline = time.monotonic() + CONFIRM_SECONDS
         try:
             async with self._reading:
@@ -167,10 +177,10 @@ class JetStream:
 
     async def purge(self, stream: str, *, before: int | None = None, subject: str | None = None) -> None:
         if before is not None and before <= 1:
-            return  # the server takes these to mean everything
+            return  # nothing is before 1, but the server would purge the whole stream
         if before and not subject and versions.parse(self.wire.version) < versions.PURGING:
-            # When a purge takes the rest of a block of its store, 2.9 keeps that rest's subjects in memory
-            # until it restarts. Short steps keep the rest short.
+            # When a purge empties a storage block, 2.9 leaks the subjects that the block still held.
+            # Purging in small steps leaves few in the block by then.
             first = (await self.state(stream))["first_seq"]
             for step in range(first + _PURGE_STEP, before, _PURGE_STEP):
                 await self.api(f"STREAM.PURGE.{stream}", {"seq": step})

@@ -1,4 +1,4 @@
-"""A standard NATS object store, spoken to as the stream that it is. An object's name is its file's id."""
+"""A standard NATS object store, read and written through its underlying stream."""
 
 import base64
 from datetime import UTC, datetime
@@ -12,11 +12,15 @@ _DIGEST = "SHA-256="
 
 
 class StoredFile(NamedTuple):
+    """A complete file, and the agent that uploaded it."""
+
     info: FileInfo
     owner: str
 
 
 class Objects:
+    """The chunks and descriptions of files. Each file is an object, named by the file's id."""
+
     def __init__(self, js: JetStream, bucket: str) -> None:
         self.stream = f"OBJ_{bucket}"
         self._js = js
@@ -50,7 +54,7 @@ class Objects:
         return await self._js.next(self.stream, seq, self._chunks(file_id))
 
     async def describe(self, file: StoredFile) -> None:
-        """Write the description, which makes the chunks a file."""
+        """Write the object's metadata. Until then, `find` does not see the file."""
         info = file.info
         meta = {
             "name": info.id,

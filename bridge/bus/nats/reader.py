@@ -16,6 +16,8 @@ logger = logging.getLogger("bridge")
 
 
 class Delivery(NamedTuple):
+    """A message as it came from NATS. `headers` is the raw header block."""
+
     subject: str
     reply: str
     headers: bytes
@@ -23,7 +25,7 @@ class Delivery(NamedTuple):
 
     @property
     def status(self) -> bytes:
-        """The code of a message that the server itself made, such as `503`; else empty."""
+        """The code of a status message from the server, such as `503`. Empty for any other message."""
         return self.headers[9:12] if self.headers[8:9] == b" " else b""
 
 
@@ -31,6 +33,8 @@ Listener = Callable[[Delivery], object]
 
 
 class Reader(Parser):
+    """A protocol parser that passes each message to the listener of its subscription id."""
+
     def __init__(self, client: Client) -> None:
         super().__init__(client)
         self.listeners: dict[int, Listener] = {}
@@ -53,12 +57,12 @@ class Reader(Parser):
                 at = end + 2
                 if listener := self.listeners.get(int(words[2])):
                     reply = words[3] if len(words) > 3 else ""
-                    _tell(listener, Delivery(words[1], reply, unread[start:body], unread[body:end]))
+                    _deliver(listener, Delivery(words[1], reply, unread[start:body], unread[body:end]))
         finally:
             self._unread = unread[at:]
 
 
-def _tell(listener: Listener, delivery: Delivery) -> None:
+def _deliver(listener: Listener, delivery: Delivery) -> None:
     try:
         listener(delivery)
     except Exception:

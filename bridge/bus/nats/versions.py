@@ -7,7 +7,9 @@ Version = tuple[int, int, int]
 OLDEST = (2, 9, 10)
 # `sync_interval` appears here; an older server refuses a config that has it.
 SYNCING = (2, 10, 0)
-PURGING = (2, 10, 0)  # frees all the memory of what it purges
+# A purge frees all the memory of the messages that it removes.
+PURGING = (2, 10, 0)
+# A crash no longer loses acknowledged writes.
 DURABLE = (2, 10, 23)
 
 

@@ -4,8 +4,8 @@ import asyncio
 import re
 from collections import deque
 
-from ...bus.nats.connection import Wire
 from ...bus.nats.reader import Delivery
+from ...bus.nats.wire import Wire
 from ...protocol.escaping import unescape
 from ...protocol.frames import stamped
 from ...protocol.links import LinkClosed
@@ -74,7 +74,7 @@ class NatsDoor:
         wire, subjects = self._relay.bus.wire, self._relay.bus.subjects
         await wire.listen(subjects.under("hello", "*", "*"), self._hello, queue="bridges")
         await wire.listen(subjects.under("send", "*", "*"), self._frame)
-        wire.on_connect.append(self._reconnected)
+        wire.connected.subscribe(lambda _: self._reconnected())
 
     def _frame(self, delivery: Delivery) -> bool:
         if known := self._sessions.get(delivery.subject.split(".", 2)[2]):

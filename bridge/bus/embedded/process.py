@@ -10,49 +10,51 @@ from pathlib import Path
 
 logger = logging.getLogger(__name__)
 
-# The shell becomes the server, after leaving a watcher in its process group. Only the bridge holds the
-# other end of the watcher's input, so however the bridge ends, the group is told to stop. Unlike
-# PR_SET_PDEATHSIG, this works on macOS too.
+# The shell starts a watchdog that reads from a pipe, and then execs the server. Only the bridge can write
+# to that pipe. When the bridge ends, for any reason, the read returns and the watchdog stops the server.
+# PR_SET_PDEATHSIG would do the same, but not on macOS.
 _LAUNCHER = '{ (read -r _ <&3; kill 0) >/dev/null 2>&1 & } 3<&0; exec "$@" </dev/null'
 _LOG_LINE = re.compile(r"\[(INF|WRN|ERR|FTL)\] (.*)")
 STOP_SECONDS = 1.2
 
 
-class Child:
-    def __init__(self, process: asyncio.subprocess.Process, lifeline: int, log: int) -> None:
+class ServerProcess:
+    """A running nats-server. Its log tells when it is ready or has reloaded, and why it failed."""
+
+    def __init__(self, process: asyncio.subprocess.Process, watchdog_pipe: int, log: int) -> None:
         self.pid = process.pid
         self.last_error = "it gave no reason"
         self._process = process
-        self._lifeline = lifeline
+        self._watchdog_pipe = watchdog_pipe
         self._ready = False
         self._confirmation: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
         self._reader = asyncio.create_task(self._read(log))
 
     @classmethod
-    async def spawn(cls, program: str, config: Path, lock: int) -> "Child":
-        """Start the server. It inherits the descriptor `lock`, and so holds that for as long as it lives."""
-        watched, lifeline = os.pipe()
-        log, written = os.pipe()
+    async def spawn(cls, program: str, config: Path, lock: int) -> "ServerProcess":
+        """Start the server. It inherits the locked descriptor `lock`, and holds the lock until it exits."""
+        watchdog_input, watchdog_pipe = os.pipe()
+        log, log_output = os.pipe()
         try:
             process = await asyncio.create_subprocess_exec(
                 *("/bin/sh", "-c", _LAUNCHER, "nats-server", program, "--config", str(config)),
                 # Go's default lets the heap double between collections.
                 env={"GOGC": "25", **os.environ},
-                stdin=watched,
-                stdout=written,
-                stderr=written,
-                # With its own copy of the reading end, it is not killed by SIGPIPE while it shuts down.
+                stdin=watchdog_input,
+                stdout=log_output,
+                stderr=log_output,
+                # It inherits the log's read end too, so that logging after the bridge died raises no SIGPIPE.
                 pass_fds=(lock, log),
                 start_new_session=True,
             )
         except BaseException:
-            os.close(lifeline)
+            os.close(watchdog_pipe)
             os.close(log)
             raise
         finally:
-            os.close(watched)
-            os.close(written)
-        return cls(process, lifeline, log)
+            os.close(watchdog_input)
+            os.close(log_output)
+        return cls(process, watchdog_pipe, log)
 
     async def ready(self) -> bool:
         """Wait until the server takes clients, or has exited."""
@@ -80,7 +82,7 @@ class Child:
         finally:
             with suppress(ProcessLookupError):
                 self._process.kill()
-            os.close(self._lifeline)
+            os.close(self._watchdog_pipe)
         await self._process.wait()
         await self._reader
 
@@ -91,12 +93,12 @@ class Child:
         )
         try:
             async for line in lines:
-                self._note(line.decode(errors="replace").strip())
+                self._on_log_line(line.decode(errors="replace").strip())
         finally:
             transport.close()
             self._confirm(False)
 
-    def _note(self, line: str) -> None:
+    def _on_log_line(self, line: str) -> None:
         found = _LOG_LINE.search(line)
         level, text = found.groups() if found else ("FTL", line)
         if text.startswith(("Server is ready", "Reloaded server configuration")):

@@ -1,0 +1,40 @@
+"""The only module that uses nats-py's private names. The tests fail if one of them moves."""
+
+from contextlib import suppress
+
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+from nats.aio.subscription import Subscription
+
+from .reader import Listener, Reader
+
+
+class Connection(Client):
+    """One connection to one server, which reads with our own parser and writes messages in batches."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.reader = self._ps = Reader(self)
+
+    async def send(self, commands: bytes) -> None:
+        """Write raw protocol commands, in order with nats-py's own. Waits while the socket is full."""
+        await self._send_command(commands)
+        await self._flush_pending()
+
+    async def listen(self, subject: str, queue: str, listener: Listener) -> Subscription:
+        subscription = await self.subscribe(subject, queue, cb=_never_called)
+        self.reader.listeners[subscription._id] = listener
+        return subscription
+
+    async def stop_listening(self, subscription: Subscription) -> None:
+        self.reader.listeners.pop(subscription._id, None)
+        await subscription.unsubscribe()
+
+    async def _close(self, status: int, do_cbs: bool = True) -> None:
+        # nats-py writes its unsent bytes as it closes. On a dead socket that fails, with a traceback.
+        with suppress(RuntimeError, OSError):
+            await super()._close(status, do_cbs)
+
+
+async def _never_called(_: Msg) -> None:
+    """nats-py requires a callback, but the reader passes each message straight to its listener."""
