@@ -1,21 +1,27 @@
 """Options shared by the commands that talk to a running bridge, and the client that they describe."""
 
 import asyncio
-from collections.abc import AsyncIterator
+import os
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from typing import Any, Unpack
+from typing import Any, TypeVar, Unpack
 from urllib.parse import urlsplit
 
 import click
 
 from ..client import Client, Unreachable
+from ..client.causes import REFUSED
 from ..client.client import Options
 from ..client.transports import SCHEMES
+from ..client.trust import trusting
 
 _WEBSOCKET = {"http": "ws", "https": "wss", "ws": "ws", "wss": "wss"}
 _CONNECT_PATH = "/bridge/connect"
+_CA = "hermes_bridge.ca"
 
-url_option = click.option(
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+_url_option = click.option(
     "--url",
     default="http://127.0.0.1:8787",
     envvar="HERMES_BRIDGE_URL",
@@ -23,6 +29,28 @@ url_option = click.option(
     show_envvar=True,
     help="The bridge's base URL, or any ACP URL.",
 )
+
+_ca_option = click.option(
+    "--ca",
+    metavar="FILE",
+    envvar="HERMES_BRIDGE_CA",
+    show_envvar=True,
+    expose_value=False,
+    callback=lambda context, _, path: context.meta.update({_CA: path}),
+    help="Also trust the certificate authorities in this PEM file.",
+)
+
+
+def url_option(command: Command) -> Command:
+    """`--url`, and with it `--ca`, which `new_client` applies."""
+    return _url_option(_ca_option(command))
+
+
+def chosen_ca() -> str | None:
+    """Return the running command's `--ca`."""
+    context = click.get_current_context(silent=True)
+    return context.meta.get(_CA) if context else None
+
 
 token_option = click.option(
     "--token", envvar="HERMES_BRIDGE_TOKEN", show_envvar=True, help="An agent's token, or the admin's."
@@ -57,6 +85,7 @@ def new_client(url: str, token: str | None, **options: Unpack[Options]) -> Clien
     if not token or not token.strip():
         raise click.UsageError("Give a token from the bridge's config, with --token or HERMES_BRIDGE_TOKEN.")
     try:
+        options.setdefault("tls", trusting(chosen_ca(), os.environ))
         return Client(acp_url(url), token=token.strip(), **options)
     except ValueError as error:
         raise click.UsageError(str(error).replace("mark it insecure", "pass --insecure")) from None
@@ -71,6 +100,8 @@ async def open_client(url: str, token: str | None, insecure: bool = False) -> As
         try:
             await client.connected(retry=False)
         except Unreachable as error:
+            if REFUSED not in error.message:
+                raise
             raise Unreachable(f"{error} Is `hermes-bridge serve` running, and is --url right?") from None
         yield client
     finally:

@@ -58,6 +58,7 @@ class Client(Operations):
             hello=lambda: {**self._identity, "working": self._work.working()},
             greeted=self._resubscriptions,
             received=self._received,
+            changed=lambda problem: self._handlers.connection_changed(problem),
         )
         self._work = Work(self._connection)
         self._handlers = Handlers(self._connection)
@@ -141,6 +142,10 @@ class Client(Operations):
 
     def on_message(self, handler: Callable[[Message], Any]) -> None:
         self._handlers.on_message = handler
+
+    def on_connection(self, handler: Callable[[str | None], object]) -> None:
+        """Call `handler(None)` when a session begins, and `handler(why)` when one ends or cannot be had."""
+        self._handlers.on_connection = handler
 
     async def subscribe(self, pattern: str, handler: Callable[[Event], Any]) -> None:
         """Pass matching events to `handler`, in this session and every later one."""

@@ -13,6 +13,7 @@ from ..protocol.errors import BridgeError
 from ..protocol.frames import HELLO_SECONDS, PING_SECONDS, sized
 from ..protocol.links import Link, LinkClosed
 from ..protocol.sizes import decode, encode
+from .causes import cause
 from .errors import Stopped, Unreachable
 from .transports import Endpoint
 
@@ -56,8 +57,12 @@ class Connection:
         hello: Callable[[], Fields],
         greeted: Callable[[], list[Fields]],
         received: Callable[[Fields], None],
+        changed: Callable[[str | None], None],
     ) -> None:
-        """`hello` gives each session's hello, and `greeted` the frames to send before any other."""
+        """`hello` gives each session's hello, and `greeted` the frames to send before any other.
+
+        `changed` is told None when a session begins, and the cause whenever there is none.
+        """
         self.endpoint = endpoint
         self.ack: Fields = {}
         self.problem = "not connected yet"
@@ -65,6 +70,8 @@ class Connection:
         self._hello = hello
         self._greeted = greeted
         self._received = received
+        self._changed = changed
+        self._logged: set[str] = set()  # the causes of this outage
         self._link: Link | None = None
         self._usable = asyncio.Event()  # there is a link, or there will never be one
         self._stopped: Stopped | None = None
@@ -87,15 +94,18 @@ class Connection:
                 except Stopped:
                     raise
                 except (LinkClosed, OSError, BridgeError) as error:
-                    self.problem = str(error) or "no answer in time"
+                    self.problem = cause(error)
                 except (ValueError, LookupError, TypeError, AttributeError) as error:
                     self.problem = f"what answered does not speak ACP ({error!r})"
                 lasted = asyncio.get_running_loop().time() - began
                 failures = 1 if lasted > HELLO_SECONDS * 2 else failures + 1
-                level = logging.WARNING if failures == 1 and self.ack else logging.DEBUG
-                logger.log(level, "No session with %s (%s); reconnecting", self.endpoint, self.problem)
+                self._changed(self.unreachable().message)
                 self.attempted.set()
                 await asyncio.sleep(backoff(failures))
+                # After the pause, since a caller that gives up on the first failure reports it itself.
+                if self.problem not in self._logged:
+                    self._logged.add(self.problem)
+                    logger.warning("%s Waiting for it.", self.unreachable().message)
         except Stopped as error:
             self._stopped = error
             if self.ack:
@@ -112,12 +122,17 @@ class Connection:
 
     async def _session(self) -> None:
         patience = _NATS_SECONDS if self.endpoint.scheme == "nats" else HELLO_SECONDS
-        async with asyncio.timeout(HELLO_SECONDS):
-            link = await self.endpoint.open()
+        try:
+            async with asyncio.timeout(HELLO_SECONDS):
+                link = await self.endpoint.open()
+        except TimeoutError as error:
+            raise LinkClosed(self.endpoint.explain(error)) from None
         try:
             async with asyncio.timeout(patience):
                 await self._greet(link)
             self._link = link
+            self._logged.clear()
+            self._changed(None)
             self._usable.set()
             self.attempted.set()
             async with asyncio.timeout(None) as silence:
@@ -194,7 +209,7 @@ class Connection:
         return self._link
 
     def unreachable(self) -> Unreachable:
-        return Unreachable(f"Cannot reach the bridge at {self.endpoint}: {self.problem}.")
+        return Unreachable(f"Cannot reach the bridge at {self.endpoint}: {self.problem.rstrip('.')}.")
 
     async def post(self, frame: Fields) -> None:
         """Send a frame on the current session, if there is one."""

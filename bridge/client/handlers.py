@@ -51,9 +51,15 @@ class Handlers:
         self.methods: dict[str, Callable[..., Any]] = {}
         self.subscriptions: dict[str, list[Callable[[Event], Any]]] = {}
         self.on_message: Callable[[Message], Any] | None = None
+        self.on_connection: Callable[[str | None], object] | None = None
         self._connection = connection
         self._notices: asyncio.Queue[Fields] = asyncio.Queue(_BACKLOG)
         self._calls: set[asyncio.Task[None]] = set()
+
+    def connection_changed(self, problem: str | None) -> None:
+        if self.on_connection:
+            # Apart from the connection's own task, which an exception in the handler must not end.
+            asyncio.get_running_loop().call_soon(self.on_connection, problem)
 
     def take(self, frame: Fields) -> None:
         if frame["type"] == "call":

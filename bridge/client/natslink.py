@@ -12,6 +12,7 @@ from nats.aio.msg import Msg
 from ..protocol.escaping import escape
 from ..protocol.ids import random_id
 from ..protocol.links import LinkClosed
+from .causes import cause
 from .errors import Stopped
 
 
@@ -23,6 +24,7 @@ class NatsLink:
         self._prefix = prefix
         self._tail = f"{escape(name)}.{random_id()}"
         self._verb = "hello"
+        self._failure: Exception | None = None
         self._frames: asyncio.Queue[bytes | None] = asyncio.Queue()
 
     @classmethod
@@ -37,6 +39,8 @@ class NatsLink:
             if isinstance(error, nats.errors.Error):
                 if "authorization" in str(error).lower():
                     raise Stopped("UNAUTHORIZED", f"NATS refused the token of {name!r}.") from None
+                if isinstance(error, nats.errors.NoServersError) and link._failure:
+                    raise LinkClosed(f"NATS has no servers available: {cause(link._failure)}") from None
                 raise LinkClosed(str(error)) from None
             raise
         return link
@@ -45,7 +49,8 @@ class NatsLink:
         async def received(message: Msg) -> None:
             self._frames.put_nowait(message.data)
 
-        async def lost(_: Exception | None = None) -> None:
+        async def lost(error: Exception | None = None) -> None:
+            self._failure = error or self._failure
             self._frames.put_nowait(None)
 
         await self._nats.connect(

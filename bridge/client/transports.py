@@ -9,15 +9,22 @@ from urllib.parse import unquote, urlsplit
 
 from websockets.asyncio.client import ClientConnection
 from websockets.asyncio.client import connect as connect_websocket
-from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
+from websockets.exceptions import ConnectionClosed, InvalidStatus, InvalidURI, WebSocketException
 from websockets.typing import Subprotocol
+from websockets.uri import parse_uri
 
 from ..protocol.addresses import is_loopback
 from ..protocol.frames import SUBPROTOCOL
 from ..protocol.links import Link, LinkClosed
 from ..protocol.sizes import MAX_INPUT_BYTES
+from .causes import cause, cause_behind
 from .errors import Stopped
 from .streams import StreamLink
+
+try:
+    from websockets.proxy import get_proxy
+except ImportError:  # websockets 15, which Hermes has
+    from websockets.uri import get_proxy  # type: ignore[attr-defined,no-redef]
 
 SCHEMES = ("ws", "wss", "tcp", "tls", "unix", "nats", "memory")
 
@@ -108,6 +115,17 @@ class Endpoint:
     def _context(self) -> ssl.SSLContext | None:
         return (self.tls or ssl.create_default_context()) if self.scheme in ("wss", "tls") else None
 
+    @property
+    def proxy(self) -> str | None:
+        """The proxy that the system's settings put between us and the bridge. It may hold a password."""
+        if self.scheme not in ("ws", "wss") or is_loopback(urlsplit(self.url).hostname or ""):
+            return None
+        return get_proxy(parse_uri(f"{self}"))
+
+    def explain(self, error: BaseException) -> str:
+        """Say why `open` failed."""
+        return cause_behind(proxy, error) if (proxy := self.proxy) else cause(error)
+
     async def _websocket(self) -> Link:
         try:
             socket = await connect_websocket(
@@ -115,13 +133,15 @@ class Endpoint:
                 subprotocols=[Subprotocol(SUBPROTOCOL)],
                 additional_headers={"Authorization": f"Bearer {self.token}"},
                 ssl=self._context(),
-                proxy=None if is_loopback(urlsplit(self.url).hostname or "") else True,
+                proxy=self.proxy,
                 compression=None,
                 ping_interval=None,
                 max_size=MAX_INPUT_BYTES,
             )
-        except (WebSocketException, EOFError) as error:
+        except InvalidURI as error:
+            raise LinkClosed(f"the URL, or a redirect from it, is not usable: {error.msg}") from None
+        except (WebSocketException, EOFError, ImportError, ValueError, OSError) as error:
             if isinstance(error, InvalidStatus) and error.response.status_code == 401:
                 raise Stopped("UNAUTHORIZED", f"The bridge at {self} refused the token.") from None
-            raise LinkClosed(str(error)) from None
+            raise LinkClosed(self.explain(error)) from None
         return WebSocketLink(socket)

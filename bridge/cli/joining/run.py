@@ -7,8 +7,8 @@ import shutil
 
 import click
 
-from ...client import Ask, AskFailed, Unreachable
-from ..client_options import insecure_option, new_client, token_option, url_option
+from ...client import Ask, AskFailed
+from ..client_options import chosen_ca, insecure_option, new_client, token_option, url_option
 from ..signals import run_until_stopped
 from ..terminal import log_to_stderr
 from .job import run_job
@@ -51,6 +51,8 @@ def run(
         )
     client = new_client(url, token, capacity=capacity, instance=instance, insecure=insecure)
     login = {"URL": url, "TOKEN": token or "", "INSECURE": "1" if insecure else ""}
+    if ca := chosen_ca():
+        login["CA"] = os.path.abspath(os.path.expanduser(ca))
     # The bridge frees a cancelled ask's slot at once, while its command may take a moment to die.
     slots = asyncio.Semaphore(capacity)
 
@@ -72,10 +74,6 @@ def run(
         client.on_ask(answer)
         client.start()
         try:
-            try:
-                await client.connected(retry=False)
-            except Unreachable as error:
-                logger.warning("%s Waiting for it.", error)
             await client.wait_closed()
         finally:
             await client.close()
