@@ -1,4 +1,4 @@
-"""Operations that survive a lost session: every one of them is safe to send again."""
+"""Operations that survive a lost session: each is sent again, if its row in the table allows that."""
 
 import asyncio
 import math
@@ -21,11 +21,11 @@ _REFUSABLE = (*_WAITING, "cancel_ask", "reply")
 
 async def perform(connection: Connection, name: str, args: Fields, patience: float | None = None) -> Any:
     """Run an operation, sending it again until the bridge gives a result or `patience` runs out."""
-    wait = None
+    wait, repeat = None, OPERATIONS[name].repeat if name in OPERATIONS else "always"
     if name in _WAITING:
         parsed = OPERATIONS[name].parse(args)
         wait = parsed.wait_seconds
-        if name != "wait_for_answer" and parsed.idempotency_key is None:
+        if repeat == "with_key" and parsed.idempotency_key is None:
             args = {**args, "idempotency_key": random_id()}
     if patience is None:
         usual = _DEFAULT_WAIT_SECONDS if name in _WAITING else 0
@@ -46,7 +46,7 @@ async def perform(connection: Connection, name: str, args: Fields, patience: flo
         except BridgeError as error:
             if error.code == "TOO_LARGE" and name in _REFUSABLE:
                 return _refusal(name, args, "message_too_large", error.message)
-            if not isinstance(error, Unreachable):
+            if not isinstance(error, Unreachable) or (repeat == "never" and sent is not None):
                 raise
             now = time.monotonic()
             if sent is not None and (failures == 0 or now - sent > outage):

@@ -1,15 +1,31 @@
-"""The arguments of the bridge's operations. Models write them, so they are read leniently."""
+"""The arguments of the bridge's operations, for every door.
+
+Models write them, so they are read leniently: "null" for an argument that was meant to be left out, or a
+list inside a string. A message, an answer and the text of a file are never reinterpreted.
+"""
 
 import base64
+from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from .addresses import check_pattern
 from .results import Ending
+from .sizes import decode
 
 MAX_FILES = 32
 MAX_TARGETS = 64
+
+_WORDS_FOR_NULL = {"null", "none", "undefined"}
+
+
+class NotForModels:
+    """Put this in an argument's `Annotated` to leave it out of tool schemas. Every door still accepts it."""
+
+
+def _says_null(value: object) -> bool:
+    return isinstance(value, str) and value.strip().lower() in _WORDS_FOR_NULL
 
 
 def _absent_if_empty(value: object) -> object:
@@ -17,8 +33,51 @@ def _absent_if_empty(value: object) -> object:
     return None if blank else value
 
 
+def _absent_if_null(value: object) -> object:
+    is_empty_list = isinstance(value, str) and value.strip() == "[]"
+    return None if is_empty_list or _says_null(value) else _absent_if_empty(value)
+
+
 def _listed(value: object) -> object:
     return [value] if isinstance(value, str) else value
+
+
+def _list_in_text(value: object) -> object:
+    """Return the list that a string spells, as JSON or with Python's quotes. Return anything else as is."""
+    if isinstance(value, str) and value.lstrip().startswith("["):
+        for text in (value, value.replace("'", '"')):
+            with suppress(ValueError):
+                return decode(text)
+    return value
+
+
+def _one_name(value: object) -> object:
+    names = _list_in_text(value)
+    return names[0] if isinstance(names, list) and len(names) == 1 and isinstance(names[0], str) else value
+
+
+def _names(value: object) -> object:
+    """A name may hold a comma, so a string is never split."""
+    return _listed(_list_in_text(value))
+
+
+def _file_ids(value: object) -> object:
+    """Also take ids with commas between them, and files as a result lists them."""
+    files = _list_in_text(value)
+    if isinstance(files, str):
+        return files.split(",")
+    if isinstance(files, list):
+        return [file.get("id") if isinstance(file, dict) else file for file in files]
+    return files
+
+
+def _from_json(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    try:
+        return decode(value)
+    except ValueError as error:
+        raise ValueError(f"the text is not JSON ({error})") from None
 
 
 def _from_base64(value: object) -> bytes:
@@ -27,13 +86,19 @@ def _from_base64(value: object) -> bytes:
     return base64.b64decode(value, validate=True)
 
 
-Blank = BeforeValidator(_absent_if_empty)
+# For an optional argument. `Blank` also takes "null" as absent; `Empty` is for text that may be that word.
+Blank = BeforeValidator(_absent_if_null)
+Empty = BeforeValidator(_absent_if_empty)
 Trimmed = Annotated[str, AfterValidator(str.strip)]
 Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
-FileIds = Annotated[list[Trimmed], Field(max_length=MAX_FILES), BeforeValidator(_listed)]
+FileIds = Annotated[list[Trimmed], Field(max_length=MAX_FILES), BeforeValidator(_file_ids)]
+# An object with any keys, or its JSON text. Models are offered the text: see `schemas.tool_schema`.
+JsonObject = Annotated[dict[str, Any], BeforeValidator(_from_json)]
 
 
 class Arguments(BaseModel):
+    """The base of every operation's arguments. Unknown ones are ignored, and named in the result."""
+
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
 
 
@@ -60,14 +125,16 @@ class AskOptions(Waiting):
 
 
 class AskAgent(AskOptions):
-    to: str = Field(description="An agent's name from list_agents, or name@instance.")
+    to: Annotated[str, BeforeValidator(_one_name)] = Field(
+        description="An agent's name from list_agents, or name@instance."
+    )
     conversation_id: Annotated[Trimmed | None, Blank] = Field(
         default=None, description="From an earlier result, to continue that conversation."
     )
 
 
 class AskAgents(AskOptions):
-    to: Annotated[list[str], BeforeValidator(_listed)] = Field(
+    to: Annotated[list[str], BeforeValidator(_names)] = Field(
         min_length=1, max_length=MAX_TARGETS, description="The agents' names."
     )
 
@@ -83,10 +150,21 @@ class CancelAsk(Arguments):
 class Reply(Arguments):
     request_id: Trimmed = Field(description="The request_id that came with the ask or question.")
     answer: str | None = Field(default=None, description="Your complete answer.")
-    error: Annotated[str | None, Blank] = Field(
+    error: Annotated[str | None, Empty] = Field(
         default=None, description="In place of an answer: why you cannot give one."
     )
     files: Annotated[FileIds | None, Blank] = Field(default=None, description="Ids of files to attach.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_the_unused_one(cls, given: Any) -> Any:
+        """A model may fill in both. Alone, "null" is an answer or an error like any other."""
+        if isinstance(given, dict):
+            if _says_null(given.get("error")) and given.get("answer") is not None:
+                return given | {"error": None}
+            if _says_null(given.get("answer")) and _absent_if_empty(given.get("error")) is not None:
+                return given | {"answer": None}
+        return given
 
     @model_validator(mode="after")
     def _one_of(self) -> Self:
@@ -118,13 +196,13 @@ Names = Annotated[list[Annotated[str, Field(min_length=1, max_length=200)]], Fie
 class History(Arguments):
     conversation_id: Annotated[Trimmed | None, Blank] = None
     request_id: Annotated[Trimmed | None, Blank] = None
-    agent: Annotated[Names | None, BeforeValidator(_listed), Blank] = Field(
+    agent: Annotated[Names | None, BeforeValidator(_listed), Empty] = Field(
         default=None, description="From or to this agent. With two names, between them."
     )
     status: Annotated[Literal["pending", Ending] | None, Blank] = None
     since: Annotated[Milliseconds | None, Blank] = Field(default=None, description="Made at or after this.")
     until: Annotated[Milliseconds | None, Blank] = Field(default=None, description="Made before this.")
-    search: Annotated[Annotated[str, Field(max_length=1000)] | None, Blank] = Field(
+    search: Annotated[Annotated[str, Field(max_length=1000)] | None, Empty] = Field(
         default=None, description="Text in the message, answer or reason, ignoring case; or a whole id."
     )
     order: Order = Field(
@@ -152,7 +230,7 @@ class Subscription(Arguments):
 
 
 class UploadStart(Arguments):
-    name: Annotated[Annotated[str, Field(max_length=255)] | None, Blank] = None
+    name: Annotated[Annotated[str, Field(max_length=255)] | None, Empty] = None
     size: Annotated[int, Field(ge=0, lt=2**63)] | None = None
 
 
@@ -170,15 +248,3 @@ class UploadFinish(Arguments):
 class DownloadChunk(Arguments):
     id: Trimmed
     position: Annotated[int, Field(ge=0, lt=2**63)] = 0
-
-
-def plain_schema(model: type[Arguments]) -> dict[str, Any]:
-    """Return the JSON schema with no `anyOf: [T, null]`, which some model providers refuse."""
-    schema = model.model_json_schema()
-    required = sorted(schema.get("required", []), key=lambda name: name != "to")
-    properties = {}
-    for name in dict.fromkeys([*required, *schema["properties"]]):
-        field = schema["properties"][name]
-        field = field.pop("anyOf", [{}])[0] | field
-        properties[name] = {key: value for key, value in field.items() if key not in ("title", "default")}
-    return {"type": "object", "properties": properties, "required": required}

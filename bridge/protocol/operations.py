@@ -1,38 +1,72 @@
-"""The table of operations. MCP, ACP, the client, the CLI and the Hermes tools are faces over it."""
+"""The table of operations. MCP, ACP, the HTTP API, the client and the Hermes tools are all made from it."""
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import TypeAdapter, ValidationError
 
 from . import arguments, results
 from .errors import BridgeError, explain
+from .schemas import tool_schema
+
+Role = Literal["agent", "admin"]
+
+_MAX_IGNORED_NAMES = 10
 
 
 @dataclass(frozen=True, kw_only=True)
 class Operation:
+    """A row of the table."""
+
     name: str
     description: str
     arguments: type[arguments.Arguments]
     result: Any
-    tool: bool = True  # offered to models; the rest are for ACP alone
+    roles: tuple[Role, ...] = ("agent", "admin")  # who may call it
+    tool: bool = True  # whether models are offered it
+    # Whether a client may send it again when no result came. `with_key` needs an `idempotency_key`.
+    repeat: Literal["always", "with_key", "never"] = "always"
+    needs_session: bool = False  # it works only over ACP
+    # MCP hosts use these three to decide what needs a person's approval.
     read_only: bool = False
+    destructive: bool = False
+    open_world: bool = True  # it reaches other agents, or returns what they wrote
 
     @cached_property
     def schema(self) -> dict[str, Any]:
-        return arguments.plain_schema(self.arguments)
+        """The arguments as models are offered them."""
+        return tool_schema(self.arguments)
 
     @cached_property
     def result_type(self) -> TypeAdapter[Any]:
         return TypeAdapter(self.result)
+
+    @cached_property
+    def _argument_names(self) -> frozenset[str]:
+        return frozenset(self.arguments.model_fields)
+
+    def check_caller(self, role: Role, *, has_session: bool) -> None:
+        """Raise BridgeError unless such a caller may run the operation."""
+        if role not in self.roles:
+            needed = "an agent's token" if role == "admin" else "the admin token"
+            raise BridgeError("FORBIDDEN", f"{self.name} needs {needed}.")
+        if self.needs_session and not has_session:
+            raise BridgeError("METHOD_NOT_FOUND", f"{self.name} needs an ACP session.")
 
     def parse(self, args: dict[str, Any] | None) -> Any:
         """Return the argument model. Raises BridgeError (INVALID_ARGS) naming what is malformed."""
         try:
             return self.arguments.model_validate(args or {})
         except ValidationError as error:
-            raise BridgeError("INVALID_ARGS", f"Bad arguments for {self.name}: {explain(error)}.") from None
+            message = f"Bad arguments for {self.name}: {explain(error)}."
+            if unknown := self.unknown_arguments(args):
+                message += f" It takes no {', '.join(map(repr, unknown))}."
+            raise BridgeError("INVALID_ARGS", message) from None
+
+    def unknown_arguments(self, args: dict[str, Any] | None) -> list[str]:
+        """Return the names that `parse` ignores. Callers are told, or they would trust them to work."""
+        return [name[:60] for name in args or () if name not in self._argument_names][:_MAX_IGNORED_NAMES]
 
 
 _TABLE = [
@@ -47,6 +81,7 @@ _TABLE = [
         ),
         arguments=arguments.AskAgent,
         result=results.Outcome,
+        repeat="with_key",
     ),
     Operation(
         name="reply",
@@ -64,6 +99,7 @@ _TABLE = [
         arguments=arguments.ListAgents,
         result=list[results.AgentInfo],
         read_only=True,
+        open_world=False,
     ),
     Operation(
         name="wait_for_answer",
@@ -95,6 +131,7 @@ _TABLE = [
         ),
         arguments=arguments.CancelAsk,
         result=results.Outcome,
+        destructive=True,
     ),
     Operation(
         name="ask_agents",
@@ -104,6 +141,7 @@ _TABLE = [
         ),
         arguments=arguments.AskAgents,
         result=results.Outcomes,
+        repeat="with_key",
     ),
     Operation(
         name="history",
@@ -119,6 +157,7 @@ _TABLE = [
         arguments=arguments.Subscription,
         result=results.Receipt,
         tool=False,
+        needs_session=True,
     ),
     Operation(
         name="unsubscribe",
@@ -126,6 +165,7 @@ _TABLE = [
         arguments=arguments.Subscription,
         result=results.Receipt,
         tool=False,
+        needs_session=True,
     ),
     Operation(
         name="upload_start",
@@ -133,6 +173,7 @@ _TABLE = [
         arguments=arguments.UploadStart,
         result=results.UploadStarted,
         tool=False,
+        needs_session=True,
     ),
     Operation(
         name="upload_chunk",
@@ -140,6 +181,8 @@ _TABLE = [
         arguments=arguments.UploadChunk,
         result=results.Receipt,
         tool=False,
+        repeat="never",
+        needs_session=True,
     ),
     Operation(
         name="upload_finish",
@@ -147,6 +190,8 @@ _TABLE = [
         arguments=arguments.UploadFinish,
         result=results.FileInfo,
         tool=False,
+        repeat="never",
+        needs_session=True,
     ),
     Operation(
         name="download_chunk",
