@@ -10,7 +10,6 @@ from starlette.types import ASGIApp
 
 from ...protocol.sizes import MAX_INPUT_BYTES
 from ..sockets import bind, url_of
-from .batching import BatchingProtocol
 
 
 class _Server(uvicorn.Server):
@@ -24,7 +23,7 @@ class _Server(uvicorn.Server):
 async def http_door(app: ASGIApp, host: str, port: int, tls: ssl.SSLContext | None) -> AsyncIterator[str]:
     config = uvicorn.Config(
         app,
-        http=BatchingProtocol,
+        http="httptools",
         lifespan="off",
         log_config=None,
         access_log=False,  # it would print query strings
