@@ -34,6 +34,8 @@ COMMANDS = {
 
 
 class Commands(click.Group):
+    """The command group. It loads commands lazily, and prints expected errors with no traceback."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 

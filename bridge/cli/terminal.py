@@ -7,20 +7,22 @@ import re
 import click
 
 # Control characters but newline and tab, and the marks that reorder text.
-_ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_CONTROL_CHARACTERS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def printable(text: str) -> str:
-    return _ACTIVE.sub(lambda found: ascii(found[0])[1:-1], text)
+    return _CONTROL_CHARACTERS.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def print_json(value: object) -> None:
     """Print one line of JSON, in which control characters are escapes."""
     line = json.dumps(value, ensure_ascii=False)
-    click.echo(_ACTIVE.sub(lambda found: f"\\u{ord(found[0]):04x}", line))
+    click.echo(_CONTROL_CHARACTERS.sub(lambda found: f"\\u{ord(found[0]):04x}", line))
 
 
 class _OneLine(logging.Formatter):
+    """Keeps a log record on one line, so that an agent's text cannot forge another."""
+
     def formatMessage(self, record: logging.LogRecord) -> str:
         return printable(super().formatMessage(record)).replace("\n", "\\n")
 
@@ -28,7 +30,7 @@ class _OneLine(logging.Formatter):
 def log_to_stderr(level: int | str = logging.INFO) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_OneLine("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))
-    # Collected for every line unless switched off, as the logging HOWTO advises.
+    # Our format uses none of these, and logging would look them up for every line.
     logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     logging._srcfile = None
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)

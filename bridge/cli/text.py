@@ -33,7 +33,7 @@ def shown(text: str) -> str:
 
 
 def write_text(text: str) -> None:
-    """A pipe or a file gets exactly the text. A terminal gets it defused, and a whole last line."""
+    """Print exactly the text to a pipe or a file. For a terminal, escape controls and end the line."""
     if sys.stdout.isatty():
         click.echo(shown(text))
     else:
@@ -41,6 +41,7 @@ def write_text(text: str) -> None:
 
 
 def tell(text: str) -> None:
+    """Print a line for the person, on standard error."""
     click.echo(shown(text), err=True)
 
 

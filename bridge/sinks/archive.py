@@ -18,7 +18,7 @@ logger = logging.getLogger("bridge")
 _BATCH = 100
 _CONNECT_SECONDS = 3
 _QUERY_SECONDS = 15
-_REST_SECONDS = 3
+_RETRY_AFTER_SECONDS = 3
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 
@@ -37,7 +37,7 @@ def _time(milliseconds: int) -> datetime:
 def _query(
     selection: Selection, until: int | None, after: RowKey | None, backwards: bool
 ) -> tuple[str, list[object]]:
-    """The search is left to the reader: how Postgres folds case depends on the database's locale."""
+    """Return the SQL and its values. The caller applies `search`: Postgres folds case by its locale."""
     terms: list[tuple[str, *tuple[object, ...]]] = [("TRUE",)]
     terms += [("%s IN (from_agent, to_agent)", name) for name in selection.parties]
     for column in ("request_id", "conversation_id", "status"):
@@ -48,11 +48,11 @@ def _query(
     if selection.until is not None:
         terms.append(("started_at < %s", _time(selection.until)))
     if until is not None:
-        # The original's rows are in no stream, even if it ran on beside us for a while.
+        # Rows of the original relay, whose ids are not like ours, are never in the stream: take them all.
         terms.append(("(started_at <= %s OR request_id !~ '^r-[0-9a-f]{24}$')", _time(until)))
     if after:
         beyond, at = "<" if backwards else ">", _EPOCH + after.started_at * _MICROSECOND
-        terms.append((f"started_at {beyond}= %s", at))  # the half of the next term that the index can serve
+        terms.append((f"started_at {beyond}= %s", at))  # implied by the next term, but can use the index
         terms.append((f"(started_at, request_id) {beyond} (%s, %s)", at, after.request_id))
     conditions = " AND ".join(term[0] for term in terms)
     text = _SELECT.format(conditions=conditions, direction="DESC" if backwards else "ASC", limit=_BATCH)
@@ -69,7 +69,7 @@ def _row(row: dict[str, Any]) -> tuple[RowKey, Fields]:
 
 
 class PostgresArchive:
-    """It connects for each read, which is rare, so there is no connection to keep healthy."""
+    """Reads older exchanges from Postgres. Reads are rare, so each opens a connection of its own."""
 
     def __init__(self, connection_string: str) -> None:
         self._connection_string = connection_string
@@ -78,7 +78,7 @@ class PostgresArchive:
     async def rows(
         self, selection: Selection, *, until: int | None, after: RowKey | None, backwards: bool
     ) -> AsyncGenerator[list[tuple[RowKey, Fields]]]:
-        if self._failed_at is not None and time.monotonic() - self._failed_at < _REST_SECONDS:
+        if self._failed_at is not None and time.monotonic() - self._failed_at < _RETRY_AFTER_SECONDS:
             raise ArchiveDown
         try:
             async with asyncio.timeout(_CONNECT_SECONDS):
@@ -97,7 +97,7 @@ class PostgresArchive:
                     after = batch[-1][0]
         except (psycopg.Error, TimeoutError) as error:
             if self._failed_at is None:
-                # Only the kind: libpq quotes a malformed connection string, password and all.
+                # Log only the error's class: libpq's text may quote the password.
                 logger.warning("Cannot read older history from Postgres (%s)", type(error).__name__)
             self._failed_at = time.monotonic()
             raise ArchiveDown from None

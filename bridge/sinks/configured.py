@@ -16,7 +16,7 @@ _FINISH_SECONDS = 2
 
 
 def names(config: Config) -> list[str]:
-    """Each name is also that of the sink's extra and of its consumer."""
+    """Return the configured sinks' names. A sink's pip extra and JetStream consumer have the same name."""
     wanted = {"postgres": config.db and config.db.connection_string, "langfuse": config.langfuse}
     return [name for name, settings in wanted.items() if settings]
 
@@ -43,7 +43,7 @@ def create(name: str, config: Config, bus: Bus) -> Sink:
 
 @asynccontextmanager
 async def following(config: Config, bus: Bus) -> AsyncIterator[None]:
-    """Enter this before the doors open: importing langfuse takes a second that no ask should wait for."""
+    """Copy history to the sinks. Enter this before the doors open: importing langfuse takes a second."""
     tasks = Tasks()
     sinks = [await asyncio.to_thread(create, name, config, bus) for name in names(config)]
     followers = []

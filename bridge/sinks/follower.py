@@ -16,6 +16,8 @@ _MAX_PAUSE_SECONDS = 5.0
 
 
 class Follower:
+    """Feeds one sink from its consumer, and retries with backoff while the sink is down."""
+
     def __init__(self, feed: Feed, sink: Sink) -> None:
         self._feed = feed
         self._sink = sink
@@ -26,17 +28,17 @@ class Follower:
         pause = _FIRST_PAUSE_SECONDS
         async with self._feed.listening():
             while not self._finished.is_set():
-                last_call = self._finishing
+                was_finishing = self._finishing
                 try:
                     copied = await self._step()
                 except (Outage, Unavailable) as error:
-                    if isinstance(error, Outage):  # the wire reports on NATS
+                    if isinstance(error, Outage):  # the connection logs NATS outages itself
                         self._fail(error)
                     await asyncio.sleep(pause)
                     pause = min(pause * 2, _MAX_PAUSE_SECONDS)
                 else:
                     pause = _FIRST_PAUSE_SECONDS
-                    if last_call and copied < _BATCH:
+                    if was_finishing and copied < _BATCH:
                         self._finished.set()
 
     async def finish(self, seconds: float) -> None:
@@ -65,7 +67,7 @@ class Follower:
         return count
 
     async def _copy(self, leases: list[Lease], count: int) -> None:
-        """Take the first `count` leases off the list, halving them to single out what cannot be written."""
+        """Write the first `count` records and take them off the list. Bisect a batch that is refused."""
         batch = leases[:count]
         try:
             await self._sink.write([_record(lease) for lease in batch])

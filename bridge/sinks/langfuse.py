@@ -28,8 +28,8 @@ _CLOUD = "https://cloud.langfuse.com"
 _SECONDS = 30
 _REQUEST_BYTES = 3 * 1024 * 1024
 _READS_AT_ONCE = 8
-# These blame the spans. Any other failure blames the keys, the address or the server, and can be mended.
-_REFUSALS = (400, 413, 422)
+# With these statuses the spans themselves are at fault, so a retry cannot help. Any other is retried.
+_PERMANENT_FAILURES = (400, 413, 422)
 _KIND_INTERNAL, _STATUS_OK, _STATUS_ERROR = 1, 1, 2
 
 Json = dict[str, Any]
@@ -72,6 +72,8 @@ def _span(ask: AskRecord | None, end: EndRecord) -> Json:
 
 
 class LangfuseSink:
+    """Sends each ended ask to Langfuse as an OpenTelemetry span."""
+
     name = "langfuse"
     title = "Langfuse"
     # A span sent twice is stored twice, so each is sent once, complete.
@@ -81,7 +83,7 @@ class LangfuseSink:
         self._read_ask = read_ask
         self._scope = {"name": "hermes-bridge", "version": version("hermes-bridge")}
         self._http = httpx.AsyncClient(timeout=_SECONDS)
-        # The package's own order, which a self-hosted Langfuse may rely on to keep text out of the cloud.
+        # Read the same variables as the langfuse package, or a self-hoster's text would go to the cloud.
         base_url = settings.base_url or os.environ.get("LANGFUSE_BASE_URL") or os.environ.get("LANGFUSE_HOST")
         self._api = AsyncLangfuseAPI(
             base_url=(base_url or _CLOUD).rstrip("/"),
@@ -105,7 +107,7 @@ class LangfuseSink:
         spans: list[Json] = []
         size = 0
         for start in range(0, len(ends), _READS_AT_ONCE):
-            group = await asyncio.gather(*map(self._complete, ends[start : start + _READS_AT_ONCE]))
+            group = await asyncio.gather(*map(self._span_of, ends[start : start + _READS_AT_ONCE]))
             spans += group
             size += len(encode(group))
             if size > _REQUEST_BYTES and len(ends) > 1:
@@ -113,7 +115,7 @@ class LangfuseSink:
         resource = {"attributes": _attributes({"service.name": "hermes-bridge"})}
         await self._export([{"resource": resource, "scopeSpans": [{"scope": self._scope, "spans": spans}]}])
 
-    async def _complete(self, end: EndRecord) -> Json:
+    async def _span_of(self, end: EndRecord) -> Json:
         try:
             return _span(await self._read_ask(end.request_id), end)
         except ValueError:
@@ -127,7 +129,7 @@ class LangfuseSink:
         except ApiError as error:
             if error.status_code in (401, 403):
                 raise Outage(f"it refused public_key and secret_key (HTTP {error.status_code})") from None
-            kind = Unwritable if error.status_code in _REFUSALS else Outage
+            kind = Unwritable if error.status_code in _PERMANENT_FAILURES else Outage
             raise kind(f"it answered HTTP {error.status_code}: {str(error.body)[:200]!r}") from None
         except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
             raise Outage(f"no usable answer: {str(error)[:200] or type(error).__name__}") from None

@@ -14,7 +14,7 @@ from .sink import Outage, Record, Unwritable
 
 _SECONDS = 20
 # The connection string may override these. Without them a vanished server is noticed after hours.
-_PATIENCE = {
+_TIMEOUTS = {
     "connect_timeout": 5,
     "keepalives_idle": 10,
     "keepalives_interval": 3,
@@ -85,15 +85,17 @@ def _row(record: Record) -> list[object]:
 
 
 def _cause(error: Exception) -> str:
-    """Only the first line: those after it quote the row, and so what agents said."""
+    """Return the error's first line. The other lines quote the row, which holds what agents said."""
     return str(error).partition("\n")[0].strip() or f"no answer within {_SECONDS} s"
 
 
-async def _holds(connection: Connection, query: str) -> bool:
+async def _is_true(connection: Connection, query: str) -> bool:
     return await (await connection.execute(query)).fetchone() == (True,)
 
 
 class PostgresSink:
+    """Writes a row when an ask starts, and completes it when the ask ends."""
+
     name = "postgres"
     title = "Postgres"
     only_ends = False
@@ -104,7 +106,7 @@ class PostgresSink:
 
     async def _connect(self) -> Connection:
         try:
-            settings: dict[str, Any] = _PATIENCE | conninfo_to_dict(self._connection_string)
+            settings: dict[str, Any] = _TIMEOUTS | conninfo_to_dict(self._connection_string)
         except psycopg.ProgrammingError:
             # Its text quotes the string, password and all.
             raise Outage("the connection string is not one that libpq can read") from None
@@ -123,17 +125,17 @@ class PostgresSink:
 
     async def check(self) -> None:
         async with self._attempt(), await self._connect() as connection:
-            if await _holds(connection, _EXISTS):
-                if not await _holds(connection, _MAY_WRITE):
+            if await _is_true(connection, _EXISTS):
+                if not await _is_true(connection, _MAY_WRITE):
                     raise Outage("its user lacks SELECT, INSERT or UPDATE on hermes_bridge_exchanges")
-            elif not await _holds(connection, _MAY_CREATE):
+            elif not await _is_true(connection, _MAY_CREATE):
                 raise Outage("its user may not create the table hermes_bridge_exchanges")
 
     async def open(self) -> None:
         if self._connection is None:
             async with self._attempt():
                 connection = self._connection = await self._connect()
-                if not await _holds(connection, _EXISTS):  # a user who only writes rows may not CREATE
+                if not await _is_true(connection, _EXISTS):  # a user who only writes rows may not CREATE
                     await connection.execute(_CREATE)
 
     async def write(self, records: Sequence[Record]) -> None:
@@ -141,12 +143,12 @@ class PostgresSink:
         assert connection is not None
         async with self._attempt():
             try:
-                # In one order everywhere, so that two bridges cannot deadlock on each other's rows.
+                # Sorted, so that two bridges lock rows in the same order and cannot deadlock.
                 rows = map(_row, sorted(records, key=lambda record: record.request_id))
                 async with connection.transaction(), connection.cursor() as cursor:
                     await cursor.executemany(_UPSERT, list(rows))
             except psycopg.errors.NotNullViolation:
-                raise  # a column that is not ours, which would have every record skipped
+                raise  # someone added a required column: treat it as an outage, or every record is skipped
             except (
                 psycopg.DataError,
                 psycopg.IntegrityError,

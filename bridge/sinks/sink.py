@@ -9,23 +9,25 @@ Record = AskRecord | EndRecord
 
 
 class Outage(Exception):
-    """The sink takes nothing just now. The text is for the operator, and holds no secret."""
+    """The sink is down: retry the write. The text is for the operator, and holds no secret."""
 
 
 class Unwritable(Exception):
-    """The sink will never take these records together. Fewer of them may do."""
+    """The sink refuses this batch for good. It may accept a part of it."""
 
 
 class Sink(Protocol):
-    name: str  # of its consumer
-    title: str
-    only_ends: bool
+    """A place outside NATS to which history is copied."""
+
+    name: str  # also the name of its JetStream consumer
+    title: str  # its name in the log
+    only_ends: bool  # whether it is given outcomes alone, and not the records of asks
 
     async def check(self) -> None:
         """Raise Outage unless a write could work. It changes nothing."""
 
     async def open(self) -> None:
-        """Get ready to write, unless that is done. Raises Outage."""
+        """Connect, if not yet connected. Raises Outage."""
 
     async def write(self, records: Sequence[Record]) -> None:
         """Write all or none. Records come in any order, and may come again. Raises Outage or Unwritable."""

@@ -9,7 +9,7 @@ from ...client import Client
 from ...protocol.arguments import MAX_FILES
 
 
-def _few(ctx: click.Context, param: click.Parameter, paths: Sequence[Path]) -> Sequence[Path]:
+def _check_count(ctx: click.Context, param: click.Parameter, paths: Sequence[Path]) -> Sequence[Path]:
     if len(paths) > MAX_FILES:
         raise click.BadParameter(f"give at most {MAX_FILES} files.")
     return paths
@@ -20,7 +20,7 @@ file_option = click.option(
     "paths",
     multiple=True,
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    callback=_few,
+    callback=_check_count,
     help="Upload this file and attach it. Repeatable.",
 )
 

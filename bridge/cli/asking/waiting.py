@@ -13,7 +13,7 @@ from ..terminal import print_json
 from ..text import shown, tell, write_text
 
 INTERRUPTED = 130
-# A wait returns a progress note only when it ends, so a watched one is made in short steps.
+# A wait gives the progress note only as it returns. So at a terminal, wait this long at a time.
 _NOTE_SECONDS = 1
 
 
@@ -34,18 +34,21 @@ wait_option = click.option(
 
 
 class Waiting:
-    """`outcomes` has the latest that is known of each ask, so it can be printed after an interrupt."""
+    """Waits for a command's asks, and prints how they ended.
+
+    `outcomes` always has the latest state of each ask, so that it can be printed after Ctrl-C too.
+    """
 
     def __init__(self, seconds: float | None, as_json: bool) -> None:
         self.outcomes: dict[str, Outcome] = {}
         self._seconds = seconds
         self._as_json = as_json
-        self._watched = sys.stderr.isatty() and not as_json
-        self._may_prompt = self._watched and sys.stdin.isatty()
+        self._at_terminal = sys.stderr.isatty() and not as_json
+        self._may_prompt = self._at_terminal and sys.stdin.isatty()
         self._prompt = asyncio.Lock()
 
     async def follow(self, client: Client) -> None:
-        """Wait for all the asks. A question that cannot be put to anyone here ends the wait at once."""
+        """Wait for all the asks. If a question comes and nobody is there to answer it, stop at once."""
         end = time.monotonic() + (math.inf if self._seconds is None else self._seconds)
         tasks = [asyncio.create_task(self._follow(client, name, end)) for name in self.outcomes]
         try:
@@ -64,10 +67,10 @@ class Waiting:
                     break
             elif not outcome.truncated and (outcome.status != "pending" or time.monotonic() >= end):
                 break
-            if self._watched and outcome.note and outcome.note != note:
+            if self._at_terminal and outcome.note and outcome.note != note:
                 note = outcome.note
                 tell("... " + _labelled(name if len(self.outcomes) > 1 else "", note))
-            left = min(max(0, end - time.monotonic()), _NOTE_SECONDS if self._watched else math.inf)
+            left = min(max(0, end - time.monotonic()), _NOTE_SECONDS if self._at_terminal else math.inf)
             later = await client.wait_for_answer(
                 outcome.request_id, wait_seconds=None if math.isinf(left) else left
             )
@@ -110,7 +113,7 @@ class Waiting:
             click.echo(shown(f"==> {name} <==\n{outcome.answer}"))
         else:
             write_text(outcome.answer or "")
-            if self._watched and sys.stdout.isatty():
+            if self._at_terminal and sys.stdout.isatty():
                 tell(f"(to follow up: --conversation {outcome.conversation_id})")
         for file in outcome.files:
             tell(_labelled(name, f"attached: {file.name} ({file.id})"))
@@ -126,7 +129,7 @@ def _labelled(name: str, text: str) -> str:
 
 
 def _explained(outcome: Outcome) -> str:
-    """The bridge's `detail` for an open ask names tools; here the next step is a command."""
+    """Say what happened and which command comes next. The bridge's own `detail` names tools instead."""
     collect = f"hermes-bridge wait {outcome.request_id}"
     if question := outcome.question:
         answer = f"hermes-bridge reply {question.request_id} ANSWER"

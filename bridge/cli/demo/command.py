@@ -37,12 +37,14 @@ def demo(once: bool, port: int | None) -> None:
     """
     log_to_stderr("ERROR")
     with tempfile.TemporaryDirectory(prefix="hermes-bridge-demo-") as directory:
-        finished = run_until_stopped(_demo(Path(directory), _some_port() if port is None else port, once))
+        finished = run_until_stopped(
+            _demo(Path(directory), _usual_or_free_port() if port is None else port, once)
+        )
     if once and not finished:
         raise click.Abort
 
 
-def _some_port() -> int:
+def _usual_or_free_port() -> int:
     try:
         bind(_HOST, _USUAL_PORT, "--port").close()
     except StartupError:

@@ -17,10 +17,12 @@ _LINGER_SECONDS = 1
 
 
 class _Output(asyncio.SubprocessProtocol):
+    """Collects a command's standard output, and the end of its standard error."""
+
     def __init__(self) -> None:
         self.stdout = bytearray()
         self.stderr = b""
-        self.over = asyncio.Event()  # the command exited, or wrote too much
+        self.finished = asyncio.Event()  # the command exited, or wrote too much
         self.closed = asyncio.Event()
 
     @property
@@ -33,10 +35,10 @@ class _Output(asyncio.SubprocessProtocol):
         elif not self.overflowed:
             self.stdout += data
             if self.overflowed:
-                self.over.set()
+                self.finished.set()
 
     def process_exited(self) -> None:
-        self.over.set()
+        self.finished.set()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.closed.set()
@@ -49,7 +51,7 @@ async def run_job(command: Sequence[str], message: str, env: Mapping[str, str], 
     """Give `message` to the command and return what it prints. Raises AskFailed."""
     output = _Output()
     loop = asyncio.get_running_loop()
-    # Shielded, because a start that is cancelled kills the command alone and not what it has forked.
+    # Shielded: if the start were cancelled, asyncio would kill the command but not its children.
     start = asyncio.create_task(
         loop.subprocess_exec(lambda: output, *command, env=env, start_new_session=True)
     )
@@ -58,7 +60,7 @@ async def run_job(command: Sequence[str], message: str, env: Mapping[str, str], 
         stdin = cast(asyncio.WriteTransport, process.get_pipe_transport(0))
         stdin.write(message.encode())
         stdin.close()
-        await asyncio.wait_for(output.over.wait(), seconds)
+        await asyncio.wait_for(output.finished.wait(), seconds)
         status = process.get_returncode()
         if status is not None:
             with suppress(TimeoutError):
@@ -80,6 +82,7 @@ async def run_job(command: Sequence[str], message: str, env: Mapping[str, str], 
 
 
 async def _end(process: asyncio.SubprocessTransport) -> None:
+    """Stop the command's process group: SIGTERM first, then SIGKILL."""
     group, alive = process.get_pid(), True
     try:
         alive = _signal(group, signal.SIGTERM)

@@ -31,12 +31,12 @@ from ..client_options import new_client
 
 _NATS_SECONDS = 5
 _ROUND_TRIP_SECONDS = 20
-_LITTLE_ROOM = 64 * 1024 * 1024
-_MUCH_LAG = 1000
+_MIN_FREE_BYTES = 64 * 1024 * 1024
+_MAX_SINK_LAG = 1000
 _OVERRUN = 1.02  # retention lets history pass its limit a little between purges
 
-_START = "Start `hermes-bridge serve`, and give doctor the same --config and --data-dir."
-_LOOK = "See that NATS is up and has room. The bridge's log says more."
+_START_FIX = "Start `hermes-bridge serve`, and give doctor the same --config and --data-dir."
+_NATS_FIX = "See that NATS is up and has room. The bridge's log says more."
 _ROOM_FIX = "Give JetStream more room, or lower history.max_bytes and limits.max_files_bytes."
 _TOKEN_FIX = "Give the admin token with --token, or the running bridge's --config and --data-dir."
 _URL_FIX = "Start `hermes-bridge serve`, or correct --url. A proxy must pass WebSocket upgrades."
@@ -47,6 +47,8 @@ _SINK_FIXES = {
 
 
 class Finding(NamedTuple):
+    """The result of one check, and how to fix it if it did not pass."""
+
     check: str
     status: Literal["ok", "warn", "fail"]
     detail: str
@@ -54,6 +56,8 @@ class Finding(NamedTuple):
 
 
 class Checks:
+    """Runs `doctor`'s checks of NATS, storage, the sinks and a real ask, in that order."""
+
     def __init__(self, config: Config, data: DataDir, url: str, token: str | None, insecure: bool) -> None:
         self._config = config
         self._data = data
@@ -93,7 +97,7 @@ class Checks:
             binary.version_of(binary.find())
         except StartupError as missing:
             return Finding("nats", "fail", "The bridge cannot run its own nats-server.", str(missing))
-        return Finding("nats", "fail", str(error), _START)
+        return Finding("nats", "fail", str(error), _START_FIX)
 
     def _version(self, version: versions.Version) -> Finding:
         detail = f"nats-server {versions.spell(version)}"
@@ -127,7 +131,7 @@ class Checks:
                 detail = (
                     f"There is no stream {bus.history.stream}, so no bridge has run with this nats.prefix."
                 )
-                return Finding("storage", "fail", detail, _START)
+                return Finding("storage", "fail", detail, _START_FIX)
             fix = "Enable JetStream for the bridge's account. In a cluster, bring a majority of nodes up."
             return Finding("storage", "fail", "JetStream is not answering.", fix)
         state, cluster = stream["state"], stream.get("cluster", {})
@@ -143,7 +147,7 @@ class Checks:
         if (room := self._room(account)) is None:
             return Finding("storage", "ok", f"{held}.")
         detail = f"{held}; {readable(room)} is free."
-        if room < _LITTLE_ROOM:
+        if room < _MIN_FREE_BYTES:
             return Finding("storage", "fail", detail, _ROOM_FIX)
         allowed = self._config.history.max_bytes + self._config.limits.max_files_bytes
         if account["storage"] + room < allowed:
@@ -180,7 +184,7 @@ class Checks:
                 name, "fail", f"{detail}, but none feeds it.", "Restart the bridge with this config."
             )
         detail = f"{detail}, and is {lag} records behind."
-        if lag > _MUCH_LAG:
+        if lag > _MAX_SINK_LAG:
             return Finding(name, "warn", detail, "If that number does not fall, the bridge's log says why.")
         return Finding(name, "ok", detail)
 
@@ -189,7 +193,7 @@ class Checks:
             return Finding("round trip", "fail", detail, fix)
 
         if not self._token:
-            return failed("The admin token is not known.", f"{_START} Or give the token with --token.")
+            return failed("The admin token is not known.", f"{_START_FIX} Or give the token with --token.")
         message = f"doctor {random_id()[:8]}"
         try:
             async with asyncio.timeout(_ROUND_TRIP_SECONDS):
@@ -197,11 +201,11 @@ class Checks:
         except click.UsageError as error:
             return failed(error.message, "Correct --url or HERMES_BRIDGE_URL.")
         except TimeoutError:
-            return failed(f"No answer came within {_ROUND_TRIP_SECONDS} s.", _LOOK)
+            return failed(f"No answer came within {_ROUND_TRIP_SECONDS} s.", _NATS_FIX)
         except BridgeError as error:
             return failed(error.message, _TOKEN_FIX if error.code == "UNAUTHORIZED" else _URL_FIX)
         if outcome.answer != message:
-            return failed(f"The ask ended as {outcome.status}: {outcome.detail}", _LOOK)
+            return failed(f"The ask ended as {outcome.status}: {outcome.detail}", _NATS_FIX)
         return Finding(
             "round trip", "ok", f"An ask was stored, delivered and answered in {seconds * 1000:.0f} ms."
         )
@@ -210,14 +214,14 @@ class Checks:
         async def echo(ask: Ask) -> str:
             return ask.message
 
-        # The name makes the bridge refuse an agent's token, with which we would be given that agent's asks.
+        # Naming the admin makes the bridge refuse an agent's token. With one, we would take its asks.
         client = new_client(self._url, self._token, name=ADMIN, capacity=1, insecure=self._insecure)
         client.on_ask(echo)
         try:
             client.start()
             await client.connected(retry=False)
             began = time.monotonic()
-            # `client.ask` would sit out a refusal, whose cause is what we are here to report.
+            # Not `client.ask`, which retries `unavailable`: we want to report its cause.
             ask = {"to": client.address, "message": message}
             outcome = Outcome.model_validate(await client.call(BRIDGE, "ask_agent", ask))
             return outcome, time.monotonic() - began

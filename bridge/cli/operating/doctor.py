@@ -39,9 +39,9 @@ def doctor(
         except ConfigError as error:
             yield Finding("config", "fail", str(error), "Correct that, or name another file with --config.")
             return
-        doubts = [record.getMessage() for record in warnings.buffer]
-        if doubts:
-            yield Finding("config", "warn", "\n".join(doubts), "Correct or remove those entries.")
+        warned = [record.getMessage() for record in warnings.buffer]
+        if warned:
+            yield Finding("config", "warn", "\n".join(warned), "Correct or remove those entries.")
         else:
             yield Finding("config", "ok", f"{config_path} has {len(config.agents)} agents.")
         async for finding in Checks(config, DataDir(data_dir), url, token, insecure).run():

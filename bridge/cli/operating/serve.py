@@ -36,7 +36,7 @@ def serve(config_path: Path, host: str, port: int, data_dir: Path, log_level: st
     """Run the bridge. SIGHUP reloads agents, tokens and access rules; SIGTERM stops it."""
     log_to_stderr(log_level.upper())
     bridge = Bridge(load(config_path, host=host), data_dir=data_dir, host=host, port=port)
-    _allow_many_sockets()
+    _raise_descriptor_limit()
     with suppress(asyncio.CancelledError):
         uvloop.run(_serve(bridge, config_path, host))
     logger.info("Stopped")
@@ -55,7 +55,7 @@ async def _serve(bridge: Bridge, config_path: Path, host: str) -> None:
     loop.add_signal_handler(signal.SIGINT, stop)
     loop.add_signal_handler(signal.SIGHUP, hangup.set)
     async with bridge:
-        _calm_the_collector()
+        _tune_garbage_collector()
         doors = ", ".join(url for door, url in sorted(bridge.urls.items()) if door != "memory")
         logger.info("Listening on %s for %d agents", doors, len(bridge.config.agents))
         _say_how_to_sign_in(bridge.urls["http"])
@@ -77,14 +77,14 @@ def _say_how_to_sign_in(url: str) -> None:
     logger.info("The web page is at %s/ui. To sign in, run: %s", url, shlex.join(command))
 
 
-def _allow_many_sockets() -> None:
+def _raise_descriptor_limit() -> None:
     """Each waiting MCP call holds a socket, and the usual soft limit is 1,024."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 2**20)), hard))
 
 
-def _calm_the_collector() -> None:
+def _tune_garbage_collector() -> None:
     """With thousands of waiting calls, the default thresholds spend a third of the time re-scanning them."""
     gc.collect()
     gc.freeze()

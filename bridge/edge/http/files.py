@@ -70,7 +70,7 @@ async def _upload(relay: Relay, caller: Caller, request: Request) -> Response:
 async def _download(relay: Relay, caller: Caller, request: Request) -> Response:
     file = await relay.files.find(caller.name, request.path_params["id"])
     headers = {
-        # An agent chose the name and the bytes, and this origin is also the web page's.
+        # An agent chose the name and the bytes. A browser must not run them on the web page's origin.
         "Content-Type": "application/octet-stream",
         "Content-Disposition": f"attachment; filename*=UTF-8''{quote(file.name, safe='')}",
         "X-Content-Type-Options": "nosniff",
@@ -85,9 +85,11 @@ async def _download(relay: Relay, caller: Caller, request: Request) -> Response:
 
 
 class _Download(StreamingResponse):
+    """A streamed file, which may fail after its headers have been sent."""
+
     async def stream_response(self, send: Send) -> None:
         try:
             await super().stream_response(send)
         except Unavailable as error:
-            # The status is long gone. A body that stops short of its length is what tells the client.
+            # It is too late to change the status. The client sees a body shorter than its Content-Length.
             logger.error("A download was cut short: %s", error)

@@ -19,13 +19,16 @@ from ...relay.relay import Relay
 from ..page.signin import is_admin
 from .auth import unauthorized
 
-# From a program's answer to a model's long task.
+# In seconds: from a program's quick answer to a model's task of several hours.
 _BUCKETS = (0.005, 0.025, 0.1, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900, 3600, 21600)
-_LAG_SECONDS = 1
+_LAG_TIMEOUT_SECONDS = 1
 
 
 class Metrics:
-    """Counters are of what this bridge did, and add up over bridges. Most gauges are the same on each."""
+    """Collects this bridge's metrics and serves them.
+
+    A counter covers only this bridge, so sum it over bridges. Most gauges are the same on every bridge.
+    """
 
     def __init__(self, relay: Relay) -> None:
         self._relay = relay
@@ -84,7 +87,7 @@ class Metrics:
 
     async def _measure(self, feed: Feed) -> None:
         try:
-            lag: float = await feed.lag(_LAG_SECONDS)
+            lag: float = await feed.lag(_LAG_TIMEOUT_SECONDS)
         except Unavailable:
             lag = math.nan
         self._lag.labels(feed.name).set(lag)

@@ -13,6 +13,8 @@ from ..sockets import bind, url_of
 
 
 class _Server(uvicorn.Server):
+    """uvicorn's server, without its signal handlers."""
+
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         """Leave signals to the bridge: it must answer waiting callers before their requests are cut."""

@@ -31,6 +31,8 @@ _AGENT = "hermes_bridge.agent"
 
 
 class McpDoor:
+    """The ASGI app at `/mcp`. It checks the token, and runs each tool call as that agent's operation."""
+
     def __init__(self, relay: Relay) -> None:
         self._relay = relay
         server: Server[Any] = Server(

@@ -77,6 +77,8 @@ def _body(data: bytes, *, more: bool) -> Message:
 
 
 class Shortcut:
+    """ASGI middleware that answers the usual tool calls itself, in front of the SDK."""
+
     def __init__(self, start: Start, sdk: ASGIApp) -> None:
         self._start = start
         self._sdk = sdk

@@ -1,7 +1,7 @@
 """The web page and its data.
 
-The page polls. So it holds no connection that a proxy could buffer or a stop must wait for, and each
-request may go to a different bridge.
+The page polls instead of holding a stream open. So a buffering proxy does not stall it, a bridge can stop
+without waiting for it, and each request may go to a different bridge.
 """
 
 import heapq
@@ -38,7 +38,7 @@ _HEADERS = {
     "Cache-Control": "no-store",
 }
 # Another origin cannot add a header without a CORS preflight, which the bridge never grants.
-_FROM_PAGE = "x-hermes-bridge"
+_CSRF_HEADER = "x-hermes-bridge"
 
 _STATE_EXCHANGES = 200
 _STATE_FIELDS = {
@@ -62,6 +62,8 @@ def _failure(status: int, error: str, detail: str) -> Response:
 
 
 class Page:
+    """Serves the page's files, and the JSON under `/ui/api` that it polls."""
+
     def __init__(self, relay: Relay) -> None:
         self._relay = relay
         self._files = {file.name: file.read_bytes() for file in _STATIC.iterdir() if file.suffix in _TYPES}
@@ -69,19 +71,19 @@ class Page:
     def routes(self) -> list[Route]:
         reads = self.state, self.live, self.history, self.chains
         return [
-            Route("/ui", self.shell),
+            Route("/ui", self.index),
             # Relative, like every address in the page, so that a proxy may put the bridge under any path.
             Route("/ui/", RedirectResponse("../ui")),
             Route("/ui/static/{name}", self.static),
-            *(Route(f"/ui/api/{read.__name__}", self._reading(read)) for read in reads),
-            Route("/ui/api/session", self._changing(self.session), methods=["POST", "DELETE"]),
-            Route("/ui/api/asks/{request_id}/cancel", self._changing(self.cancel), methods=["POST"]),
+            *(Route(f"/ui/api/{read.__name__}", self._for_readers(read)) for read in reads),
+            Route("/ui/api/session", self._csrf_checked(self.session), methods=["POST", "DELETE"]),
+            Route("/ui/api/asks/{request_id}/cancel", self._csrf_checked(self.cancel), methods=["POST"]),
         ]
 
     def _may_read(self, request: Request) -> bool:
         return self._relay.config.ui.public or signin.is_admin(self._relay, request)
 
-    def _reading(self, read: Callable[[Request], Awaitable[object]]) -> Endpoint:
+    def _for_readers(self, read: Callable[[Request], Awaitable[object]]) -> Endpoint:
         async def endpoint(request: Request) -> Response:
             if not self._may_read(request):
                 return unauthorized()
@@ -94,10 +96,10 @@ class Page:
 
         return endpoint
 
-    def _changing(self, change: Endpoint) -> Endpoint:
+    def _csrf_checked(self, change: Endpoint) -> Endpoint:
         async def endpoint(request: Request) -> Response:
             # A browser sends the cookie by itself, even for a page on another port of this host.
-            if bearer(request) or _FROM_PAGE in request.headers:
+            if bearer(request) or _CSRF_HEADER in request.headers:
                 return await change(request)
             if not signin.is_admin(self._relay, request):
                 return unauthorized()
@@ -105,8 +107,8 @@ class Page:
 
         return endpoint
 
-    async def shell(self, request: Request) -> Response:
-        """It holds no data, and is the sign-in form for whoever may not read."""
+    async def index(self, request: Request) -> Response:
+        """Serve the HTML, which holds no data. With status 401 it shows the sign-in form."""
         if self._may_read(request):
             return Response(self._files["index.html"], 200, _HEADERS, "text/html")
         return Response(
@@ -125,7 +127,7 @@ class Page:
         return await self._relay.replay.page(Caller(name=ADMIN), parsed, whole=whole)
 
     async def state(self, _: Request) -> Fields:
-        """What the original's page was made from, field for field."""
+        """Return the agents and the latest exchanges, with exactly the original relay's fields."""
         found: list[Fields] = []
         page: Fields = {"more": True, "cursor": None}
         while page["more"] and (limit := _STATE_EXCHANGES - len(found)):
@@ -138,7 +140,7 @@ class Page:
         }
 
     async def live(self, request: Request) -> Fields:
-        """How things stand now. `open` has the oldest open asks, and any that are named as `ask`."""
+        """Return the present state. `open` has the oldest open asks, and any that the query names."""
         relay = self._relay
         if not relay.bus.is_healthy():
             raise Unavailable("The bridge cannot reach NATS")
@@ -161,7 +163,7 @@ class Page:
         return await self._page({**query, "agent": [name for name in query.getlist("agent") if name]})
 
     async def chains(self, request: Request) -> Fields:
-        """The asks of each `root` that has any below it."""
+        """Return the chain of each `root` in the query, unless that ask led to no others."""
         chains = {}
         for root in filter(is_request_id, request.query_params.getlist("root")[:_MAX_IDS]):
             if len(members := await self._relay.bus.index.chain(root)) > 1:
@@ -181,9 +183,9 @@ class Page:
                     return unauthorized()
         except ClientDisconnect:
             return unauthorized()
-        shown = body.decode(errors="replace").strip()
-        if relay.directory.owner(shown or bearer(request)) != ADMIN and not signin.is_valid(
-            relay, "link", shown
+        credential = body.decode(errors="replace").strip()
+        if relay.directory.owner(credential or bearer(request)) != ADMIN and not signin.is_valid(
+            relay, "link", credential
         ):
             return unauthorized()
         # Behind a proxy that ends TLS, only the browser knows the scheme.

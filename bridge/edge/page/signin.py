@@ -1,7 +1,7 @@
 """Who may act as the admin over HTTP: the token itself, or a pass that was signed with it.
 
-A pass is an expiry time and its signature. So no bridge keeps sessions, any bridge honours another's
-passes, and changing the admin token ends them all.
+A pass is an expiry time and an HMAC of it, carried in a sign-in link or a cookie. Nothing is stored: every
+bridge can check a pass, and changing the admin token revokes them all.
 """
 
 import hmac
@@ -32,8 +32,8 @@ def _now(relay: Relay) -> int:
     return relay.bus.clock.wall() // 1000
 
 
-def is_valid(relay: Relay, use: Use, shown: str) -> bool:
-    expiry, _, signature = shown.partition(".")
+def is_valid(relay: Relay, use: Use, presented: str) -> bool:
+    expiry, _, signature = presented.partition(".")
     expected = _signature(relay.directory.admin_token, f"{use} {expiry}")
     signed = hmac.compare_digest(signature.encode(errors="replace"), expected.encode())
     return signed and int(expiry) > _now(relay)
