@@ -3,7 +3,8 @@
 import ast
 import re
 import sys
-from importlib.metadata import requires
+import tomllib
+from importlib.metadata import distributions, requires
 from importlib.util import resolve_name
 
 import pytest
@@ -68,6 +69,46 @@ def test_the_client_can_be_copied_into_hermes():
         if layer in ("protocol", "client") and not relative and file != "natslink.py"
     }
     assert outside - sys.stdlib_module_names == {"pydantic", "pydantic_core", "websockets"}
+
+
+# Code that runs in another environment: Hermes' own modules, and the peer of the benchmarks.
+PROVIDED_ELSEWHERE = {"agent", "gateway", "hermes_cli", "hermes_constants", "tools", "a2a"}
+OURS = {"adapter", "benchmarks", "bridge", "system", "tests"}
+
+
+def undeclared(folders, requirements):
+    """Return each import in these folders that none of the requirements installs by itself."""
+    names = {canonicalize_name(Requirement(text).name) for text in requirements}
+    installed = {
+        ".".join(file.with_suffix("").parts).removesuffix(".__init__")
+        for distribution in distributions()
+        if canonicalize_name(distribution.name) in names
+        for file in distribution.files
+        if file.suffix == ".py"
+    }
+    known = installed | sys.stdlib_module_names | OURS | PROVIDED_ELSEWHERE
+    found = set()
+    for path in (path for folder in folders for path in (ROOT / folder).rglob("*.py")):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import | ast.ImportFrom) and not getattr(node, "level", 0):
+                for alias in node.names:
+                    parts = [*filter(None, getattr(node, "module", "").split(".")), *alias.name.split(".")]
+                    if known.isdisjoint(".".join(parts[: n + 1]) for n in range(len(parts))):
+                        found.add(f"{path.relative_to(ROOT)} imports {parts[0]}")
+    return sorted(found)
+
+
+def test_every_package_that_is_imported_is_declared():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = dict(project["optional-dependencies"])
+    dev = extras.pop("dev")
+    shipped = [*project["dependencies"], *(text for extra in extras.values() for text in extra)]
+    assert undeclared(["adapter", "bridge", "examples"], shipped) == []
+    assert undeclared(["benchmarks", "scripts", "tests"], [*shipped, *dev]) == []
+
+
+def test_a_package_that_only_comes_with_another_counts_as_undeclared():
+    assert "bridge/protocol/sizes.py imports pydantic_core" in undeclared(["bridge/protocol"], ["pydantic"])
 
 
 def test_the_constraints_pin_every_dependency():
