@@ -12,6 +12,7 @@ from psycopg.rows import dict_row
 
 from ..relay.asks.outcomes import Fields
 from ..relay.history.exchanges import ArchiveDown, RowKey, Selection
+from .conninfo import libpq_settings
 
 logger = logging.getLogger("bridge")
 
@@ -83,11 +84,10 @@ class PostgresArchive:
         try:
             async with asyncio.timeout(_CONNECT_SECONDS):
                 connection = await psycopg.AsyncConnection.connect(
-                    self._connection_string,
                     autocommit=True,
                     prepare_threshold=None,
                     row_factory=dict_row,
-                    client_encoding="utf8",
+                    **libpq_settings(self._connection_string),
                 )
             async with connection:
                 while batch := await self._fetch(connection, *_query(selection, until, after, backwards)):
@@ -97,7 +97,7 @@ class PostgresArchive:
                     after = batch[-1][0]
         except (psycopg.Error, TimeoutError) as error:
             if self._failed_at is None:
-                # Log only the error's class: libpq's text may quote the password.
+                # Log only the error's class: its text may quote what the caller searched for.
                 logger.warning("Cannot read older history from Postgres (%s)", type(error).__name__)
             self._failed_at = time.monotonic()
             raise ArchiveDown from None

@@ -7,19 +7,12 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import psycopg
-from psycopg.conninfo import conninfo_to_dict
 
 from ..bus.records import AskRecord
+from .conninfo import libpq_settings
 from .sink import Outage, Record, Unwritable
 
 _SECONDS = 20
-# The connection string may override these. Without them a vanished server is noticed after hours.
-_TIMEOUTS = {
-    "connect_timeout": 5,
-    "keepalives_idle": 10,
-    "keepalives_interval": 3,
-    "tcp_user_timeout": 20_000,
-}
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
 _EXISTS = "SELECT to_regclass('hermes_bridge_exchanges') IS NOT NULL"
@@ -86,7 +79,10 @@ def _row(record: Record) -> list[object]:
 
 def _cause(error: Exception) -> str:
     """Return the error's first line. The other lines quote the row, which holds what agents said."""
-    return str(error).partition("\n")[0].strip() or f"no answer within {_SECONDS} s"
+    cause = str(error).partition("\n")[0].strip() or f"no answer within {_SECONDS} s"
+    if "certificate" in cause:
+        cause += ". In the URL, name the server's CA with sslrootcert, or set sslmode=no-verify"
+    return cause
 
 
 async def _is_true(connection: Connection, query: str) -> bool:
@@ -105,12 +101,7 @@ class PostgresSink:
         self._connection: Connection | None = None
 
     async def _connect(self) -> Connection:
-        try:
-            settings: dict[str, Any] = _TIMEOUTS | conninfo_to_dict(self._connection_string)
-        except psycopg.ProgrammingError:
-            # Its text quotes the string, password and all.
-            raise Outage("the connection string is not one that libpq can read") from None
-        settings["client_encoding"] = "utf8"
+        settings = libpq_settings(self._connection_string)
         # No prepared statements, which a transaction pooler would mix up.
         return await psycopg.AsyncConnection.connect(autocommit=True, prepare_threshold=None, **settings)
 

@@ -89,6 +89,16 @@ class Postgres:
         self.stop()
         raise RuntimeError(f"PostgreSQL did not start:\n{log.read_text(errors='replace')[-2000:]}")
 
+    def serve_tls(self, cert, key):
+        """Restart with this certificate."""
+        self.stop()
+        data = self._directory / "data"
+        for source, name in ((cert, "server.crt"), (key, "server.key")):
+            shutil.copy(source, data / name)
+            os.chown(data / name, data.stat().st_uid, data.stat().st_gid)
+        (data / "postgresql.auto.conf").write_text("ssl = on\n")
+        self.start()
+
     def stop(self):
         """Stop the server, cutting its clients off."""
         if self._process:

@@ -203,7 +203,7 @@ async def test_foreign_required_column_is_an_outage_and_skips_nothing(postgres, 
 
 async def test_unreadable_connection_string_is_not_quoted():
     with pytest.raises(Outage, match="connection string") as caught:
-        await PostgresSink("postgresql://me:sec%ret@127.0.0.1:1/db").open()
+        await PostgresSink("postgresql://me:sec%ret@[127.0.0.1:1/db").open()
     assert "sec%ret" not in str(caught.value)
 
 

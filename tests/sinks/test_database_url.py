@@ -1,0 +1,98 @@
+"""A DATABASE_URL that worked with the original relay works here, and is checked no less."""
+
+import psycopg
+import pytest
+
+from bridge.relay.history.exchanges import Selection
+from bridge.sinks.archive import PostgresArchive
+from bridge.sinks.conninfo import libpq_settings
+from bridge.sinks.postgres import PostgresSink
+from bridge.sinks.sink import Outage
+
+from ..harness.postgres import Postgres
+from ..harness.transports import certificate
+
+VERIFYING = ["sslmode=require", "sslmode=verify-ca", "sslmode=verify-full", "ssl=1", "ssl=true"]
+
+
+@pytest.fixture(scope="module")
+def tls(tmp_path_factory):
+    return certificate(tmp_path_factory.mktemp("tls"))
+
+
+@pytest.fixture(scope="module")
+def server(tls):
+    with Postgres() as server:
+        server.serve_tls(**tls)
+        yield server
+
+
+@pytest.fixture(autouse=True)
+def no_roots_of_the_user(monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.delenv("PGSSLROOTCERT", raising=False)
+
+
+async def is_encrypted(url):
+    """Also use the URL as the sink and the archive do, each of which raises if it cannot."""
+    await PostgresSink(url).check()
+    rows = PostgresArchive(url).rows(Selection(), until=None, after=None, backwards=False)
+    assert [batch async for batch in rows] == []
+    with psycopg.connect(**libpq_settings(url)) as connection:
+        return connection.pgconn.ssl_in_use
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("query", "encrypted"),
+    [
+        ("sslmode=no-verify", True),
+        ("ssl=no-verify", True),
+        ("sslmode=require&uselibpqcompat=true", True),
+        ("ssl=0", False),
+        ("sslmode=disable&ssl=1", False),
+        ("pgbouncer=true&schema=public&connection_limit=5&sslmode=disable", False),
+    ],
+)
+async def test_forms_of_the_original_connect(server, query, encrypted):
+    assert await is_encrypted(f"{server.url}?{query}") == encrypted
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("query", VERIFYING)
+async def test_certificate_must_come_from_a_named_ca_or_one_of_the_system(server, tls, query, monkeypatch):
+    url = f"{server.url}?{query}"
+    with pytest.raises(Outage, match=r"certificate verify failed.*sslmode=no-verify"):
+        await PostgresSink(url).check()
+    assert await is_encrypted(f"{url}&sslrootcert={tls['cert']}")
+    monkeypatch.setenv("SSL_CERT_FILE", tls["cert"])
+    assert await is_encrypted(url)
+
+
+@pytest.mark.slow
+async def test_certificate_must_name_the_host(server, tls):
+    url = f"{server.url}?sslmode=require&sslrootcert={tls['cert']}&host=db.invalid&hostaddr=127.0.0.1"
+    with pytest.raises(Outage, match="does not match host name"):
+        await PostgresSink(url).check()
+
+
+@pytest.mark.parametrize(
+    ("written", "password"), [("p@ss", "p@ss"), ("50%", "50%"), ("a b:c", "a b:c"), ("p%40ss", "p@ss")]
+)
+def test_password_may_be_escaped_or_not(written, password):
+    settings = libpq_settings(f"postgres://bridge:{written}@db:5433/hermes?options=-c%20search_path%3Dx\n")
+    wanted = {"user": "bridge", "password": password, "host": "db", "port": "5433", "dbname": "hermes"}
+    assert settings.items() >= (wanted | {"options": "-c search_path=x"}).items()
+
+
+def test_forms_of_libpq_keep_their_meaning():
+    assert libpq_settings("host=db sslmode=require")["sslmode"] == "require"
+    settings = libpq_settings("postgresql:///hermes?host=/run/postgresql&connect_timeout=9")
+    assert (settings["host"], settings["connect_timeout"]) == ("/run/postgresql", "9")
+    assert not settings.keys() & {"user", "sslmode"}
+
+
+def test_ignored_parameter_is_named_once_without_its_value(caplog):
+    for _ in range(2):
+        libpq_settings("postgres://db/hermes?sslmod=s3cret")
+    assert caplog.text.count("sslmod") == 1 and "s3cret" not in caplog.text
