@@ -127,8 +127,8 @@ class LangfuseSink:
         try:
             answer = await self._api.export_traces(resource_spans=[], request_options=options)
         except ApiError as error:
-            if error.status_code in (401, 403):
-                raise Outage(f"it refused public_key and secret_key (HTTP {error.status_code})") from None
+            if error.status_code == 401:  # a 403 has other causes, such as a plan's limit, and says which
+                raise Outage("it refused public_key and secret_key (HTTP 401)") from None
             kind = Unwritable if error.status_code in _PERMANENT_FAILURES else Outage
             raise kind(f"it answered HTTP {error.status_code}: {str(error.body)[:200]!r}") from None
         except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:

@@ -15,13 +15,14 @@ PUBLIC_KEY, SECRET_KEY = "pk-lf-5d1c", "sk-lf-8e27b04a"
 class MockLangfuse:
     """`spans` holds what it took, and `faults` what was wrong with requests.
 
-    Set `status` to fail every request with it, clear `awake` to leave requests hanging, and set `poison`
-    to a text that earns its request a 400.
+    Set `status` and `body` to fail every request with them, clear `awake` to leave requests hanging, and set
+    `poison` to a text that earns its request a 400.
     """
 
     def __init__(self):
         self.spans, self.faults, self.statuses = [], [], []
         self.status = self.poison = None
+        self.body = b"{}"
         self.max_bytes = 4 * 2**20
         self.awake = threading.Event()
         self.awake.set()
@@ -37,9 +38,9 @@ class MockLangfuse:
                 mock.statuses.append(status)
                 self.send_response(status)
                 self.send_header("Content-Type", "application/json")
-                self.send_header("Content-Length", "2")
+                self.send_header("Content-Length", str(len(mock.body)))
                 self.end_headers()
-                self.wfile.write(b"{}")
+                self.wfile.write(mock.body)
 
             def log_message(self, *_):
                 pass

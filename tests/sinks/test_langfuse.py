@@ -117,3 +117,15 @@ async def test_span_taken_while_nats_restarts_is_not_sent_again(langfuse, tmp_pa
         await caught_up(bridge, "langfuse")
     assert langfuse.request_ids == sorted(asked)
     assert "Langfuse is failing" not in bridge.log and "Traceback" not in bridge.log
+
+
+async def test_403_is_reported_in_langfuses_own_words_and_loses_no_span(langfuse, start_bridge):
+    langfuse.status, langfuse.body = 403, b'{"message": "Ingestion suspended: Usage threshold exceeded."}'
+    bridge = start_bridge(langfuse=langfuse.settings)
+    async with asker(bridge) as alice:
+        asked = await ask_all(alice, ["one"])
+    await eventually(lambda: "Langfuse is failing" in bridge.log)
+    assert "Usage threshold exceeded" in bridge.log and "secret_key" not in bridge.log
+    langfuse.status, langfuse.body = None, b"{}"
+    await caught_up(bridge, "langfuse")
+    assert langfuse.request_ids == sorted(asked)

@@ -42,7 +42,7 @@ _TOKEN_FIX = "Give the admin token with --token, or the running bridge's --confi
 _URL_FIX = "Start `hermes-bridge serve`, or correct --url. A proxy must pass WebSocket upgrades."
 _SINK_FIXES = {
     "postgres": "Check that PostgreSQL is up, and db.connection_string or DATABASE_URL.",
-    "langfuse": "Check that Langfuse is up, and langfuse.base_url, public_key and secret_key.",
+    "langfuse": "Check that Langfuse is up and within its plan, and langfuse.base_url and the keys.",
 }
 
 
