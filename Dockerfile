@@ -1,11 +1,12 @@
 # Debian 13 has nats-server 2.10, which can sync every write to disk.
 FROM python:3.11-slim-trixie
 
+# Any uid may write to /data, so that the container can run as the owner of config.yaml.
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends nats-server tini \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 1000 --create-home bridge \
-    && install --directory --owner bridge --mode 700 /data
+    && install --directory --owner bridge --mode 1777 /data
 
 RUN --mount=target=/source \
     pip install --no-cache-dir --constraint /source/constraints.txt "/source[postgres,langfuse]"

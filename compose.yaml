@@ -1,7 +1,9 @@
-# Write config.yaml first, with `hermes-bridge init`. The container's user, uid 1000, must be able to read it.
+# Write config.yaml first, with `hermes-bridge init`. See docs/deployment.md.
 services:
   bridge:
     build: .
+    # Only its owner can read config.yaml, so the bridge runs as that user.
+    user: "${BRIDGE_UID:-1000}:${BRIDGE_GID:-1000}"
     restart: unless-stopped
     ports:
       # Tokens travel in headers: put TLS in front before you publish this beyond loopback.
@@ -9,6 +11,10 @@ services:
     environment:
       - DATABASE_URL
       - NATS_URL
+      - LANGFUSE_PUBLIC_KEY
+      - LANGFUSE_SECRET_KEY
+      - LANGFUSE_BASE_URL
+      - LANGFUSE_HOST
     volumes:
       - type: bind
         source: ./config.yaml
