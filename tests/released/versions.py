@@ -79,10 +79,17 @@ class Program:
     def __init__(self, process):
         self._process = process
 
-    async def line(self):
-        line = await asyncio.wait_for(self._process.stdout.readline(), PATIENCE)
-        assert line, (await self._process.stderr.read()).decode()
-        return line.decode().removesuffix("\n")
+    async def line(self, wanted=lambda line: True):
+        """Return the next line of standard output that is wanted."""
+        async with asyncio.timeout(PATIENCE):
+            async for line in self._process.stdout:
+                if wanted(text := line.decode().removesuffix("\n")):
+                    return text
+            raise AssertionError(f"The program ended:\n{(await self._process.stderr.read()).decode()}")
+
+    async def says(self, text):
+        """Wait for this text on standard error."""
+        await asyncio.wait_for(self._process.stderr.readuntil(text.encode()), PATIENCE)
 
     async def output(self, status=0, stdin=b""):
         printed, complaints = await asyncio.wait_for(self._process.communicate(stdin), PATIENCE)
