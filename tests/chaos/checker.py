@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -11,6 +12,8 @@ from nats.js.errors import NotFoundError
 
 FLOOR = 0.95
 MAX_DELIVERIES = 3
+# For this long after a kill, or after the end of a pause, a bridge may write to a socket that nobody reads.
+NOTICE_SECONDS = 2
 _NOT_FINAL = ("pending", "question", "unavailable")
 
 
@@ -70,7 +73,7 @@ def check(journal, store):
     for event in journal:
         events[event["event"]].append(event)
     rules = [_one_outcome, _told_the_truth, _stayed_ended, _replies_kept]
-    rules += [_right_ask, _deliveries, _nothing_open, _floor]
+    rules += [_right_ask, _deliveries, _reached, _nothing_open, _floor]
     return [violation for rule in rules for violation in rule(events, store)]
 
 
@@ -157,6 +160,39 @@ def _deliveries(events, store):
             yield Violation("bad delivery", f"{request_id} went to {addresses}")
         if store.end(request_id).get("status") == "expired":
             yield Violation("bad delivery", f"{request_id} expired, and went to {addresses}")
+
+
+def _reached(events, store):
+    """An ask that times out or fails had reached its bot, unless faults can have taken every delivery."""
+    # A question is not delivered: it reaches its target in a wait, and the journal shows the reply.
+    reached = {event["request_id"] for event in events["given"] + events["replying"]}
+    woken_once = {given["address"].partition("@")[0] for given in events["given"] if given.get("once")}
+    for request_id, records in store.asks.items():
+        end = store.end(request_id)
+        if end.get("status") in ("timeout", "failed") and request_id not in reached:
+            chances = 1 if end["to"] in woken_once or records[0].get("question") else MAX_DELIVERIES
+            faults = sum(_can_take_a_delivery(fault, events["healed"], end) for fault in events["fault"])
+            if faults < chances:
+                yield Violation("never reached", f"{request_id} ended {end}, and its bot never saw it")
+
+
+def _can_take_a_delivery(fault, healings, end):
+    """Say whether a fault, while the ask was open, can have lost a frame on its way to the ask's bot.
+
+    A paused bot loses nothing, as it reads its socket when it resumes. A NATS node has no
+    part in that frame.
+    """
+    if fault["part"] == "bot":
+        agent, _, instance = fault["address"].partition("@")
+        if fault["kind"] != "kill" or agent != end["to"] or end.get("instance") not in (None, instance):
+            return False
+    elif fault["part"] != "bridge":
+        return False
+    over = fault["at"]
+    if fault["kind"] == "pause":
+        ends = (healed["at"] for healed in healings if healed["part"] == "bridge")
+        over = min((at for at in ends if at > fault["at"]), default=math.inf)
+    return fault["at"] <= end["ended_at"] / 1000 and end["started_at"] / 1000 <= over + NOTICE_SECONDS
 
 
 def _nothing_open(events, store):

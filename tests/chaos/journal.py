@@ -6,6 +6,8 @@ told      message, and the outcome       every result of ask_agent, wait_for_ans
 given     request_id, message, address   a bot received the ask; `once` if it must never get it again
 replying  request_id, message, answer    before the first attempt; the answer is unique
 replied   request_id, answer, ok         the receipt
+fault     part, index, kind              just before a `kill` or a `pause`; `address` if the part is a bot
+healed    part, index                    that member is running again
 """
 
 import json

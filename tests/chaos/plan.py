@@ -53,11 +53,13 @@ def asks(seed, count):
         )
 
 
-def faults(seed, count, *, nats_pauses=True):
+def faults(seed, count, *, nats_pauses=True, bridge_faults=True):
     """Return each part's faults. Those of one part follow each other; those of different parts overlap."""
     planned = {part: list(_faults(seed, part, count / ASKS_PER_SECOND)) for part in _PARTS}
     if not nats_pauses:
         planned["nats"] = [fault._replace(kind="kill") for fault in planned["nats"]]
+    if not bridge_faults:
+        del planned["bridge"]
     return planned
 
 

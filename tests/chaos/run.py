@@ -61,11 +61,11 @@ class BotProcess:
 
 
 class Run:
-    def __init__(self, directory, seed, count, binary=None, *, nats_pauses=True):
+    def __init__(self, directory, seed, count, binary=None, *, nats_pauses=True, bridge_faults=True):
         self._directory = directory
         self._binary = binary
         self._asks = list(plan.asks(seed, count))
-        self._faults = plan.faults(seed, count, nats_pauses=nats_pauses)
+        self._faults = plan.faults(seed, count, nats_pauses=nats_pauses, bridge_faults=bridge_faults)
         self._journal = journal.Journal(directory)
         self._members = {}
         self._askers = {}
@@ -158,7 +158,8 @@ class Run:
             if len(self._seconds) == len(self._asks):
                 return  # a fault counts only while asks are under way
             member = self._members[fault.part][fault.index]
-            self._journal.write("fault", part=fault.part, index=fault.index, kind=fault.kind)
+            named = {"address": plan.BOTS[fault.index]} if fault.part == "bot" else {}
+            self._journal.write("fault", part=fault.part, index=fault.index, kind=fault.kind, **named)
             self._struck[fault.part, fault.kind] += 1
             getattr(member, fault.kind)()
             await asyncio.sleep(fault.seconds)

@@ -50,6 +50,16 @@ class Evidence:
         record = json.dumps(json.loads(stored.data) | changes).encode()
         await self.js.publish(subject or stored.subject, record)
 
+    async def end_unseen(self, status):
+        """Make "ask 0" one that was open from second 100 to 200, and of which bob@one saw nothing."""
+        times = {"started_at": 100_000, "ended_at": 200_000}
+        await self.write("end", replace=True, status=status, answer=None, instance="one", **times)
+        for kind in ("replied", "replying", "given"):
+            self.events.remove(self.first(kind))
+        for event in self.events:
+            if event["event"] == "told" and event["message"] == "ask 0":
+                event.update(status=status, answer=None)
+
     async def violations(self):
         return {
             found.kind
@@ -173,6 +183,58 @@ async def test_timing_out_is_no_way_to_pass(evidence):
         assert await evidence.violations() == expected
 
 
+def outage(part, kind, at, healed_at, address="bob@one"):
+    return [
+        {"event": "fault", "part": part, "kind": kind, "at": at, "address": address},
+        {"event": "healed", "part": part, "at": healed_at},
+    ]
+
+
+@pytest.mark.parametrize("status", ["timeout", "failed"])
+async def test_ask_that_ended_without_reaching_its_bot_is_caught(evidence, status):
+    await evidence.end_unseen(status)
+    assert await evidence.violations() == {"never reached"}
+
+
+@pytest.mark.parametrize(
+    ("fault", "excuses"),
+    [
+        pytest.param(outage("bridge", "kill", 150, 160), True, id="bridge killed"),
+        pytest.param(outage("bridge", "pause", 90, 110), True, id="bridge still paused"),
+        pytest.param(outage("bot", "kill", 150, 160), True, id="bot killed"),
+        pytest.param(outage("bot", "kill", 99, 105), True, id="bot killed, and not yet missed"),
+        pytest.param(outage("bridge", "kill", 90, 110), False, id="bridge already dead"),
+        pytest.param(outage("bridge", "pause", 80, 90), False, id="bridge paused earlier"),
+        pytest.param(outage("bridge", "kill", 201, 210), False, id="bridge killed later"),
+        pytest.param(outage("bot", "pause", 150, 160), False, id="bot paused"),
+        pytest.param(outage("bot", "kill", 150, 160, "bob@two"), False, id="another instance killed"),
+        pytest.param(outage("bot", "kill", 150, 160, "carol@one"), False, id="another agent killed"),
+        pytest.param(outage("nats", "kill", 150, 160), False, id="node killed"),
+    ],
+)
+async def test_lost_wake_is_excused_only_by_a_fault_that_can_have_taken_it(evidence, fault, excuses):
+    evidence.first("given", "ask 1")["once"] = True
+    await evidence.end_unseen("timeout")
+    evidence.events += fault
+    assert await evidence.violations() == (set() if excuses else {"never reached"})
+
+
+async def test_ask_to_an_acp_bot_is_excused_only_by_a_fault_for_each_delivery(evidence):
+    await evidence.end_unseen("failed")
+    for at, expected in ((110, {"never reached"}), (130, {"never reached"}), (150, set())):
+        evidence.events += outage("bridge", "kill", at, at + 5)
+        assert await evidence.violations() == expected
+
+
+async def test_question_has_reached_a_target_that_began_to_reply(evidence):
+    replying = evidence.first("replying")
+    await evidence.write("ask", replace=True, question=True)
+    await evidence.end_unseen("timeout")
+    assert await evidence.violations() == {"never reached"}
+    evidence.events.append(replying)
+    assert await evidence.violations() == set()
+
+
 def test_seed_fixes_the_asks_and_the_faults():
     def planned(seed):
         return list(plan.asks(seed, 2000)), plan.faults(seed, 2000)
@@ -180,3 +242,4 @@ def test_seed_fixes_the_asks_and_the_faults():
     assert planned(1) == planned(1) != planned(2)
     struck = {(fault.part, fault.kind) for faults in planned(1)[1].values() for fault in faults}
     assert struck == {(part, kind) for part in ("nats", "bridge", "bot") for kind in ("kill", "pause")}
+    assert plan.faults(1, 2000, bridge_faults=False).keys() == {"nats", "bot"}
