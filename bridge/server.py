@@ -8,6 +8,7 @@ from typing import Self
 from .bus.bus import Bus
 from .bus.embedded.server import OwnServer
 from .bus.errors import StartupError, Unavailable
+from .bus.history.feed import Feed
 from .config import Config
 from .edge.acp import streams
 from .edge.acp.nats import NatsDoor
@@ -16,7 +17,7 @@ from .edge.http.server import http_door
 from .edge.mcp.door import McpDoor
 from .edge.sockets import tls_context
 from .relay.relay import Relay
-from .sinks.configured import following
+from .sinks.configured import archive, following
 
 logger = logging.getLogger("bridge")
 
@@ -52,9 +53,8 @@ class Bridge:
     async def __aenter__(self) -> Self:
         try:
             await self._start_relay()
-            await self._stack.enter_async_context(following(self.config, self.relay.bus))
-            self._open_archive()
-            await self._open_doors()
+            feeds = await self._stack.enter_async_context(following(self.config, self.relay.bus))
+            await self._open_doors(feeds)
         except BaseException as error:
             await self._stack.aclose()
             if isinstance(error, Unavailable):
@@ -74,17 +74,11 @@ class Bridge:
         bus = Bus(config, url)
         stack.push_async_callback(bus.close)
         await bus.open()
-        self.relay = Relay(config, bus, await bus.shared_secret("admin-token"))
+        self.relay = Relay(config, bus, await bus.shared_secret("admin-token"), archive(config))
         stack.push_async_callback(self.relay.tasks.close)
         await self.relay.start()
 
-    def _open_archive(self) -> None:
-        if self.config.db and self.config.db.connection_string:
-            from .sinks.archive import PostgresArchive  # psycopg is an extra
-
-            self.relay.replay.archive = PostgresArchive(self.config.db.connection_string)
-
-    async def _open_doors(self) -> None:
+    async def _open_doors(self, feeds: list[Feed]) -> None:
         config, stack, relay = self.config, self._stack, self.relay
         tls = tls_context(config.tls)
         self.urls["memory"] = stack.enter_context(streams.memory_door(relay))
@@ -95,7 +89,7 @@ class Bridge:
         if self._port is not None:
             mcp = McpDoor(relay)
             await stack.enter_async_context(mcp.running())
-            door = http_door(create_app(relay, mcp), self._host, self._port, tls)
+            door = http_door(create_app(relay, mcp, feeds), self._host, self._port, tls)
             self.urls["http"] = await stack.enter_async_context(door)
         await NatsDoor(relay).open()
         stack.push_async_callback(relay.drain, _DRAIN_SECONDS)

@@ -4,6 +4,7 @@ import ast
 import re
 import sys
 import tomllib
+from graphlib import TopologicalSorter
 from importlib.metadata import distributions, requires
 from importlib.util import resolve_name
 
@@ -144,3 +145,41 @@ def test_links_in_the_manual_lead_somewhere(page):
 def test_the_readme_lists_every_page():
     listed = set(re.findall(r"\(docs/(\w+\.md)\)", (ROOT / "README.md").read_text()))
     assert listed == {page.name for page in ROOT.glob("docs/*.md")}
+
+
+def sources(folder):
+    return [(path, ast.parse(path.read_text())) for path in sorted((ROOT / folder).rglob("*.py"))]
+
+
+def test_no_modules_import_each_other():
+    modules = {
+        ".".join(path.relative_to(ROOT).with_suffix("").parts): tree for path, tree in sources("bridge")
+    }
+    graph = {}
+    for module, tree in modules.items():
+        graph[module] = set()
+        for node in ast.walk(tree):
+            if isinstance(node, ast.ImportFrom):
+                base = resolve_name("." * node.level + (node.module or ""), module.rpartition(".")[0])
+                graph[module] |= modules.keys() & {base, *(f"{base}.{alias.name}" for alias in node.names)}
+    assert any(graph.values())
+    TopologicalSorter(graph).prepare()
+
+
+def test_the_relay_knows_no_subject_or_wire():
+    below = ("bridge.bus.nats.", "bridge.bus.subjects.", "bridge.protocol.escaping.")
+    assert [name for _, layer, name, _ in imports() if layer == "relay" and name.startswith(below)] == []
+    used = {getattr(node, "attr", None) for _, tree in sources("bridge/relay") for node in ast.walk(tree)}
+    assert used & {"wire", "subjects", "js"} == set()
+
+
+def test_one_file_writes_an_asks_state():
+    writers = {
+        path.name
+        for path, tree in [*sources("bridge/relay"), *sources("bridge/edge")]
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Attribute)
+        and node.attr in ("state", "entry")
+        and isinstance(node.ctx, ast.Store)
+    }
+    assert writers == {"open_asks.py"}

@@ -7,20 +7,21 @@ from contextlib import suppress
 
 from ..config import Config
 from ..tasks import Tasks
+from .channels import Channels
 from .clock import Clock
 from .deadlines import Deadlines
 from .errors import StartupError, StorageFull, Unavailable
 from .files import FileStore
-from .history.feed import Feed
 from .history.index import Index
 from .history.retention import Retention
+from .history.scanner import Scanner
 from .history.stream import History
 from .nats import versions
 from .nats.bucket import Bucket
 from .nats.jetstream import JetStream
 from .nats.wire import Wire
 from .presence import Presence
-from .records import Record
+from .records import Secret
 from .refusals import Refusals
 from .reserve import Reserve
 from .subjects import Subjects
@@ -30,11 +31,9 @@ logger = logging.getLogger("bridge")
 _START_SECONDS = 30
 
 
-class Secret(Record):
-    value: str
-
-
 class Bus:
+    """Builds the streams, buckets and channels on one connection, and runs their background loops."""
+
     def __init__(self, config: Config, url: str) -> None:
         self.subjects = subjects = Subjects(config.nats.prefix)
         self.wire = Wire(url, config.nats)
@@ -44,10 +43,11 @@ class Bus:
         self.clock = Clock(self.is_healthy)
         self.history = History(js, subjects)
         self.index = Index(js, subjects)
+        self.scanner = Scanner(js, subjects, self.history, self.index)
+        self.channels = Channels(self.wire, subjects)
         self.refusals = Refusals(js, subjects)
-        self.deadlines = Deadlines(js, subjects.store("deadlines"))
+        self.deadlines = Deadlines(js, subjects.store("deadlines"), self.history)
         self.presence = Presence(js, subjects.store("presence"), self.clock)
-        self.feeds: list[Feed] = []  # of the sinks that this bridge writes to
         self.files = FileStore(js, subjects)
         self.retention = Retention(
             config.history, js, self.clock, self.history, self.deadlines, self.index, self.files
@@ -56,6 +56,9 @@ class Bus:
         self._clustered = config.nats.replicas > 1
         self._tasks = Tasks()
         self.wire.disconnected.subscribe(lambda _: self.clock.tick())
+
+    def is_connected(self) -> bool:
+        return self.wire.up.is_set()
 
     def is_healthy(self) -> bool:
         """Say whether JetStream is answering and our copies of its buckets are current."""
@@ -66,7 +69,7 @@ class Bus:
         """Return why no new ask can be stored just now, if that is so."""
         if self.reserve.spent:
             return "NATS storage is full"
-        return "History is at history.max_bytes and an open ask holds it" if self.retention.crowded else None
+        return "History is at history.max_bytes and an open ask holds it" if self.retention.is_full else None
 
     async def open(self) -> None:
         """Connect and create what is missing. Raises StartupError."""
@@ -102,9 +105,10 @@ class Bus:
             await store.ensure()
 
     async def follow(self) -> None:
-        """Load the buckets and keep them current. Call it once their listeners are set."""
+        """Load the buckets and keep them current. Call it after subscribing to their changes."""
+        await self.channels.listen()
         deadlines, presence = self.deadlines, self.presence
-        for loop in (deadlines.bucket.follow, deadlines.compact, self.clock.run, self._mend):
+        for loop in (deadlines.bucket.follow, deadlines.compact, self.clock.run, self._recreate_streams):
             self._tasks.keep(loop)
         for loop in (presence.bucket.follow, presence.compact, presence.renew, presence.expire):
             self._tasks.keep(loop)
@@ -120,7 +124,7 @@ class Bus:
         for loop in (self.reserve.keep, self.retention.run, self.retention.tidy):
             self._tasks.keep(loop)
 
-    async def _mend(self) -> None:
+    async def _recreate_streams(self) -> None:
         """Create the streams again if NATS came back without them."""
         while True:
             await asyncio.sleep(2)
@@ -140,5 +144,5 @@ class Bus:
 
     async def close(self) -> None:
         await self._tasks.close()
-        self.presence.resign()
+        self.presence.release_lease()
         await self.wire.close()

@@ -10,11 +10,14 @@ _MAX_STEP = 0.3
 
 
 class Clock:
-    """`now` is witnessed time: seconds in which this bridge ran and could hear JetStream."""
+    """`now` is witnessed time: the seconds in which this bridge ran and could reach JetStream.
+
+    Silence is measured in it, so that an outage of ours is never blamed on a bot. `wall` is calendar time.
+    """
 
     def __init__(self, healthy: Callable[[], bool]) -> None:
         self.running = False
-        self.recovered_at = 0.0  # when the last outage ended; every window starts afresh from there
+        self.recovered_at = 0.0  # when the last outage ended; every timeout is counted afresh from there
         self.offset_ms = 0  # how far the NATS server's clock is ahead of ours
         self._healthy = healthy
         self._witnessed = 0.0

@@ -1,27 +1,45 @@
-"""The deadlines bucket: the set of open asks (`<request_id>`) and their claims (`<request_id>.<attempt>`)."""
+"""The deadlines bucket: an entry for each open ask (`<request_id>`), and its claims (`<request_id>.<n>`)."""
 
-from collections.abc import Callable
+from typing import NamedTuple
 
+from ..emitter import Emitter
+from . import reuse
+from .history.stream import History
 from .nats.bucket import Bucket, is_marker
 from .nats.jetstream import JetStream, Stored
-from .records import Claim, Entry
+from .records import Claim, EndRecord, Entry
 
-MAX_DELIVERIES = 3
-# An ended ask's claims stay at least this long. After that a claim can be won again and proves nothing.
+# An ended ask's claims are kept at least this long. After that its first claim could be won again.
 CLAIM_SECONDS = 10
 
-_ATTEMPTS = range(MAX_DELIVERIES, 0, -1)
+
+class EntryWritten(NamedTuple):
+    """An entry was created or renewed, by any bridge."""
+
+    entry: Entry
+
+
+class ClaimWritten(NamedTuple):
+    """A claim was made or released, by any bridge."""
+
+    request_id: str
+    claim: Claim
+
+
+class EntryRemoved(NamedTuple):
+    """An entry is no longer in the bucket."""
+
+    request_id: str
 
 
 class Deadlines:
-    def __init__(self, js: JetStream, name: str) -> None:
-        self.bucket = Bucket(js, name)
-        self.bucket.on_put = self._put
-        self.bucket.on_delete = self._deleted
-        # These take a request id and the record's JSON, which most of the time need not be parsed.
-        self.on_entry: Callable[[str, bytes], None] = lambda request_id, data: None
-        self.on_claim: Callable[[str, int, bytes], None] = lambda request_id, attempt, data: None
-        self.on_removal: Callable[[str], None] = lambda request_id: None
+    """Writes entries and claims, and keeps a copy of the bucket, which can be a little behind."""
+
+    def __init__(self, js: JetStream, name: str, history: History) -> None:
+        self.bucket = Bucket(js, name, on_put=self._put, on_delete=self._deleted)
+        self.changes = Emitter[EntryWritten | ClaimWritten | EntryRemoved]()
+        self._history = history
+        self._claim_keys: dict[str, set[str]] = {}  # by request id
 
     def __contains__(self, request_id: str) -> bool:
         return request_id in self.bucket.values
@@ -29,22 +47,37 @@ class Deadlines:
     def open_ids(self) -> list[str]:
         return [key for key in self.bucket.values if "." not in key]
 
+    def entry(self, request_id: str) -> Entry | None:
+        stored = self.bucket.values.get(request_id)
+        return Entry.decode_or_none(stored.data) if stored else None
+
+    def has_entry(self, entry: Entry) -> bool:
+        """Say whether our copy has this ask's entry, and not that of another ask with its id."""
+        stored = self.entry(entry.request_id)
+        return stored is not None and stored.order == entry.order
+
+    def claims(self, entry: Entry) -> list[Claim]:
+        stored = map(self.bucket.values.get, self._claim_keys.get(entry.request_id, ()))
+        claims = (Claim.decode_or_none(one.data) for one in stored if one)
+        return [claim for claim in claims if claim and not reuse.is_leftover_claim(claim, entry)]
+
     async def is_open(self, request_id: str) -> bool:
         """Like `in`, but ask the server."""
         stored = await self.bucket.get(request_id)
         return stored is not None and not is_marker(stored)
 
-    async def recreate(self, entry: Entry) -> Entry | None:
-        """`create`, for the id of an ask that has ended and left history. Its old claims would bind."""
-        request_id = entry.request_id
-        if (marker := await self.bucket.get(request_id)) and is_marker(marker):
-            for key in (*(f"{request_id}.{attempt}" for attempt in _ATTEMPTS), request_id):
-                await self.bucket.forget(key, before=marker.seq + 1)
-        return await self.create(entry)
+    async def has_ended(self, entry: Entry) -> bool:
+        """Say whether a bridge removed this entry after it saw the ask's outcome. Compaction forgets that."""
+        stored = await self.bucket.get(entry.request_id)
+        return stored is not None and is_marker(stored) and stored.data == b"%d" % entry.started_at
 
     async def create(self, entry: Entry) -> Entry | None:
-        """Return the entry that holds this id, which may be `entry`; None if its ask has ended."""
-        other = await self.bucket.create(entry.request_id, entry.encode())
+        """Return the entry that has this id, which may be `entry`; None if its ask has ended."""
+        request_id, data = entry.request_id, entry.encode()
+        other = await self.bucket.create(request_id, data)
+        if other and is_marker(other) and not await self._history.locate(request_id):
+            await reuse.clear_bucket(self.bucket, request_id)
+            other = await self.bucket.create(request_id, data)
         if other is None:
             return entry
         return None if is_marker(other) else Entry.decode(other.data)
@@ -53,32 +86,40 @@ class Deadlines:
         """This can bring back the entry of an ask that has just ended: look for its outcome afterwards."""
         await self.bucket.put(entry.request_id, entry.encode())
 
-    def remove(self, request_id: str) -> None:
-        self.bucket.delete(request_id)
+    def remove(self, request_id: str, outcome: EndRecord | None = None) -> None:
+        """Delete an entry without waiting. The marker names the `outcome`'s ask, for `has_ended`."""
+        self.bucket.delete(request_id, b"%d" % outcome.started_at if outcome else b"")
 
-    async def claim(self, request_id: str, claim: Claim) -> Claim:
-        """Return the claim that holds this attempt, which may be `claim`."""
-        other = await self.bucket.create(f"{request_id}.{claim.attempt}", claim.encode())
-        return claim if other is None else Claim.decode(other.data)
+    async def claim(self, entry: Entry, claim: Claim) -> Claim:
+        """Race for the claim's number and return the winner, which may be `claim`."""
+        while other := await self.bucket.create(f"{entry.request_id}.{claim.number}", claim.encode()):
+            if not reuse.is_leftover_claim(winner := Claim.decode(other.data), entry):
+                return winner
+            claim = claim.model_copy(update={"number": claim.number + 1})
+        return claim
 
-    def last_claim(self, request_id: str) -> Claim | None:
-        for attempt in _ATTEMPTS:
-            if stored := self.bucket.values.get(f"{request_id}.{attempt}"):
-                return Claim.decode(stored.data)
-        return None
+    async def release(self, request_id: str, claim: Claim) -> Claim:
+        """Mark a claim as released. Only the bridge that won it may, so this write races with nobody."""
+        released = claim.model_copy(update={"released": True})
+        await self.bucket.put(f"{request_id}.{claim.number}", released.encode())
+        return released
 
     async def compact(self) -> None:
         await self.bucket.compact(CLAIM_SECONDS, lambda key: key.partition(".")[0] in self)
 
     def _put(self, key: str, stored: Stored) -> None:
-        request_id, _, attempt = key.partition(".")
-        if attempt:
-            self.on_claim(request_id, int(attempt), stored.data)
-        else:
-            self.on_entry(request_id, stored.data)
+        request_id, dot, number = key.partition(".")
+        if not dot:
+            self.changes.emit(EntryWritten(Entry.decode(stored.data)))
+        elif number.isdecimal():
+            self._claim_keys.setdefault(request_id, set()).add(key)
+            self.changes.emit(ClaimWritten(request_id, Claim.decode(stored.data)))
 
     def _deleted(self, key: str, _: bytes | None) -> None:
-        if "." not in key:
-            for attempt in _ATTEMPTS:
-                self.bucket.values.pop(f"{key}.{attempt}", None)
-            self.on_removal(key)
+        request_id, dot, _number = key.partition(".")
+        if dot and request_id in self:
+            return
+        for claim_key in self._claim_keys.pop(request_id, ()):
+            self.bucket.values.pop(claim_key, None)
+        if not dot:
+            self.changes.emit(EntryRemoved(request_id))

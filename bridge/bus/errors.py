@@ -19,3 +19,10 @@ class Rejected(Unavailable):
     def __init__(self, code: int, description: str) -> None:
         super().__init__(f"JetStream error {code}: {description}")
         self.code = code
+
+
+class Unreadable(Unavailable):
+    """A stored record is damaged, or has the format of a later release."""
+
+    def __init__(self) -> None:
+        super().__init__("A stored record is damaged, or needs a later release of the bridge")

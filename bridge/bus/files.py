@@ -7,8 +7,10 @@ share.reader.<id>.<name>     it was sent to `name`
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
+from typing import NamedTuple
 
 from ..protocol.escaping import escape
+from ..protocol.results import FileInfo
 from .nats.jetstream import JetStream
 from .nats.objects import Objects, StoredFile
 from .records import Share, UploadRecord
@@ -17,7 +19,16 @@ from .subjects import Subjects
 _EXPIRED_AT_ONCE = 500
 
 
+class Chunk(NamedTuple):
+    """A piece of a file, and the position from which to read the next."""
+
+    data: bytes
+    next_position: int
+
+
 class FileStore:
+    """Keeps files, their readers and the uploads under way."""
+
     def __init__(self, js: JetStream, subjects: Subjects) -> None:
         self.objects = Objects(js, subjects.store("files"))
         self._shares = subjects.store("shares")
@@ -30,14 +41,18 @@ class FileStore:
         await self._js.ensure(self._shares, [self._subject("share", ">")])
         await self._js.ensure(self._uploads, [self._subject("upload", "*")])
 
-    async def begin(self, upload: UploadRecord) -> None:
+    async def open_upload(self, upload: UploadRecord) -> None:
         await self._js.append(self._subject("upload", upload.file_id), upload.encode())
 
-    async def commit(self, file: StoredFile) -> None:
-        await self._use(Share(file_id=file.info.id))
-        await self.objects.describe(file)
+    async def commit(self, info: FileInfo, owner: str) -> None:
+        await self._use(Share(file_id=info.id))
+        await self.objects.describe(StoredFile(info, owner))
 
-    async def settle(self, file_id: str) -> None:
+    async def chunk(self, file_id: str, position: int) -> Chunk | None:
+        stored = await self.objects.chunk(file_id, position)
+        return Chunk(stored.data, stored.seq + 1) if stored else None
+
+    async def close_upload(self, file_id: str) -> None:
         """Forget an upload, and its chunks unless they became a file."""
         if await self.objects.find(file_id) is None:
             await self.objects.drop_chunks(file_id)
@@ -46,7 +61,8 @@ class FileStore:
     async def uploads(self) -> list[UploadRecord]:
         found, seq = [], 1
         while stored := await self._js.next(self._uploads, seq):
-            found.append(UploadRecord.decode(stored.data))
+            if upload := UploadRecord.decode_or_none(stored.data):
+                found.append(upload)
             seq = stored.seq + 1
         return found
 
@@ -72,16 +88,16 @@ class FileStore:
             stored = await self._js.next(self._shares, seq)
             if stored is None or stored.time >= before:
                 break
-            share = Share.decode(stored.data)
-            if share.request_id and await is_kept(share.request_id):
+            share = Share.decode_or_none(stored.data)
+            if share and share.request_id and await is_kept(share.request_id):
                 break
-            if stored.subject == self._subject("share", "use", share.file_id):
+            if share and stored.subject == self._subject("share", "use", share.file_id):
                 await self._drop_if_unused(share.file_id, stored.subject, stored.seq)
             seq = stored.seq + 1
         await self._js.purge(self._shares, before=seq)
 
     async def _drop_if_unused(self, file_id: str, uses: str, seq: int) -> None:
-        """`share` writes and then looks; this removes and then looks. So one always sees the other."""
+        """`share` may run at the same time. Each writes first and reads second, so one of them notices."""
         if await self._js.next(self._shares, seq + 1, uses):
             return
         if file := await self.objects.find(file_id):

@@ -1,139 +1,155 @@
-"""Who is online: one key per session, never reused, under one lease per bridge.
+"""Who is online.
 
-So a late close cannot mark a live bot offline, a killed bridge's bots fade out, and idle bots cost no writes.
+Each session has a key of its own, which is never reused, so the late close of an old socket cannot mark a
+live bot offline. Each bridge renews one lease, and its sessions count only while that lease is alive. So
+the bots of a killed bridge go offline, and an idle bot costs no writes.
 """
 
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from ..emitter import Emitter
 from ..protocol.addresses import Address
 from ..protocol.ids import random_id
 from .clock import Clock
 from .errors import Unavailable
 from .nats.bucket import Bucket
 from .nats.jetstream import JetStream, Stored
-from .records import Record, Session
+from .records import Record, SessionRecord
 
 LEASE_SECONDS = 10
 _RENEW_SECONDS = 2
 _FORGET_SECONDS = 120
-# The body of a session's delete marker when the bot hung up, as against its bridge or NATS going away.
-_LEFT = b"left"
+# The body of a session's delete marker when the bot closed it. Otherwise the body is empty.
+_HUNG_UP = b"left"
 
 
 @dataclass(kw_only=True)
 class Lease:
+    """What this bridge has heard of one bridge's lease."""
+
     heard_at: float
     alive: bool
 
 
+class PresenceChange(NamedTuple):
+    """The current session of an address has changed."""
+
+    address: Address
+    before: SessionRecord | None
+    after: SessionRecord | None
+
+
 class Presence:
+    """The sessions of all bridges. An address's current session is its newest on a live bridge."""
+
     def __init__(self, js: JetStream, name: str, clock: Clock) -> None:
         self.bridge_id = random_id()
-        self.bucket = Bucket(js, name)
-        self.bucket.on_put = self._put
-        self.bucket.on_delete = self._deleted
-        # Called with the session that held an address, and the one that holds it now.
-        self.on_change: Callable[[Address, Session | None, Session | None], None] = lambda *_: None
+        self.bucket = Bucket(js, name, on_put=self._put, on_delete=self._deleted)
+        self.changes = Emitter[PresenceChange]()
         self._clock = clock
         self._loaded = False
         self._leases = {self.bridge_id: Lease(heard_at=0, alive=True)}
-        self._sessions: dict[str, Session] = {}
-        self._rivals: defaultdict[Address, dict[str, Session]] = defaultdict(dict)
-        self._holders: dict[Address, Session] = {}
-        self._online: defaultdict[str, dict[str, Session]] = defaultdict(dict)
-        self._left: dict[Address, float] = {}
+        self._sessions: dict[str, SessionRecord] = {}
+        self._by_address: defaultdict[Address, dict[str, SessionRecord]] = defaultdict(dict)
+        self._current: dict[Address, SessionRecord] = {}
+        self._online: defaultdict[str, dict[str, SessionRecord]] = defaultdict(dict)
+        self._hung_up_at: dict[Address, float] = {}
 
-    def holder(self, address: Address) -> Session | None:
-        return self._holders.get(address)
+    def current(self, address: Address) -> SessionRecord | None:
+        return self._current.get(address)
 
-    def instances(self, agent: str) -> dict[str, Session]:
+    def instances(self, agent: str) -> dict[str, SessionRecord]:
         """Return the agent's instances that take asks, by id. Do not change the result."""
         return self._online.get(agent, {})
 
+    def is_here(self, agent: str) -> bool:
+        """Say whether one of the agent's instances takes its asks through this bridge."""
+        return any(session.bridge_id == self.bridge_id for session in self.instances(agent).values())
+
     def hung_up(self, address: Address) -> bool:
         """Say whether this instance, or any if none is named, left by itself since the last outage."""
-        return self._left.get(address, -1) >= self._clock.recovered_at
+        return self._hung_up_at.get(address, -1) >= self._clock.recovered_at
 
     def is_alive(self, bridge_id: str) -> bool:
         return bridge_id in self._leases and self._leases[bridge_id].alive
 
-    def speaks_for_the_dead(self) -> bool:
-        """Say whether this bridge is the one to announce what a dead bridge cannot."""
+    def is_first_live_bridge(self) -> bool:
+        """True on just one bridge, which makes it the one to report that another bridge's bots are gone."""
         return self.bridge_id == min(filter(self.is_alive, self._leases))
 
     def next_order(self, address: Address) -> int:
-        return max([self._clock.order(), *(s.order + 1 for s in self._rivals.get(address, {}).values())])
+        return max([self._clock.order(), *(s.order + 1 for s in self._by_address.get(address, {}).values())])
 
-    async def announce(self, session: Session) -> None:
-        """Store a session of this bridge. It counts here once `enter` is called."""
+    async def store(self, session: SessionRecord) -> None:
+        """Store a session of this bridge. It counts here once `add` is called."""
         await self.bucket.put(f"session.{session.session_id}", session.encode())
 
-    def enter(self, session: Session) -> None:
-        self._sessions[session.session_id] = self._rivals[session.address][session.session_id] = session
-        self._elect(session.address)
+    def add(self, session: SessionRecord) -> None:
+        self._sessions[session.session_id] = self._by_address[session.address][session.session_id] = session
+        self._choose_current(session.address)
 
-    def leave(self, session: Session, *, hung_up: bool) -> None:
-        self.bucket.delete(f"session.{session.session_id}", _LEFT if hung_up else b"")
-        self._remove(session.session_id, hung_up)
+    def remove(self, session: SessionRecord, *, hung_up: bool) -> None:
+        self.bucket.delete(f"session.{session.session_id}", _HUNG_UP if hung_up else b"")
+        self._drop(session.session_id, hung_up)
 
-    def resign(self) -> None:
+    def release_lease(self) -> None:
         self.bucket.delete(f"lease.{self.bridge_id}")
 
-    def _remove(self, session_id: str, hung_up: bool) -> None:
+    def _drop(self, session_id: str, hung_up: bool) -> None:
         if session := self._sessions.pop(session_id, None):
             address = session.address
-            del self._rivals[address][session_id]
-            if hung_up and self._holders.get(address) is session and session.capacity != 0:
-                self._left[address] = self._left[Address(session.agent)] = self._clock.now()
-            self._elect(address)
+            del self._by_address[address][session_id]
+            if hung_up and self._current.get(address) is session and session.capacity != 0:
+                self._hung_up_at[address] = self._hung_up_at[Address(session.agent)] = self._clock.now()
+            self._choose_current(address)
 
-    def _elect(self, address: Address) -> None:
-        live = [session for session in self._rivals[address].values() if self.is_alive(session.bridge_id)]
-        before = self._holders.pop(address, None)
+    def _choose_current(self, address: Address) -> None:
+        live = [session for session in self._by_address[address].values() if self.is_alive(session.bridge_id)]
+        before = self._current.pop(address, None)
         after = max(live, key=lambda session: (session.order, session.session_id), default=None)
-        if not self._rivals[address]:
-            del self._rivals[address]
+        if not self._by_address[address]:
+            del self._by_address[address]
         if after:
-            self._holders[address] = after
+            self._current[address] = after
         if after and after.capacity != 0:
             self._online[address.agent][after.instance] = after
-            self._left.pop(address, None)
-            self._left.pop(Address(address.agent), None)
+            self._hung_up_at.pop(address, None)
+            self._hung_up_at.pop(Address(address.agent), None)
         else:
             self._online.get(address.agent, {}).pop(address.instance or "", None)
         if after is not before:
-            self.on_change(address, before, after)
+            self.changes.emit(PresenceChange(address, before, after))
 
     def _put(self, key: str, stored: Stored) -> None:
         kind, _, name = key.partition(".")
         if kind == "lease" and name != self.bridge_id:
-            # A lease that we see renewed is fresh whatever the clocks say. One found at start has an age.
+            # A renewal that we witness is new, whatever the clocks say. A lease found at start may be old.
             age = 0 if self._loaded else max(0, self._clock.wall() - stored.time) / 1000
             self._set_lease(name, Lease(heard_at=self._clock.now() - age, alive=age < LEASE_SECONDS))
         elif kind == "session" and name not in self._sessions:
-            session = Session.decode(stored.data)
+            session = SessionRecord.decode(stored.data)
             if session.bridge_id != self.bridge_id:
                 self._leases.setdefault(session.bridge_id, Lease(heard_at=self._clock.now(), alive=False))
-                self.enter(session)
+                self.add(session)
 
     def _deleted(self, key: str, body: bytes | None) -> None:
         kind, _, name = key.partition(".")
         if kind == "lease" and name != self.bridge_id and name in self._leases:
             self._set_lease(name, Lease(heard_at=self._leases[name].heard_at, alive=False))
         elif name in self._sessions and self._sessions[name].bridge_id != self.bridge_id:
-            self._remove(name, body == _LEFT)
+            self._drop(name, body == _HUNG_UP)
 
     def _set_lease(self, bridge_id: str, lease: Lease) -> None:
         was_alive = self.is_alive(bridge_id)
         self._leases[bridge_id] = lease
         if lease.alive != was_alive:
             for address in {s.address for s in self._sessions.values() if s.bridge_id == bridge_id}:
-                self._elect(address)
+                self._choose_current(address)
 
     async def take_lease(self) -> None:
         """Write the lease, and set the clock by the time that the server stamped on it."""
@@ -142,7 +158,7 @@ class Presence:
         took_ms = int((time.time() - before) * 1000)
         if stored := await self.bucket.get(key):
             offset = stored.time - int(before * 1000) - took_ms // 2
-            # A slow write gives only a rough time, but that is better than one which it shows to be wrong.
+            # A slow write tells the time only roughly. Use it only if our offset is even further out.
             if 0 <= took_ms < 500 or abs(offset - self._clock.offset_ms) > took_ms > 0:
                 self._clock.offset_ms = offset if abs(offset) > 1000 else 0
 
@@ -156,13 +172,13 @@ class Presence:
             await asyncio.sleep(_RENEW_SECONDS)
 
     async def _repair(self) -> None:
-        """Store again our sessions that were dropped while we were thought dead, and drop our leftovers."""
+        """Make the bucket match our sessions. Other bridges delete them when they think us dead."""
         for session in [s for s in self._sessions.values() if s.bridge_id == self.bridge_id]:
             if (
                 f"session.{session.session_id}" not in self.bucket.values
                 and session.session_id in self._sessions
             ):
-                await self.announce(session)
+                await self.store(session)
         ours, settled = self.bridge_id.encode(), self._clock.wall() - LEASE_SECONDS * 1000
         for key, stored in self.bucket.values.items():
             if key.partition(".")[2] not in self._sessions and ours in stored.data and stored.time < settled:
@@ -180,12 +196,14 @@ class Presence:
                     self._set_lease(bridge_id, Lease(heard_at=lease.heard_at, alive=False))
                 elif silence > _FORGET_SECONDS:
                     self._forget(bridge_id)
-            self._left = {address: at for address, at in self._left.items() if now - at < _FORGET_SECONDS}
+            self._hung_up_at = {
+                address: at for address, at in self._hung_up_at.items() if now - at < _FORGET_SECONDS
+            }
 
     def _forget(self, bridge_id: str) -> None:
         self.bucket.delete(f"lease.{bridge_id}")
         for session in [s for s in self._sessions.values() if s.bridge_id == bridge_id]:
-            self.leave(session, hung_up=False)
+            self.remove(session, hung_up=False)
         del self._leases[bridge_id]
 
     async def compact(self) -> None:

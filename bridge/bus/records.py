@@ -1,15 +1,22 @@
-"""What the bridge stores. Every later release must read these: add optional fields, or raise `v`."""
+"""What the bridge stores. Every later release must read these: add optional fields, or raise `v`.
+
+A bridge may also meet the records of a later release. It keeps the fields that it does not know, and
+treats a record of another `v` as unreadable.
+"""
 
 from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from ..protocol.addresses import Address
-from ..protocol.results import Ending, FileInfo
+from ..protocol.results import FileInfo
+from .errors import Unreadable
 
 
 class Record(BaseModel):
-    model_config = ConfigDict(frozen=True, validate_by_name=True, serialize_by_alias=True)
+    """A stored JSON object."""
+
+    model_config = ConfigDict(frozen=True, extra="allow", validate_by_name=True, serialize_by_alias=True)
 
     v: Literal[1] = 1
 
@@ -18,7 +25,23 @@ class Record(BaseModel):
 
     @classmethod
     def decode(cls, data: bytes) -> Self:
-        return cls.model_validate_json(data)
+        """Raises Unreadable."""
+        try:
+            return cls.model_validate_json(data)
+        except ValidationError:
+            raise Unreadable from None
+
+    @classmethod
+    def decode_or_none(cls, data: bytes) -> Self | None:
+        """For a reader of many records, which skips those that it cannot read."""
+        try:
+            return cls.decode(data)
+        except Unreadable:
+            return None
+
+    def fields(self) -> dict[str, object]:
+        """Return every field by its Python name, unknown ones included."""
+        return self.__dict__ | (self.__pydantic_extra__ or {})
 
 
 class Heading(Record):
@@ -32,59 +55,87 @@ class Heading(Record):
 
 
 class Entry(Heading):
-    """An open ask, less its text: the value of its key in the deadlines bucket."""
+    """An open ask without its text: the value of its key in the deadlines bucket."""
 
     order: int  # asks to one agent are delivered in this order
     fingerprint: str  # of the arguments, to tell a retry from a conflict
     queue: bool | None = None
     instance: str | None = None
-    # Why `instance`: the asker named it, the conversation is there, or (None) it was the least busy.
-    bond: Literal["named", "conversation"] | None = None
+    # Why `instance` was chosen: "named" by the asker, "conversation", or None for the least busy one.
+    affinity: str | None = Field(default=None, alias="bond")
     parent_id: str | None = None
     root_id: str | None = None
     depth: int | None = None  # how many ancestors it has
     question: bool | None = None
     note: str | None = None
 
+    @property
+    def names_instance(self) -> bool:
+        """Whether the asker named the instance, so that no other may take the ask."""
+        return self.affinity == "named"
+
 
 class AskRecord(Entry):
-    """`<prefix>.log.ask.<request_id>`"""
+    """An accepted ask: `<prefix>.log.ask.<request_id>`."""
 
     message: str
     files: list[FileInfo] | None = None
 
     def entry(self) -> Entry:
-        return Entry.model_validate(self.__dict__)
+        content = AskRecord.model_fields.keys() - Entry.model_fields.keys()
+        return Entry.model_validate({k: v for k, v in self.fields().items() if k not in content})
 
 
 class EndRecord(Heading):
-    """`<prefix>.log.end.<request_id>`"""
+    """An ask's outcome: `<prefix>.log.end.<request_id>`."""
 
-    status: Ending
+    status: str  # a `protocol.results.Ending`, unless a later release wrote it
     ended_at: int
     answer: str | None = None
     reason: str | None = None
     files: list[FileInfo] | None = None
     instance: str | None = None
 
+    @classmethod
+    def of(cls, ask: Heading, *, status: str, ended_at: int, **fields: object) -> Self:
+        heading = {name: ask.__dict__[name] for name in _HEADING}
+        return cls.model_validate(heading | fields | {"status": status, "ended_at": ended_at})
+
+    @classmethod
+    def decode_for(cls, ask: Heading, data: bytes, stored_at: int) -> Self:
+        """Read the outcome of `ask`. One that is unreadable has still ended it, with no answer."""
+        try:
+            return cls.decode(data)
+        except Unreadable as error:
+            return cls.of(ask, status="failed", ended_at=stored_at, reason=f"{error}.")
+
+
+_HEADING = tuple(Heading.model_fields)
+
 
 class Claim(Record):
-    """The right to deliver an ask for the `attempt`th time. With no session, it bars delivery for good."""
+    """The right to deliver an ask to one session: `<request_id>.<number>` in the deadlines bucket.
 
-    attempt: int
-    at: int  # when the first delivery was claimed
+    An ask's claims are numbered from 1, and the first write of each number wins. A claim with no session
+    withholds the ask: nobody may claim it afterwards.
+    """
+
+    number: int = Field(alias="attempt")
+    at: int  # when the ask's first delivery was claimed
     instance: str | None = None
     session_id: str | None = None
+    order: int | None = None  # the ask's; see `reuse`
+    released: bool | None = None  # the ask was never written to the session, so this is no delivery
 
 
-class Session(Record):
+class SessionRecord(Record):
     """One connection of an instance: the value of its key in the presence bucket."""
 
     session_id: str
     bridge_id: str
     agent: str
     instance: str
-    order: int  # the highest wins the address
+    order: int  # of the sessions with one address, the highest is the current one
     capacity: int | None = None
     serial: bool = False
     client_id: str | None = None
@@ -109,17 +160,23 @@ class Share(Record):
 
 
 class UploadRecord(Record):
-    """`<prefix>.upload.<file_id>`, for as long as the upload is under way."""
+    """An upload that is under way: `<prefix>.upload.<file_id>`."""
 
     file_id: str
     bridge_id: str
 
 
 class RefusalRecord(Record):
-    """`<prefix>.refused`"""
+    """An ask that was refused: `<prefix>.refused`."""
 
     at: int
     sender: str = Field(alias="from")
     to: str
     status: str
     detail: str
+
+
+class Secret(Record):
+    """A value in the secrets bucket."""
+
+    value: str

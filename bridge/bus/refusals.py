@@ -9,6 +9,8 @@ _KEPT = 500
 
 
 class Refusals:
+    """The last few hundred refused asks, for the web page."""
+
     def __init__(self, js: JetStream, subjects: Subjects) -> None:
         self.stream = subjects.store("refusals")
         self._js = js
@@ -24,4 +26,4 @@ class Refusals:
         """Return the last `count`, oldest first."""
         start = (await self._js.state(self.stream))["last_seq"] - count + 1
         found = await collect(self._js, self.stream, start=start)
-        return [RefusalRecord.decode(stored.data) for stored in found[-count:]]
+        return list(filter(None, (RefusalRecord.decode_or_none(stored.data) for stored in found[-count:])))

@@ -53,7 +53,7 @@ class Question(Result):
 
 class Outcome(Result):
     ok: bool
-    status: Status
+    status: Status | str  # one that a later release adds is an ending with no answer
     request_id: str | None = None
     conversation_id: str | None = None
     answer: str | None = None

@@ -4,6 +4,8 @@ from typing import Any
 
 from pydantic_core import from_json, to_json
 
+Fields = dict[str, Any]  # a JSON object
+
 # Leaves room for a subject and headers under NATS's default max_payload of 1 MiB.
 MAX_FRAME_BYTES = 900 * 1024
 # The most that a message or answer may be configured to be: a frame, less its envelope and files.

@@ -2,21 +2,22 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from ..protocol.addresses import ADMIN
-
-if TYPE_CHECKING:
-    from .agents.sessions import Seat
+from .agents.session import Session
 
 
 @dataclass(kw_only=True, eq=False, slots=True)
 class Caller:
-    """A door never cancels an operation, which could stop it between two writes: it calls `leave`."""
+    """An agent or the admin, for as long as one request or session lasts.
+
+    When the client goes away, its door calls `leave`. It must not cancel the operation, which could then
+    stop between two writes.
+    """
 
     name: str
-    seat: "Seat | None" = None  # the session, on ACP
-    joins: bool = False  # the door's clients retry with no key, so a repeated ask joins the open one
+    session: Session | None = None  # if it calls over ACP
+    joins_repeats: bool = False  # the door's clients retry with no key, so a repeated ask joins the open one
     gone: bool = False
     on_leave: set[Callable[[], None]] = field(default_factory=set)
 

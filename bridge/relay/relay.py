@@ -1,82 +1,117 @@
-"""The relay's parts, put together behind the few calls that the doors make."""
+"""The one place where the relay's parts are put together."""
 
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from ..bus.bus import Bus
-from ..bus.errors import StorageFull, Unavailable
-from ..bus.records import EndRecord, Session
+from ..bus.errors import Unavailable
 from ..config import Config
-from ..protocol.addresses import Address
 from ..protocol.errors import BridgeError
-from ..protocol.ids import random_id
 from ..protocol.operations import OPERATIONS
-from ..protocol.sizes import encode
+from ..protocol.sizes import Fields
 from ..tasks import Tasks
-from . import operations
 from .agents.directory import Directory
 from .agents.events import Events
-from .agents.sessions import Port, Seat, Seats
+from .agents.operations import AgentOperations, describe_agents
+from .agents.sessions import Sessions
 from .asks.admission import Admission
-from .asks.dispatch import Dispatch, cancel_frame
+from .asks.dispatch import Dispatcher
+from .asks.ender import Ender
 from .asks.guards import Guards
 from .asks.heartbeats import Heartbeats
 from .asks.intake import Intake
-from .asks.ledger import Ledger, OpenAsk
-from .asks.outcomes import Fields
+from .asks.offers import Offers
+from .asks.open_asks import OpenAsks
+from .asks.operations import AskOperations
+from .asks.progress import Progress
+from .asks.recovery import Recovery
 from .asks.routing import Routing
+from .asks.sender import Sender
 from .asks.tracker import Tracker
 from .asks.waits import Waits
 from .asks.watcher import Watcher
 from .callers import Caller
 from .files.access import Files
+from .files.operations import FileOperations
 from .files.uploads import Uploads
+from .history.exchanges import Archive
+from .history.operations import HistoryOperations
 from .history.replay import Replay
 
 logger = logging.getLogger("bridge")
 
-Handler = Callable[["Relay", Caller, Any], Awaitable[Any]]
+Handler = Callable[[Caller, Any], Awaitable[Any]]
 
 
 class Relay:
-    def __init__(self, config: Config, bus: Bus, shared_admin_token: str) -> None:
+    """All that the doors call: `perform` for operations, and the public parts for sessions and reading."""
+
+    def __init__(
+        self, config: Config, bus: Bus, shared_admin_token: str, archive: Archive | None = None
+    ) -> None:
+        """Each part is given only parts that were built before it, and subscribes to their changes."""
         self.config = config
         self.bus = bus
         self.tasks = tasks = Tasks()
         self.directory = directory = Directory(config, shared_admin_token)
         self.events = events = Events(bus, directory)
-        self.seats = seats = Seats(bus, directory, events)
-        self.ledger = ledger = Ledger()
-        self.tracker = tracker = Tracker(bus, ledger, events)
-        routing = Routing(ledger, bus.presence)
-        guards = Guards(config.limits, ledger, routing, bus.index)
+        self.sessions = sessions = Sessions(bus, directory, events)
+        self.files = files = Files(bus.files)
+        self.uploads = uploads = Uploads(config.limits, bus)
+
+        # What is known of asks, and how they end.
+        self.asks = asks = OpenAsks(bus.clock.now)
+        ender = Ender(bus, asks, events)
+        tracker = Tracker(bus, asks, ender, events, tasks)
+        recovery = Recovery(bus, asks, tracker, ender)
+        routing = Routing(asks, bus.presence)
+
+        # Accepting them.
+        guards = Guards(config.limits, asks, routing, bus.index)
         admission = Admission(bus, directory, tracker, routing, guards)
-        self.files = Files(bus.files)
-        self.uploads = Uploads(config.limits, bus)
-        self.intake = Intake(config, bus, ledger, tracker, admission, guards, seats, events, self.files)
-        self.waits = Waits(config, bus, directory, ledger, tracker)
-        self.heartbeats = Heartbeats(config, bus, ledger, tracker, seats, tasks)
-        self.watcher = Watcher(config, bus, ledger, tracker, routing, seats, tasks)
-        self.replay = Replay(bus, directory, ledger)
-        self._dispatch = Dispatch(config, bus, ledger, tracker, routing, seats, tasks)
-        self._handlers: dict[str, Handler] = {name: getattr(operations, name) for name in OPERATIONS}
+        intake = Intake(config, bus, directory, asks, tracker, ender, admission, guards, events, files)
+
+        # Delivering them.
+        offers = Offers(bus, sessions)
+        new_sender = partial(Sender, config, bus, asks, sessions, routing, offers, recovery, ender, tasks)
+        self.dispatcher = Dispatcher(bus, asks, sessions, tracker, offers, new_sender)
+
+        # Waiting for them.
+        self.heartbeats = Heartbeats(config, bus, asks, sessions, ender, tasks)
+        watcher = Watcher(config, bus, asks, sessions, routing, recovery, ender, tasks)
+        self.progress = Progress(bus.clock, asks, routing, watcher)
+        self._waits = waits = Waits(config, bus, directory, asks, ender)
+
+        self.replay = Replay(bus.scanner, archive, directory, asks)
+        self._handlers = _handlers(
+            AskOperations(config.limits, bus.history, asks, intake, tracker, waits, ender, files),
+            AgentOperations(directory, bus.presence, events),
+            FileOperations(files, uploads),
+            HistoryOperations(self.replay),
+        )
+        self._loops = (
+            watcher.run,
+            watcher.break_deadlocks,
+            self.dispatcher.run,
+            tracker.fetch_overdue,
+            ender.retry_removals,
+            uploads.sweep,
+        )
         self._performing = 0
-        events.on_foreign.append(self._heard_of)
 
     async def start(self) -> None:
-        for part in (self.events, self.seats, self.tracker, self.heartbeats):
-            await part.listen()
+        """Load the open asks and begin to serve them. Raises StartupError."""
         await self.bus.follow()
-        for loop in (self.watcher.run, self.watcher.sweep, self._dispatch.run, self.uploads.sweep):
+        for loop in self._loops:
             self.tasks.keep(loop)
 
     async def drain(self, seconds: float) -> None:
         """Answer waiting callers with `pending`, and give operations under way this long to finish."""
-        self.seats.stopping = True
-        self.waits.stop()
+        self.sessions.stop()
+        self._waits.stop()
         end = asyncio.get_running_loop().time() + seconds
         while self._performing and asyncio.get_running_loop().time() < end:
             await asyncio.sleep(0.02)
@@ -85,7 +120,7 @@ class Relay:
     def reload(self, config: Config) -> None:
         """Take the agents, tokens and access rules from `config`."""
         self.directory.load(config)
-        self.seats.evict_revoked()
+        self.sessions.evict_revoked()
 
     async def perform(self, caller: Caller, name: str, args: Fields | None) -> Any:
         """Run an operation. Refusals are results; BridgeError is for a malformed or impossible call."""
@@ -95,7 +130,7 @@ class Relay:
             )
         self._performing += 1
         try:
-            return await self._handlers[name](self, caller, OPERATIONS[name].parse(args))
+            return await self._handlers[name](caller, OPERATIONS[name].parse(args))
         except Unavailable as error:
             raise BridgeError("UNAVAILABLE", f"{error}.") from None
         except BridgeError:
@@ -107,53 +142,12 @@ class Relay:
             self._performing -= 1
 
     def agents(self) -> list[Fields]:
-        listed = []
-        for name, agent in self.directory.agents.items():
-            instances = sorted(self.bus.presence.instances(name))
-            state = {"online": bool(instances), "description": agent.description, "instances": instances}
-            listed.append({"name": name, **state})
-        return listed
+        return describe_agents(self.directory, self.bus.presence)
 
-    async def prepare_seat(
-        self, address: Address, port: Port, token: str, *, original: bool = False, **terms: Any
-    ) -> Seat:
-        """Store a new session with the `terms` of its hello, ready for `seats.enter`. Raises Unavailable."""
-        presence = self.bus.presence
-        session = Session(
-            session_id=random_id(),
-            bridge_id=presence.bridge_id,
-            agent=address.agent,
-            instance=address.instance or "",
-            order=presence.next_order(address),
-            **terms,
-        )
-        with suppress(StorageFull):  # the bot must be able to reply; presence stores it when there is room
-            await presence.announce(session)
-        return Seat(session=session, port=port, token=token, original=original)
 
-    async def sort_out(self, agent: str, working: list[str]) -> tuple[list[OpenAsk], list[Fields]]:
-        """Split what a returning bot is working on: its asks still open, and cancel frames for the rest."""
-        held, cancels = [], []
-        for request_id in dict.fromkeys(working):
-            found = await self.tracker.find(request_id)
-            if isinstance(found, OpenAsk) and found.entry.to == agent:
-                held.append(found)
-                continue
-            status = found.status if isinstance(found, EndRecord) and found.to == agent else "unknown_request"
-            if frame := cancel_frame(request_id, status):
-                cancels.append(frame)
-        return held, cancels
-
-    def resume(self, seat: Seat, held: list[OpenAsk], cancels: list[Fields]) -> None:
-        """Seat a returning bot with what `sort_out` found. Some of that may have ended since."""
-        seat.in_hand = {ask.id for ask in held if not ask.outcome}
-        for ask in held:
-            ask.named_by |= {seat.session.address}
-        late = (cancel_frame(ask.id, ask.outcome["status"]) for ask in held if ask.outcome)
-        for frame in [*cancels, *filter(None, late)]:
-            seat.port.deliver(frame, encode(frame))
-        self.seats.enter(seat)
-
-    def _heard_of(self, topic: str, data: Fields) -> None:
-        if topic == "ask.started":
-            self._dispatch.accepted(data["request_id"])
+def _handlers(*groups: object) -> dict[str, Handler]:
+    """Return the method of each operation in the table. Exactly one of `groups` must have it."""
+    handlers = {}
+    for name in OPERATIONS:
+        (handlers[name],) = (getattr(group, name) for group in groups if hasattr(group, name))
+    return handlers

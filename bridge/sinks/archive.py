@@ -10,7 +10,7 @@ from typing import Any
 import psycopg
 from psycopg.rows import dict_row
 
-from ..relay.asks.outcomes import Fields
+from ..protocol.sizes import Fields
 from ..relay.history.exchanges import ArchiveDown, RowKey, Selection
 from .conninfo import libpq_settings
 

@@ -1,13 +1,14 @@
 """The sinks that a configuration asks for. Each one's library is imported only then."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 
 from ..bus.bus import Bus
 from ..bus.errors import StartupError
 from ..bus.history.feed import Feed
 from ..config import Config
+from ..relay.history.exchanges import Archive
 from ..tasks import Tasks
 from .follower import Follower
 from .sink import Sink
@@ -23,7 +24,7 @@ def names(config: Config) -> list[str]:
 
 def create(name: str, config: Config, bus: Bus) -> Sink:
     """Raises StartupError if the sink's library is missing."""
-    try:
+    with _importing(name):
         if name == "postgres":
             from .postgres import PostgresSink
 
@@ -33,6 +34,22 @@ def create(name: str, config: Config, bus: Bus) -> Sink:
 
         assert config.langfuse
         return LangfuseSink(config.langfuse, bus.history.read_ask)
+
+
+def archive(config: Config) -> Archive | None:
+    """Return the sink that history can also be read from, if there is one. Raises StartupError."""
+    if not (config.db and config.db.connection_string):
+        return None
+    with _importing("postgres"):
+        from .archive import PostgresArchive
+
+    return PostgresArchive(config.db.connection_string)
+
+
+@contextmanager
+def _importing(name: str) -> Iterator[None]:
+    try:
+        yield
     except ImportError as error:
         setting = "`db` or DATABASE_URL" if name == "postgres" else "`langfuse`"
         raise StartupError(
@@ -42,18 +59,19 @@ def create(name: str, config: Config, bus: Bus) -> Sink:
 
 
 @asynccontextmanager
-async def following(config: Config, bus: Bus) -> AsyncIterator[None]:
-    """Copy history to the sinks. Enter this before the doors open: importing langfuse takes a second."""
+async def following(config: Config, bus: Bus) -> AsyncIterator[list[Feed]]:
+    """Copy history to the sinks, and yield their feeds.
+
+    Enter this before the doors open: importing langfuse takes a second.
+    """
     tasks = Tasks()
     sinks = [await asyncio.to_thread(create, name, config, bus) for name in names(config)]
-    followers = []
-    for sink in sinks:
-        feed = Feed(bus.js, bus.subjects, sink.name, only_ends=sink.only_ends)
-        bus.feeds.append(feed)
-        followers.append(Follower(feed, sink))
-        tasks.keep(followers[-1].run)
+    feeds = [Feed(bus.js, bus.subjects, sink.name, only_ends=sink.only_ends) for sink in sinks]
+    followers = list(map(Follower, feeds, sinks))
+    for follower in followers:
+        tasks.keep(follower.run)
     try:
-        yield
+        yield feeds
     finally:
         await asyncio.gather(*(follower.finish(_FINISH_SECONDS) for follower in followers))
         await tasks.close()

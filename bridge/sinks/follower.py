@@ -4,7 +4,7 @@ import asyncio
 import logging
 from contextlib import suppress
 
-from ..bus.errors import Unavailable
+from ..bus.errors import Unavailable, Unreadable
 from ..bus.history.feed import Feed, Lease
 from .sink import Outage, Record, Sink, Unwritable
 
@@ -89,5 +89,5 @@ class Follower:
 def _record(lease: Lease) -> Record:
     try:
         return lease.record()
-    except ValueError:
+    except Unreadable:
         raise Unwritable("it is not a record that this version can read") from None

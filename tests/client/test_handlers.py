@@ -77,7 +77,7 @@ async def test_ask_that_comes_again_while_in_hand_is_not_run_again(doors, door):
         await eventually(lambda: runs)
         ids = {"request_id": pending.request_id, "conversation_id": pending.conversation_id}
         again = stamped("ask", "alice", **ids, message="hi", attempt=2)
-        doors.plain.relay.seats.at(Address.parse(bob.address)).port.send(encode(again))
+        doors.plain.relay.sessions.at(Address.parse(bob.address)).connection.send(encode(again))
         await alice.send("bob", "after it")
         await eventually(lambda: heard)
         go.set()
@@ -134,7 +134,7 @@ async def test_response_is_taken_only_from_the_agent_that_was_called(doors, door
         calling = asyncio.create_task(alice.call("bob", "m"))
         back = {"reply_to": (await bob.receive())["id"], "to": alice.address}
         forged = stamped("response", "carol@x", payload={"result": "forged"}, **back)
-        doors.plain.relay.seats.send(Address.parse(alice.address), forged)
+        doors.plain.relay.sessions.send(Address.parse(alice.address), forged)
         await bob.send({"type": "response", "payload": {"result": "real"}, **back})
         assert await calling == "real"
 

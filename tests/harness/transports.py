@@ -144,7 +144,9 @@ class Doors(dict):
         super().__init__({transport: Door(self, transport, urls[transport]) for transport in TRANSPORTS})
 
     def _held(self, ack):
-        holders = [bridge.relay.bus.presence.holder(Address.parse(ack["address"])) for bridge in self.bridges]
+        holders = [
+            bridge.relay.bus.presence.current(Address.parse(ack["address"])) for bridge in self.bridges
+        ]
         return [holder is not None and holder.session_id == ack["session_id"] for holder in holders]
 
     async def seen(self, ack):

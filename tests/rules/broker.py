@@ -5,8 +5,10 @@ It knows nothing of asks. What the real server does under faults is the chaos ru
 
 import asyncio
 import base64
+import bisect
 import itertools
 import json
+import math
 import re
 import time
 from collections import deque
@@ -35,27 +37,55 @@ class Message(NamedTuple):
     data: bytes
 
 
+def _timestamp(at):
+    return datetime.fromtimestamp(at, UTC).isoformat()
+
+
 class Stream:
     def __init__(self, config):
         self.config = config
         self.takes = _matcher(config["subjects"][0])
-        self.messages = []
+        self.log = []  # all that was ever stored
+        self.messages = []  # what has not been purged
         self.last = {}
+        self.purged_at = {}  # by sequence
         self.consumers = {}
+        self.consumers_made = 0
 
     def store(self, subject, data, headers):
         if "Nats-Expected-Last-Subject-Sequence" in headers and subject in self.last:
             return _error(10071)
         block = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
-        message = Message(subject, len(self.messages) + 1, time.time(), f"NATS/1.0\r\n{block}".encode(), data)
+        message = Message(subject, len(self.log) + 1, time.time(), f"NATS/1.0\r\n{block}".encode(), data)
+        self.log.append(message)
         self.messages.append(message)
         self.last[subject] = message
         for consumer in self.consumers.values():
             consumer.serve()
         return {"seq": message.seq}
 
+    def purge(self, seq=None, filter=None):
+        matches = _matcher(filter or ">")
+        gone = {m.seq for m in self.messages if m.seq < (seq or math.inf) and matches(m.subject)}
+        self.purged_at |= dict.fromkeys(gone, time.time())
+        self.messages = [message for message in self.messages if message.seq not in gone]
+        self.last = {message.subject: message for message in self.messages}
+        return {"purged": len(gone)}
+
+    def state(self):
+        state = {"messages": len(self.messages), "bytes": sum(len(m.data) for m in self.messages)}
+        state |= {"first_seq": len(self.log) + 1 if self.log else 0, "last_seq": len(self.log)}
+        if self.messages:
+            first, last = self.messages[0], self.messages[-1]
+            state |= {
+                "first_seq": first.seq,
+                "first_ts": _timestamp(first.at),
+                "last_ts": _timestamp(last.at),
+            }
+        return state
+
     def since(self, seq):
-        return self.messages[seq - 1 :]
+        return self.messages[bisect.bisect_left(self.messages, seq, key=lambda message: message.seq) :]
 
     def read(self, last_by_subj=None, next_by_subj=None, seq=1):
         if next_by_subj:
@@ -65,11 +95,7 @@ class Stream:
         if not message:
             return _error(10037)
         parts = {"hdrs": message.headers, "data": message.data}
-        found = {
-            "subject": message.subject,
-            "seq": message.seq,
-            "time": datetime.fromtimestamp(message.at, UTC).isoformat(),
-        }
+        found = {"subject": message.subject, "seq": message.seq, "time": _timestamp(message.at)}
         return {"message": found | {name: base64.b64encode(part).decode() for name, part in parts.items()}}
 
 
@@ -79,10 +105,10 @@ class Consumer:
         self._counts = itertools.count(1)
         self._inbox = None
 
-    def pull(self, inbox):
+    def pull(self, inbox, wait):
         self._inbox = inbox
         self.serve()
-        asyncio.get_running_loop().call_later(1, self._expire)
+        asyncio.get_running_loop().call_later(1 if wait else 0, self._expire)
 
     def serve(self):
         due = self._stream.since(self._next) if self._inbox else []
@@ -92,8 +118,9 @@ class Consumer:
             self._wire.hear(self._inbox, Delivery(message.subject, ack, message.headers, message.data))
 
     def _expire(self):
-        inbox, self._inbox = self._inbox, None
-        self._wire.hear(inbox, Delivery(inbox, "", b"NATS/1.0 408 Request Timeout", b""))
+        if inbox := self._inbox:
+            self._inbox = None
+            self._wire.hear(inbox, Delivery(inbox, "", b"NATS/1.0 408 Request Timeout", b""))
 
 
 class Broker:
@@ -121,25 +148,26 @@ class Broker:
                 return _error(10059)
             case ["STREAM", "INFO" | "CREATE", name]:
                 stream = self.streams[name] = self.streams.get(name) or Stream(body)
-                count, size = len(stream.messages), sum(len(message.data) for message in stream.messages)
-                state = {"messages": len(stream.since(1)), "bytes": size, "first_seq": 1, "last_seq": count}
-                return {"config": stream.config, "state": state}
+                return {"config": stream.config, "state": stream.state()}
+            case ["STREAM", "PURGE", name]:
+                return self.streams[name].purge(**body)
             case ["STREAM", "MSG", "GET", name]:
                 return self.streams[name].read(**body)
             case ["CONSUMER", "CREATE", name]:
                 stream = self.streams[name]
-                consumer = str(len(stream.consumers))
+                stream.consumers_made += 1
+                consumer = str(stream.consumers_made)
                 stream.consumers[consumer] = Consumer(stream, wire, body["config"]["opt_start_seq"])
                 return {"name": consumer}
             case ["CONSUMER", "MSG", "NEXT", name, consumer]:
-                self.streams[name].consumers[consumer].pull(reply)
-            case ["CONSUMER", "DELETE", *_]:
-                pass
+                self.streams[name].consumers[consumer].pull(reply, wait="no_wait" not in body)
+            case ["CONSUMER", "DELETE", name, consumer]:
+                self.streams[name].consumers.pop(consumer, None)
             case _:
                 raise NotImplementedError(words)
 
 
-class Lane:
+class Direction:
     """One direction of a connection: late by chance, but in order."""
 
     def __init__(self, dice):
@@ -156,7 +184,7 @@ class BrokerWire(Wire):
         super().__init__(url, settings)
         self.version = "2.10.27"
         self._broker = broker
-        self._out, self._in = Lane(broker.dice), Lane(broker.dice)
+        self._out, self._in = Direction(broker.dice), Direction(broker.dice)
         self._listeners = [(_matcher(each.subject), each.listener) for each in self._subscriptions]
 
     async def connect(self):

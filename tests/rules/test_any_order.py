@@ -9,15 +9,18 @@ from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
+from bridge.bus import reuse
 from bridge.bus.deadlines import Deadlines
-from bridge.bus.nats import jetstream
-from bridge.relay.agents.sessions import Seat
+from bridge.bus.history.retention import Retention
+from bridge.bus.nats import bucket, jetstream
+from bridge.relay.agents.session import Session
 from bridge.relay.asks import rules
+from bridge.relay.asks.claims import Claims
 from bridge.relay.asks.heartbeats import Heartbeats
-from bridge.relay.asks.tracker import ORPHAN_SECONDS
+from bridge.relay.asks.recovery import ORPHAN_SECONDS
 
 from .timewarp import Timewarp
-from .world import CAPACITIES, GRACE, MAX_ASK, QUEUE_TTL, SILENCE, World
+from .world import CAPACITIES, GRACE, MAX_ASK, QUEUE_TTL, SILENCE, World, identity
 
 SEEDED = settings(
     derandomize=True,
@@ -27,6 +30,7 @@ SEEDED = settings(
     stateful_step_count=40,
     suppress_health_check=list(HealthCheck),
     report_multiple_bugs=False,
+    phases=[Phase.generate],  # shrinking a failure takes minutes
 )
 # For messages on their way, and for a bridge that has just started to catch up.
 SLACK = 0.3
@@ -58,15 +62,40 @@ class AskRules(RuleBasedStateMachine):
 
         self.warp.run(played())
 
-    @initialize(seed=st.integers(0, 1000))
-    def start(self, seed):
+    @initialize(seed=st.integers(0, 1000), max_asks=st.sampled_from([1, None]))
+    def start(self, seed, max_asks):
         self.warp.dice.seed(seed)
-        self.play(self.world.open(), 0)
+        self.play(self.world.open(max_asks=max_asks), 0)
 
     @rule(bridge=bridges, to=targets, queue=st.booleans(), key=st.sampled_from([None, None, "k"]), lag=lags)
     def ask(self, bridge, to, queue, key, lag):
         arguments = {"to": to, "message": "?", "queue": queue, "idempotency_key": key and f"{to} {queue}"}
         self.play(self.world.call(self.world.relays[bridge], "alice", "ask_agent", **arguments), lag)
+
+    @rule(bridge=bridges, to=targets, overlap=st.booleans(), pause=st.sampled_from([0.2, 0.6, 1.5]), lag=lags)
+    def use_a_key_again(self, bridge, to, overlap, pause, lag):
+        """Push a keyed ask out of history with a later one. If they overlap, its outcome stays behind."""
+        self.ask(bridge, to, True, "k", 0.2)
+        if overlap:
+            self.ask(bridge, "dave", True, None, 0.2)
+        self.reply(int(overlap), bridge, "answer", 0.2)
+        if not overlap:
+            self.ask(bridge, "dave", True, None, 0.2)
+        self.cancel_or_wait(0, bridge, "cancel_ask", pause)
+        self.ask(1 - bridge, to, True, "k", lag)
+
+    @rule(bot=bots, bridge=bridges, stays=st.sampled_from([0, 0.26, 0.4]), times=st.integers(1, 3))
+    def flap(self, bot, bridge, stays, times):
+        """A bot that is away connects and hangs up, and nothing can be written to it meanwhile."""
+        bot = self.world.bots[bot]
+
+        async def once():
+            await bot.connect(self.world.relays[bridge], reads=False)
+            await asyncio.sleep(stays)
+            bot.disconnect()
+
+        for _ in range(0 if bot.relay else times):
+            self.play(once(), 0.01)
 
     @rule(bot=bots, which=picks, to=st.sampled_from(["bob", "carol", "alice"]), lag=lags)
     def ask_on(self, bot, which, to, lag):
@@ -81,7 +110,7 @@ class AskRules(RuleBasedStateMachine):
             for bot in self.world.bots.values():
                 for request_id in bot.hand if bot.relay else ():
                     bot.relay.heartbeats.beat(bot.address.agent, request_id, None)
-                    self.world.signs_of_life[request_id].append(time.time())
+                    self.world.signs_of_life[self.world.latest(request_id)].append(time.time())
 
         for _ in range(beats):
             self.play(beat(), 1.5)
@@ -90,7 +119,7 @@ class AskRules(RuleBasedStateMachine):
     def reply(self, which, bridge, how, lag):
         if ask := pick(self.world.records("ask"), which):
             arguments = {"request_id": ask["request_id"], how: f"at {self.warp.now}"}
-            self.world.answered.add(ask["request_id"])
+            self.world.answered.add(self.world.latest(ask["request_id"]))
             for bot in self.world.bots.values():
                 bot.hand = [held for held in bot.hand if held != ask["request_id"]]
             self.play(self.world.call(self.world.relays[bridge], ask["to"], "reply", **arguments), lag)
@@ -129,53 +158,69 @@ class AskRules(RuleBasedStateMachine):
     @invariant()
     def each_ask_has_at_most_one_outcome_and_everybody_is_told_that_one(self):
         assert not self.world.alarms.raised, self.world.alarms.raised[0]
-        records = self.world.records("end")
-        ends = {end["request_id"]: end for end in records}
-        assert len(ends) == len(records), "a second outcome"
-        for operation, arguments, result in self.world.results:
+        ends = self.world.records("end")
+        assert len(set(map(identity, ends))) == len(ends), "a second outcome"
+        purged_at = {identity(ask): ask["purged_at"] for ask in self.world.records("ask")}
+        for operation, arguments, began, result in self.world.results:
+            request_id = result.get("request_id") or arguments.get("request_id")
+            own = [end for end in ends if end["request_id"] == request_id]
             if operation == "reply":
-                end = ends[arguments["request_id"]]
                 said = arguments.get("answer") or arguments["error"]
-                assert result["ok"] == (said in (end.get("answer"), end.get("reason"))), "a false receipt"
+                stored = [end for end in own if said in (end.get("answer"), end.get("reason"))]
+                assert stored or not result["ok"], "a false receipt"
+                assert result["ok"] or all(end["purged_at"] < began + SLACK for end in stored), (
+                    "a false refusal"
+                )
             elif "request_id" in result and result["status"] not in ("pending", "question"):
-                end = ends[result["request_id"]]
-                assert (result["status"], result.get("answer")) == (end["status"], end.get("answer"))
+                if operation == "ask_agent":  # a key names its ask only while the ask's record is kept
+                    own = [end for end in own if purged_at.get(identity(end), began) >= began]
+                told = result["status"], result.get("answer")
+                assert told in [(end["status"], end.get("answer")) for end in own], "another ask's outcome"
+
+    @invariant()
+    def no_open_ask_is_purged(self):
+        ended_at = {identity(end): end["ended_at"] / 1000 for end in self.world.records("end")}
+        for ask in self.world.records("ask"):
+            assert ended_at.get(identity(ask), float("inf")) <= ask["purged_at"], "purged while open"
 
     @invariant()
     def deliveries_keep_to_one_instance_and_its_capacity(self):
         for takers in self.world.deliveries.values():
             assert len(set(takers)) == 1 and len(takers) <= 3, "delivered too often"
+        for attempts in () if self.crashes else self.world.attempts.values():
+            assert attempts == list(range(1, len(attempts) + 1)), "a delivery that never was"
         for bot in self.world.bots.values():
             assert len(bot.hand) <= bot.capacity, "over capacity"
 
     @invariant()
     def no_ask_is_ended_before_its_time(self):
-        asks = {ask["request_id"]: ask for ask in self.world.records("ask")}
+        asks = {identity(ask): ask for ask in self.world.records("ask")}
         for end in self.world.records("end"):
-            request_id, began, at = end["request_id"], end["started_at"] / 1000, end["ended_at"] / 1000
-            takers = self.world.deliveries.get(request_id)
+            ask, began, at = identity(end), end["started_at"] / 1000, end["ended_at"] / 1000
+            takers = self.world.deliveries.get(ask)
             if end["status"] == "expired":
                 assert not takers and at - began >= QUEUE_TTL - SLACK, "expired early"
             elif end["status"] == "timeout" and at - began < MAX_ASK - SLACK:
-                signs = [sign for sign in self.world.signs_of_life[request_id] if sign < at - SLACK]
+                signs = [sign for sign in self.world.signs_of_life[ask] if sign < at - SLACK]
                 assert at - max([began, *signs]) >= SILENCE - SLACK, "timed out early"
-                assert takers or asks[request_id].get("question") or self.crashes, "timed out in the queue"
             elif end["status"] == "agent_disconnected":
                 bots = takers or [bot for bot in self.world.bots.values() if bot.address.agent == end["to"]]
                 gaps = (gap for bot in bots for gap in bot.absences)
                 assert any(a <= at - GRACE + SLACK and b >= at - SLACK for a, b in gaps), "given up on early"
+            if end["status"] in ("timeout", "failed") and ask not in self.world.answered and not self.crashes:
+                assert takers or asks[ask].get("question"), "it never reached its bot"
 
     def settle(self):
         """With every bot silent, time alone must end every ask."""
         world, limit = self.world, self.warp.now + max(QUEUE_TTL + MAX_ASK, ORPHAN_SECONDS) + CATCHING_UP
 
         def left_open():
-            ended = {end["request_id"] for end in world.records("end")}
+            ended = {identity(end) for end in world.records("end")}
             return {
-                "asks": [ask for ask in world.records("ask") if ask["request_id"] not in ended],
+                "asks": [ask for ask in world.records("ask") if identity(ask) not in ended],
                 "entries": world.open_entries(),
                 "calls": world.calls,
-                "ledgers": [ask for relay in world.relays for ask in relay.ledger.asks],
+                "ledgers": [ask for relay in world.relays for ask in relay.asks.all()],
                 "work": [ask for bot in world.bots.values() if bot.relay for ask in bot.hand],
             }
 
@@ -188,10 +233,11 @@ class AskRules(RuleBasedStateMachine):
         self.children_ended_with_their_parents()
 
     def children_ended_with_their_parents(self):
-        ends = {end["request_id"]: end for end in self.world.records("end")}
+        ends, latest = {identity(end): end for end in self.world.records("end")}, {}
         for ask in self.world.records("ask"):
-            if (parent := ends.get(ask.get("parent_id"))) and parent["status"] != "ok":
-                outlived = (ends[ask["request_id"]]["ended_at"] - parent["ended_at"]) / 1000
+            latest[ask["request_id"]] = identity(ask)
+            if (parent := ends.get(latest.get(ask.get("parent_id")))) and parent["status"] != "ok":
+                outlived = (ends[identity(ask)]["ended_at"] - parent["ended_at"]) / 1000
                 assert outlived < CATCHING_UP * (1 + len(self.crashes)), "an orphan went on"
 
     def teardown(self):
@@ -201,6 +247,15 @@ class AskRules(RuleBasedStateMachine):
         finally:
             self.warp.run(self.world.close())
             self.warp.loop.close()
+
+
+@pytest.fixture(autouse=True)
+def eager_compaction(monkeypatch):
+    monkeypatch.setattr(bucket, "_MIN_GARBAGE", 1)
+
+
+async def spare_nothing(retention, cut):
+    return cut
 
 
 def test_any_order_of_events_gives_exactly_one_outcome_and_leaves_nothing_open():
@@ -213,15 +268,19 @@ def test_any_order_of_events_gives_exactly_one_outcome_and_leaves_nothing_open()
         (jetstream, "_FIRST", {}, "a second outcome|delivered too often"),
         (Heartbeats, "_extend", lambda *_: None, "timed out early"),
         (Deadlines, "remove", lambda *_: None, "left open"),
-        (Seat, "room", 100, "over capacity"),
-        (rules, "expires_at", lambda ask, _: ask.entry.started_at + 1000, "expired early"),
+        (Session, "free_slots", 100, "over capacity"),
+        (rules, "expires_at", lambda entry, _: entry.started_at + 1000, "expired early"),
         (rules, "next_deadline", lambda *_: rules.NEVER, "left open"),
+        (Claims, "mark_unused", lambda *_: None, "never reached its bot|a delivery that never was"),
+        (reuse, "is_leftover_outcome", lambda *_: False, "another ask's outcome|left open"),
+        (Retention, "_spare_open", spare_nothing, "purged while open"),
     ],
-    ids=["last write wins", "deaf to heartbeats", "entry kept", "no capacity", "short queue", "no deadline"],
+    ids=[
+        *("last write wins", "deaf to heartbeats", "entry kept", "no capacity", "short queue", "no deadline"),
+        *("claim kept", "old outcome kept", "open ask purged"),
+    ],
 )
 def test_rule_that_is_broken_on_purpose_is_caught(monkeypatch, owner, name, broken, complaint):
     monkeypatch.setattr(owner, name, broken)
     with pytest.raises(AssertionError, match=complaint):
-        run_state_machine_as_test(
-            AskRules, settings=settings(SEEDED, max_examples=500, phases=[Phase.generate])
-        )
+        run_state_machine_as_test(AskRules, settings=settings(SEEDED, max_examples=500))

@@ -2,12 +2,15 @@
 
 import asyncio
 
-from bridge.relay.asks.tracker import ORPHAN_SECONDS
+from bridge.bus.records import Claim
+from bridge.protocol import ids
+from bridge.relay.asks.recovery import ORPHAN_SECONDS
 from bridge.relay.callers import Caller
+from bridge.relay.history import cursors
 
 from .broker import Consumer
 from .timewarp import Timewarp
-from .world import MAX_ASK, World
+from .world import MAX_ASK, QUEUE_TTL, SILENCE, World
 
 
 def in_a_world(scenario):
@@ -36,9 +39,9 @@ async def test_feed_goes_on_when_the_server_drops_a_pull_without_a_word(world, m
     for _ in range(3):
         asked = await ask(world.relays[0], "alice", "dave")
         await asyncio.sleep(0.5)
-        assert asked["request_id"] in world.relays[1].ledger.asks
+        assert world.relays[1].asks.get(asked["request_id"])
         await asyncio.sleep(0.7)
-    assert len(world.broker.streams["KV_HERMES_DEADLINES"].consumers) == 2
+    assert world.broker.streams["KV_HERMES_DEADLINES"].consumers_made == 2
 
 
 @in_a_world
@@ -101,3 +104,152 @@ async def test_bridge_that_is_cut_off_does_not_claim_that_an_ended_ask_goes_on(w
     await here.perform(Caller(name="alice"), "cancel_ask", arguments)
     outcome = await cut_off.perform(Caller(name="alice"), "wait_for_answer", arguments)
     assert outcome["status"] == "pending" and "not known if it has ended" in outcome["detail"]
+
+
+@in_a_world
+async def test_ask_that_expires_as_it_is_claimed_is_either_delivered_or_expired(world, monkeypatch):
+    here, there = world.relays
+    bot = world.bots["carol@1"]
+    claim, end = here.bus.deadlines.claim, there.bus.history.end
+
+    async def late_claim(entry, ours):
+        await asyncio.sleep(1.5 if ours.session_id else 60)
+        return await claim(entry, ours)
+
+    async def slow_end(outcome):
+        await asyncio.sleep(2)
+        return await end(outcome)
+
+    bot.disconnect()
+    monkeypatch.setattr(here.bus.deadlines, "claim", late_claim)
+    monkeypatch.setattr(here.bus.history, "end", slow_end)
+    monkeypatch.setattr(there.bus.history, "end", slow_end)
+    await ask(there, "alice", "carol")
+    await asyncio.sleep(QUEUE_TTL - 1)
+    await bot.connect(here)
+    await asyncio.sleep(5)
+    assert [end["status"] for end in world.records("end")] == ["expired"]
+    assert not world.deliveries
+
+
+@in_a_world
+async def test_own_write_whose_acknowledgement_was_lost_has_still_won(world, monkeypatch):
+    relay, heard = world.relays[0], []
+    relay.events.from_this_bridge.subscribe(lambda event: heard.append(event.topic))
+    take, lost = world.broker.take, set()
+
+    def first_acknowledgement_lost(wire, subject, data, headers, reply):
+        is_lost = ".log." in subject and subject not in lost
+        lost.add(subject)
+        take(wire, subject, data, headers, "" if is_lost else reply)
+
+    monkeypatch.setattr(world.broker, "take", first_acknowledgement_lost)
+    asked = await ask(relay, "alice", "dave")
+    await relay.perform(Caller(name="dave"), "reply", {"request_id": asked["request_id"], "answer": "!"})
+    assert heard == ["ask.started", "ask.ended"]
+
+
+@in_a_world
+async def test_silence_is_counted_afresh_after_an_outage(world, monkeypatch):
+    relay = world.relays[0]
+    await ask(relay, "alice", "carol")
+    await asyncio.sleep(SILENCE - 1)
+    relay.bus.deadlines.bucket.synced.clear()
+    await asyncio.sleep(1)
+    relay.bus.deadlines.bucket.synced.set()
+    await asyncio.sleep(SILENCE - 0.5)
+    assert world.records("end") == []
+    await asyncio.sleep(1)
+    assert [end["status"] for end in world.records("end")] == ["timeout"]
+
+
+@in_a_world
+async def test_cursor_names_no_ask_that_its_reader_may_not_see(world, monkeypatch):
+    relay = world.relays[0]
+    first = await ask(relay, "alice", "dave")
+    conversation = {"conversation_id": first["conversation_id"]}
+    await ask(relay, "dave", "carol", **conversation)
+    page = await relay.perform(Caller(name="alice"), "history", conversation)
+    assert [exchange["request_id"] for exchange in page["exchanges"]] == [first["request_id"]]
+    assert cursors.parse(page["cursor"]).request_id == first["request_id"]
+
+
+def hanging_up(original, when):
+    @in_a_world
+    async def test(world, monkeypatch):
+        bot = world.bots["carol@1"]
+        bot.disconnect()
+        bot.capacity = None
+        for _ in range(50):
+            await ask(world.relays[0], "alice", "carol")
+        for number in range(4):
+            relay = world.relays[number % 2]
+            claim = relay.bus.deadlines.claim
+
+            async def claim_as_the_bot_leaves(entry, ours, relay=relay, claim=claim):
+                if when == "claiming" and bot.relay is relay:
+                    bot.disconnect()
+                return await claim(entry, ours)
+
+            with monkeypatch.context() as patch:
+                patch.setattr(relay.bus.deadlines, "claim", claim_as_the_bot_leaves)
+                await bot.connect(relay, original=original, reads=False)
+                await asyncio.sleep(0.6)
+            if bot.relay:
+                bot.disconnect()
+        await bot.connect(world.relays[0], original=original)
+        await asyncio.sleep(2)
+        assert list(world.attempts.values()) == [[1]] * 50
+        assert world.records("end") == []
+
+    return test
+
+
+test_ask_claimed_as_an_acp_bot_leaves_uses_no_delivery = hanging_up(False, "claiming")
+test_ask_claimed_as_an_original_bot_leaves_uses_no_delivery = hanging_up(True, "claiming")
+test_ask_left_in_an_acp_bots_outbox_uses_no_delivery = hanging_up(False, "writing")
+test_ask_left_in_an_original_bots_outbox_uses_no_delivery = hanging_up(True, "writing")
+
+
+@in_a_world
+async def test_ask_that_never_reached_one_instance_goes_to_another(world, monkeypatch):
+    deaf, other = world.bots["bob@1"], world.bots["bob@2"]
+    deaf.disconnect()
+    other.disconnect()
+    await deaf.connect(world.relays[0], reads=False)
+    await ask(world.relays[0], "alice", "bob")
+    await asyncio.sleep(0.5)
+    assert deaf.session.connection.unwritten
+    deaf.disconnect()
+    await other.connect(world.relays[1])
+    await asyncio.sleep(1)
+    assert list(world.deliveries.values()) == [[other]]
+
+
+@in_a_world
+async def test_ask_that_waits_for_its_last_delivery_does_not_time_out(world, monkeypatch):
+    bot, relay = world.bots["bob@2"], world.relays[1]
+    first, second = [(await ask(relay, "alice", "bob@2"))["request_id"] for _ in range(2)]
+    for _ in range(2):
+        await asyncio.sleep(0.6)
+        bot.disconnect()
+        bot.hand.clear()
+        await bot.connect(relay)
+    for _ in range(SILENCE + 2):
+        await asyncio.sleep(1)
+        relay.heartbeats.beat("bob", first, None)
+    assert bot.hand == [first] and world.records("end") == []
+    await relay.perform(Caller(name="bob"), "reply", {"request_id": first, "answer": "!"})
+    await asyncio.sleep(0.5)
+    assert bot.hand == [first, second]
+
+
+@in_a_world
+async def test_claim_left_by_an_earlier_ask_with_the_key_is_no_delivery(world, monkeypatch):
+    relay = world.relays[0]
+    request_id = ids.request_id("alice", "k")
+    leftover = Claim(number=1, at=0, instance="1", session_id="gone", order=1)
+    await relay.bus.deadlines.bucket.put(f"{request_id}.1", leftover.encode())
+    await ask(relay, "alice", "carol", idempotency_key="k")
+    await asyncio.sleep(0.5)
+    assert list(world.attempts.values()) == [[1]]

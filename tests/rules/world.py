@@ -10,6 +10,7 @@ from unittest import mock
 
 from bridge.bus.bus import Bus
 from bridge.config import Config
+from bridge.config.settings import Retention
 from bridge.protocol.addresses import Address
 from bridge.relay.callers import Caller
 from bridge.relay.relay import Relay
@@ -28,40 +29,68 @@ CONFIG = Config(
 CAPACITIES = {"bob@1": 1, "bob@2": 2, "carol@1": 1}
 
 
+def identity(record):
+    """A request id can be used again once its ask has left history. With the start time, it is unique."""
+    return record["request_id"], record["started_at"]
+
+
 class Bot:
-    """The bot's side of a session, which a door would carry."""
+    """One instance, across its sessions."""
 
     def __init__(self, world, address):
         self.address = Address.parse(address)
         self.capacity = CAPACITIES[address]
-        self.relay = self.seat = None
+        self.relay = self.session = None
         self.hand = []
         self.absences = []  # [from, until]
-        self._world = world
+        self.world = world
 
-    async def connect(self, relay):
+    async def connect(self, relay, *, original=False, reads=True):
+        """Unless it `reads`, the bridge can write nothing to this session."""
         name = self.address.agent
-        held, cancels = await relay.sort_out(name, list(self.hand))
-        self.seat = await relay.prepare_seat(self.address, self, token(name), capacity=self.capacity)
+        work = await relay.dispatcher.look_up_work(name, list(self.hand))
+        connection = Connection(self, reads)
+        self.session = await relay.sessions.register(
+            self.address, connection, token(name), original=original, capacity=self.capacity
+        )
         self.relay = relay
-        relay.resume(self.seat, held, cancels)
+        relay.dispatcher.resume(self.session, work)
+        relay.sessions.open(self.session)
         if self.absences:
             self.absences[-1][1] = time.time()
 
     def disconnect(self):
-        self.relay.seats.leave(self.seat, "the connection closed", hung_up=True)
-        self.relay = self.seat = None
+        unwritten = self.session.connection.unwritten
+        self.relay.sessions.close(self.session, "the connection closed", hung_up=True, unwritten=unwritten)
+        self.relay = self.session = None
         self.absences.append([time.time(), float("inf")])
 
-    def deliver(self, frame, encoded):
+    def receive(self, frame):
         request_id = frame["request_id"]
         if frame["type"] == "ask":
-            if request_id not in self._world.answered:
+            ask = self.world.latest(request_id)
+            if ask not in self.world.answered:
                 self.hand.append(request_id)
-            self._world.deliveries[request_id].append(self)
-            self._world.signs_of_life[request_id].append(time.time())
+            self.world.deliveries[ask].append(self)
+            self.world.attempts[ask].append(frame["attempt"])
+            self.world.signs_of_life[ask].append(time.time())
         elif request_id in self.hand:
             self.hand.remove(request_id)
+
+
+class Connection:
+    """What a door would be to the relay."""
+
+    def __init__(self, bot, reads):
+        self.unwritten = []
+        self._bot = bot
+        self._reads = reads
+
+    def deliver(self, frame, encoded):
+        if self._reads:
+            self._bot.receive(frame)
+        elif frame["type"] == "ask":
+            self.unwritten.append(frame["request_id"])
 
     async def drained(self):
         pass
@@ -84,14 +113,17 @@ class World:
         self.broker = Broker(dice)
         self.relays = []
         self.bots = {address: Bot(self, address) for address in CAPACITIES}
-        self.results = []  # (operation, arguments, result)
+        self.results = []  # (operation, arguments, when it began, result)
         self.calls = set()
         self.answered = set()  # an agent that has replied has done with the ask, and is sent no cancel
-        self.deliveries = defaultdict(list)
+        self.deliveries = defaultdict(list)  # by `identity`, like the two below
+        self.attempts = defaultdict(list)
         self.signs_of_life = defaultdict(list)
         self.alarms = Alarms()
 
-    async def open(self):
+    async def open(self, *, max_asks=None):
+        """With `max_asks`, retention purges all but that many asks, which frees their keys."""
+        self._config = CONFIG.model_copy(update={"history": Retention(max_asks=max_asks or 10**6)})
         logging.getLogger("bridge").addHandler(self.alarms)
         asyncio.get_running_loop().set_exception_handler(
             lambda _, problem: self.alarms.raised.append(repr(problem.get("exception") or problem))
@@ -103,17 +135,17 @@ class World:
 
     async def _start(self):
         with mock.patch("bridge.bus.bus.Wire", partial(BrokerWire, self.broker)):
-            bus = Bus(CONFIG, "nats://memory")
+            bus = Bus(self._config, "nats://memory")
         bus.reserve.open = mock.AsyncMock()  # the broker has no disk to fill
-        bus.reserve.keep = bus.retention.run = bus.retention.tidy = asyncio.Event().wait
+        bus.reserve.keep = asyncio.Event().wait
         await bus.open()
-        relay = Relay(CONFIG, bus, "admin")
+        relay = Relay(self._config, bus, "admin")
         await relay.start()
         return relay
 
     async def _kill(self, relay):
         relay.bus.wire.up.clear()
-        relay.seats.stopping = True
+        relay.sessions.stop()
         for bot in self.bots.values():
             if bot.relay is relay:
                 bot.disconnect()
@@ -134,18 +166,30 @@ class World:
         """Begin an operation, which runs on beside whatever comes next."""
 
         async def perform():
-            self.results.append(
-                (operation, arguments, await relay.perform(Caller(name=name), operation, arguments))
-            )
+            began = time.time()
+            result = await relay.perform(Caller(name=name), operation, arguments)
+            self.results.append((operation, arguments, began, result))
 
         task = relay.tasks.spawn(perform())
         self.calls.add(task)
         task.add_done_callback(self.calls.discard)
 
+    @property
+    def history(self):
+        return self.broker.streams["HERMES_HISTORY"]
+
     def records(self, kind):
-        """Return history's `ask` or `end` records, in order."""
-        messages = self.broker.streams["HERMES_HISTORY"].messages
-        return [json.loads(message.data) for message in messages if message.subject.split(".")[2] == kind]
+        """Return every `ask` or `end` record that history has had, in order, with when it was purged."""
+        return [
+            json.loads(message.data) | {"purged_at": self.history.purged_at.get(message.seq, float("inf"))}
+            for message in self.history.log
+            if message.subject.split(".")[2] == kind
+        ]
+
+    def latest(self, request_id):
+        """Return the `identity` of the last ask with this id."""
+        message = next(m for m in reversed(self.history.log) if m.subject.endswith(f".ask.{request_id}"))
+        return identity(json.loads(message.data))
 
     def open_entries(self):
         last = self.broker.streams["KV_HERMES_DEADLINES"].last

@@ -35,9 +35,9 @@ async def busy(nats_server):
 
 
 async def test_a_new_reader_hears_only_each_keys_last_value(busy):
-    _, bucket, tasks = busy
+    js, written, tasks = busy
     heard = []
-    bucket.on_put = lambda key, stored: heard.append((key, stored.data))
+    bucket = Bucket(js, written.name, on_put=lambda key, stored: heard.append((key, stored.data)))
     tasks.keep(bucket.follow)
     await asyncio.wait_for(bucket.synced.wait(), 20)
     assert heard == [("live", b"second"), ("unwanted", b""), ("last", b"")]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ...protocol.ids import random_id
 from ...protocol.sizes import encode
 from ..embedded.accounts import BRIDGE_INBOX
-from ..errors import Unavailable
+from ..errors import Unavailable, Unreadable
 from ..nats.jetstream import CONFIRM_SECONDS, TRY_SECONDS, JetStream
 from ..nats.reader import Delivery
 from ..records import AskRecord, EndRecord
@@ -31,9 +31,13 @@ class Lease(NamedTuple):
     ack_subject: str
 
     def record(self) -> AskRecord | EndRecord:
-        """Raises ValueError if it is not one."""
-        is_end = self.subject.split(".")[2] == "end"
-        return EndRecord.decode(self.data) if is_end else AskRecord.decode(self.data)
+        """Raises Unreadable."""
+        match self.subject.split(".")[2]:
+            case "ask":
+                return AskRecord.decode(self.data)
+            case "end":
+                return EndRecord.decode(self.data)
+        raise Unreadable
 
 
 class Feed:

@@ -17,6 +17,8 @@ from ..subjects import Subjects
 
 
 class Index:
+    """Answers who is in a conversation, and which asks a conversation or a chain has."""
+
     def __init__(self, js: JetStream, subjects: Subjects) -> None:
         self.stream = subjects.store("index")
         self._js = js
@@ -30,12 +32,13 @@ class Index:
 
     async def _last(self, *tokens: str) -> Turn | None:
         stored = await self._js.last(self.stream, self.subject(*tokens))
-        return Turn.decode(stored.data) if stored else None
+        return Turn.decode_or_none(stored.data) if stored else None
 
     async def _all(self, *tokens: str) -> list[str]:
         ids, seq = [], 1
         while stored := await self._js.next(self.stream, seq, self.subject(*tokens)):
-            ids.append(Turn.decode(stored.data).request_id)
+            if turn := Turn.decode_or_none(stored.data):
+                ids.append(turn.request_id)
             seq = stored.seq + 1
         return ids
 

@@ -47,6 +47,8 @@ def _stored_size(heading: Stored) -> int:
 
 
 class Retention:
+    """Keeps history within the `history` settings."""
+
     def __init__(
         self,
         settings: Settings,
@@ -57,7 +59,7 @@ class Retention:
         index: Index,
         files: FileStore,
     ) -> None:
-        self.crowded = False  # history is over `max_bytes`, and an open ask is in the way
+        self.is_full = False  # history is over `max_bytes`, and an open ask is in the way
         self._settings = settings
         self._max_age_ms = int(settings.max_age_days * 86_400_000)
         self._js = js
@@ -96,18 +98,21 @@ class Retention:
                     await self._js.purge(stream, before=cut)
                 if blocked := cut < wanted:
                     state = await self._js.state(stream)
-        self._set_crowded(blocked and state["bytes"] > self._settings.max_bytes)
+        self._set_full(blocked and state["bytes"] > self._settings.max_bytes)
 
-    def _set_crowded(self, crowded: bool) -> None:
-        if crowded and not self.crowded:
+    def _set_full(self, is_full: bool) -> None:
+        if is_full and not self.is_full:
             oldest = min(self._floors, key=self._floors.__getitem__, default="")
             logger.error("History is over max_bytes, so new asks are refused until ask %s ends", oldest)
-        elif self.crowded and not crowded:
+        elif self.is_full and not is_full:
             logger.info("History has room again")
-        self.crowded = crowded
+        self.is_full = is_full
 
     async def _survey(self, last_seq: int) -> None:
-        """An entry is written before its record, so a bucket that is current shows all up to `last_seq`."""
+        """Note every open ask whose record could be at or before `last_seq`.
+
+        An entry is written before its record, so once our copy of the bucket is current it has them all.
+        """
         if last_seq < self._surveyed:  # the stream was made anew
             self._floors, self._surveyed = {}, 0
         if last_seq != self._surveyed:
@@ -144,7 +149,7 @@ class Retention:
             return 0
         if limit > _COUNTED:
             return end - records
-        # Halving is off by the asks that were open at the cut, which could be all of a small limit.
+        # Half the records is only an estimate of the asks, and too rough for a small limit.
         if self._counted[0] != end:
             start = max(1, end - 2 * (limit + _COUNTED))
             headings = await collect(self._js, self._history.stream, start=start, stop=end, headers_only=True)
@@ -190,16 +195,18 @@ class Retention:
             cut = await self._js.seek(stream, until - _INDEX_LEAD_MS, _sequences(state))
         for _ in range(100):  # under load the rest goes by its time, a little later
             stored = await self._js.next(stream, cut)
-            if not stored or stored.time > until or await self._is_kept(Turn.decode(stored.data).request_id):
+            if not stored or stored.time > until:
+                break
+            if (turn := Turn.decode_or_none(stored.data)) and await self._is_kept(turn.request_id):
                 break
             cut = stored.seq + 1
         if cut > state["first_seq"]:
             await self._js.purge(stream, before=cut)
 
     async def _is_kept(self, request_id: str) -> bool:
-        """Look in the order of an ask's life, so that one which moves on meanwhile is still found."""
+        """Say whether anything of an ask is stored. Reading in the order of writing misses none."""
         return bool(
             await self._deadlines.is_open(request_id)
             or await self._history.locate(request_id)
-            or await self._history.read_end(request_id)
+            or await self._history.has_outcome(request_id)
         )

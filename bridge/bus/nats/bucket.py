@@ -1,4 +1,4 @@
-"""A key-value bucket, and a copy of it in memory that is kept current."""
+"""A key-value bucket, and a copy of it in memory."""
 
 import asyncio
 import logging
@@ -7,9 +7,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
-from pydantic import ValidationError
-
-from ..errors import Unavailable
+from ..errors import Unavailable, Unreadable
 from .cursor import open_cursor
 from .jetstream import CONFIRM_SECONDS, JetStream, Stored
 
@@ -26,20 +24,35 @@ def is_marker(stored: Stored) -> bool:
     return b"KV-Operation" in stored.headers
 
 
-class Bucket:
-    """A standard NATS KV bucket, spoken to as the stream that it is."""
+def _ignore(*_: object) -> None:
+    pass
 
-    def __init__(self, js: JetStream, name: str) -> None:
+
+class Bucket:
+    """A standard NATS KV bucket, used through its stream. While `follow` runs, `values` is a copy of it.
+
+    `on_put` and `on_delete` are told of each change to the copy. `on_delete` gets the body of the delete
+    marker, or None if the key went without one.
+    """
+
+    def __init__(
+        self,
+        js: JetStream,
+        name: str,
+        *,
+        on_put: Callable[[str, Stored], None] = _ignore,
+        on_delete: Callable[[str, bytes | None], None] = _ignore,
+    ) -> None:
+        self.name = name
         self.stream = f"KV_{name}"
         self.values: dict[str, Stored] = {}
-        self.synced = asyncio.Event()
-        self.on_put: Callable[[str, Stored], None] = lambda key, stored: None
-        # The marker's body is None if the key was merely missing when the bucket was read again.
-        self.on_delete: Callable[[str, bytes | None], None] = lambda key, body: None
+        self.synced = asyncio.Event()  # set while the copy is being kept current
+        self._on_put = on_put
+        self._on_delete = on_delete
         self._js = js
         self._prefix = f"$KV.{name}."
-        self._seen = 0
-        self._marks: deque[tuple[float, int]] = deque()
+        self._last_seq = 0  # of the last change that the copy shows
+        self._checkpoints: deque[tuple[float, int]] = deque()  # when the copy was at which sequence
 
     async def ensure(self) -> None:
         await self._js.ensure(
@@ -65,42 +78,42 @@ class Bucket:
         """Delete without waiting. The caller deletes again if the key stays in `values`."""
         self._js.wire.publish(self._prefix + key, body, _DELETED)
 
-    async def forget(self, key: str, before: int) -> None:
+    async def purge(self, key: str, before: int) -> None:
         """Remove what the key held before this sequence, so that it can be created again."""
         await self._js.purge(self.stream, before=before, subject=self._prefix + key)
 
     async def catch_up(self) -> None:
         """Wait until `values` shows every write that was confirmed before this call. Raises Unavailable."""
         state, deadline = await self._js.state(self.stream), time.monotonic() + CONFIRM_SECONDS
-        while not self.synced.is_set() or (state["messages"] and self._seen < state["last_seq"]):
+        while not self.synced.is_set() or (state["messages"] and self._last_seq < state["last_seq"]):
             if time.monotonic() > deadline:
                 raise Unavailable(f"The copy of {self.stream} is behind")
             await asyncio.sleep(0.01)
 
     async def follow(self) -> None:
-        told = ""
+        last_logged = ""
         while True:
             await self._js.wire.up.wait()
             try:
                 await self._read()
             except Unavailable as error:
-                if self._js.wire.up.is_set() and (self.synced.is_set() or str(error) != told):
-                    logger.warning("Reading %s again: %s", self.stream, told := str(error))
+                if self._js.wire.up.is_set() and (self.synced.is_set() or str(error) != last_logged):
+                    logger.warning("Reading %s again: %s", self.stream, last_logged := str(error))
             finally:
                 self.synced.clear()
-                self._marks.clear()
+                self._checkpoints.clear()
             await asyncio.sleep(0.1)
 
     async def _read(self) -> None:
         """Read from the start: while we were away, the markers of deleted keys may have been purged."""
-        self._seen, skip = 0, len(self._prefix)
+        self._last_seq, skip = 0, len(self._prefix)
         async with open_cursor(self._js, self.stream, wait=True) as cursor:
             latest: dict[str, Stored] = {}
             while not cursor.caught_up:
                 latest |= {stored.subject[skip:]: stored for stored in await cursor.read()}
             for key in self.values.keys() - latest.keys():
                 self.values.pop(key, None)
-                self.on_delete(key, None)
+                self._on_delete(key, None)
             for key in sorted(latest, key=lambda key: latest[key].seq):
                 self._apply(key, latest.pop(key))
             self.synced.set()
@@ -109,15 +122,15 @@ class Bucket:
                     self._apply(stored.subject[skip:], stored)
 
     def _apply(self, key: str, stored: Stored) -> None:
-        self._seen = stored.seq
+        self._last_seq = stored.seq
         if is_marker(stored):
             self.values.pop(key, None)
-            self.on_delete(key, stored.data)
+            self._on_delete(key, stored.data)
             return
         self.values[key] = stored
         try:
-            self.on_put(key, stored)
-        except ValidationError:
+            self._on_put(key, stored)
+        except Unreadable:
             logger.error("Skipped %r in %s: this release cannot read it", key, self.stream)
 
     async def compact(self, seconds: float, wanted: Callable[[str], bool]) -> None:
@@ -129,26 +142,26 @@ class Bucket:
             await asyncio.sleep(seconds / 5)
             await self.synced.wait()
             now, horizon = time.monotonic(), 0
-            self._marks.append((now, self._seen))
-            while now - self._marks[0][0] >= seconds:
-                horizon = self._marks.popleft()[1]
+            self._checkpoints.append((now, self._last_seq))
+            while now - self._checkpoints[0][0] >= seconds:
+                horizon = self._checkpoints.popleft()[1]
             if horizon:
                 with suppress(Unavailable):
-                    await self._purge(horizon, wanted)
+                    await self._compact_until(horizon, wanted)
 
-    async def _purge(self, horizon: int, wanted: Callable[[str], bool]) -> None:
+    async def _compact_until(self, horizon: int, wanted: Callable[[str], bool]) -> None:
         garbage = (await self._js.state(self.stream))["messages"] - len(self.values)
         if garbage < max(_MIN_GARBAGE, 4 * len(self.values)):
             return
         old = [key for key, stored in self.values.items() if stored.seq <= horizon]
 
-        async def carry(key: str) -> None:
+        async def keep_or_drop(key: str) -> None:
             if (stored := self.values.get(key)) and wanted(key):
                 await self.put(key, stored.data)
-            else:
-                self.values.pop(key, None)
+            elif self.values.pop(key, None):
+                self._on_delete(key, None)
 
         for start in range(0, len(old), 100):
-            await asyncio.gather(*map(carry, old[start : start + 100]))
-        if self._marks:  # cleared if the bucket was read again meanwhile, perhaps with new sequences
+            await asyncio.gather(*map(keep_or_drop, old[start : start + 100]))
+        if self._checkpoints:  # cleared if the bucket was read again meanwhile, perhaps with new sequences
             await self._js.purge(self.stream, before=horizon + 1)

@@ -6,19 +6,21 @@ from abc import ABC, abstractmethod
 
 from ...protocol.errors import BridgeError
 from ...protocol.links import Link, LinkClosed
-from ...relay.agents.sessions import Seat
-from ...relay.asks.outcomes import Fields
+from ...protocol.sizes import Fields
+from ...relay.agents.session import Session
 from ...relay.relay import Relay
-from .outbox import Outbox
+from .outbox import Outbox, Outgoing
 
 logger = logging.getLogger("bridge")
 
 
-class Conduit(ABC):
+class ClientConnection(ABC):
+    """Reads a link, writes its outbox, and closes its session when either stops."""
+
     def __init__(self, relay: Relay, link: Link) -> None:
         self.relay = relay
         self.link = link
-        self.seat: Seat | None = None
+        self.session: Session | None = None
         self._outbox = Outbox(link)
         self._over: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
@@ -27,7 +29,8 @@ class Conduit(ABC):
         """Read the client's frames until the link closes."""
 
     @abstractmethod
-    def deliver(self, frame: Fields, encoded: bytes) -> None: ...
+    def deliver(self, frame: Fields, encoded: bytes) -> None:
+        """Send the client a frame from the relay, in the form that its protocol has for it."""
 
     @property
     def ended(self) -> bool:
@@ -55,8 +58,10 @@ class Conduit(ABC):
             logger.exception("A session failed")
             self.end("an internal error")
 
-    def send(self, encoded: bytes, *, result: bool = False) -> None:
-        if not self._outbox.put(encoded, result=result):
+    def send(self, encoded: bytes, *, is_result: bool = False, request_id: str | None = None) -> None:
+        """Queue a frame. Give the `request_id` of one that delivers an ask."""
+        self._outbox.put(Outgoing(encoded, is_result, request_id))
+        if self._outbox.is_overrun:
             self.end("it stopped reading")
 
     async def drained(self) -> None:
@@ -68,6 +73,6 @@ class Conduit(ABC):
     def end(self, reason: str, *, hung_up: bool = True) -> None:
         if not self.ended:
             self._over.set_result(None)
-            self._outbox.close()
-            if self.seat:
-                self.relay.seats.leave(self.seat, reason, hung_up=hung_up)
+            unwritten = self._outbox.close()
+            if self.session:
+                self.relay.sessions.close(self.session, reason, hung_up=hung_up, unwritten=unwritten)

@@ -12,7 +12,7 @@ from ...protocol.links import LinkClosed
 from ...protocol.sizes import encode
 from ...relay.relay import Relay
 from .outbox import MAX_BACKLOG_BYTES
-from .session import AcpSession
+from .session import AcpConnection
 
 _LINK = re.compile(r"[A-Za-z0-9_=-]{1,128}")
 _FRAME_OVERHEAD = 100
@@ -23,13 +23,15 @@ _PROMPT_BYTES = _WINDOW_BYTES // 4
 
 
 class NatsLink:
+    """A link over a bot's `send` and `recv` subjects, with flow control of its own."""
+
     def __init__(self, wire: Wire, subject: str) -> None:
         self._wire = wire
         self._subject = subject
         self._frames: deque[bytes] = deque()
         self._bytes = 0
         self._arrived = asyncio.Event()
-        self._unheeded = 0  # bytes sent since the bot's last frame
+        self._unacknowledged = 0  # bytes sent since the bot's last frame
         self._spoke = asyncio.Event()
 
     def take(self, frame: bytes) -> None:
@@ -37,7 +39,7 @@ class NatsLink:
             self._frames.append(frame)
         self._bytes += len(frame) + _FRAME_OVERHEAD
         self._arrived.set()
-        self._unheeded = 0
+        self._unacknowledged = 0
         self._spoke.set()
 
     async def receive(self) -> bytes:
@@ -51,13 +53,13 @@ class NatsLink:
         return frame
 
     async def send(self, frame: bytes) -> None:
-        while self._unheeded >= _WINDOW_BYTES:
+        while self._unacknowledged >= _WINDOW_BYTES:
             self._spoke.clear()
             await self._spoke.wait()
-        before = self._unheeded
-        self._unheeded += len(frame) + _FRAME_OVERHEAD
+        before = self._unacknowledged
+        self._unacknowledged += len(frame) + _FRAME_OVERHEAD
         self._wire.publish(self._subject, frame)
-        if before < _PROMPT_BYTES <= self._unheeded:
+        if before < _PROMPT_BYTES <= self._unacknowledged:
             self._wire.publish(self._subject, encode(stamped("ping")))
         await self._wire.drained()
 
@@ -66,9 +68,11 @@ class NatsLink:
 
 
 class NatsDoor:
+    """Starts a connection for each `hello` that this bridge gets, and passes it the bot's frames."""
+
     def __init__(self, relay: Relay) -> None:
         self._relay = relay
-        self._sessions: dict[str, tuple[AcpSession, NatsLink]] = {}  # by `<name>.<link>`
+        self._sessions: dict[str, tuple[AcpConnection, NatsLink]] = {}  # by `<name>.<link>`
 
     async def open(self) -> None:
         wire, subjects = self._relay.bus.wire, self._relay.bus.subjects
@@ -82,7 +86,7 @@ class NatsDoor:
         return known is not None
 
     def _hello(self, delivery: Delivery) -> None:
-        if self._frame(delivery) or self._relay.seats.stopping:
+        if self._frame(delivery) or self._relay.sessions.stopping:
             return
         _, _, token, link_id = delivery.subject.split(".")
         try:
@@ -92,7 +96,7 @@ class NatsDoor:
         if _LINK.fullmatch(link_id) and name in self._relay.directory.agents:
             link = NatsLink(self._relay.bus.wire, self._relay.bus.subjects.recv(name, link_id))
             link.take(delivery.data)
-            key, session = f"{token}.{link_id}", AcpSession(self._relay, link, name=name)
+            key, session = f"{token}.{link_id}", AcpConnection(self._relay, link, name=name)
             self._sessions[key] = session, link
             self._relay.tasks.spawn(session.run()).add_done_callback(lambda _: self._sessions.pop(key))
 

@@ -5,34 +5,38 @@ from contextlib import suppress
 from ...protocol import frames
 from ...protocol.addresses import Address
 from ...protocol.errors import BridgeError
-from ...protocol.sizes import encode
-from ...relay.asks.outcomes import Fields
-from .connection import Conduit
+from ...protocol.sizes import Fields, encode
+from .connection import ClientConnection
 
 INSTANCE = "default"
 _WAKE = ("request_id", "conversation_id", "from", "message", "files")
 
 
-class OriginalSession(Conduit):
+class OriginalConnection(ClientConnection):
+    """Sends a wake for each ask, and refuses calls on the bot's behalf."""
+
     async def read(self) -> None:
-        while self.seat:
+        while self.session:
             with suppress(BridgeError):
                 frame = frames.parse(await self.link.receive())
                 if isinstance(frame, frames.Heartbeat):
-                    self.relay.heartbeats.beat(self.seat.session.agent, frame.request_id, frame.note)
+                    self.relay.heartbeats.beat(self.session.address.agent, frame.request_id, frame.note)
             await self.relay.bus.wire.drained()
 
     def deliver(self, frame: Fields, encoded: bytes) -> None:
         if frame["type"] == "ask":
-            self.send(encode({field: frame[field] for field in _WAKE if field in frame}))
-        elif frame["type"] == "call" and self.seat:
+            self.send(
+                encode({field: frame[field] for field in _WAKE if field in frame}),
+                request_id=frame["request_id"],
+            )
+        elif frame["type"] == "call" and self.session:
             refusal = frames.stamped(
                 "error",
-                str(self.seat.session.address),
+                str(self.session.address),
                 to=frame["from"],
                 reply_to=frame["id"],
                 code="METHOD_NOT_FOUND",
                 message="This bot speaks the original protocol, which has asks but no calls.",
                 details={},
             )
-            self.relay.seats.send(Address.parse(frame["from"]), refusal)
+            self.relay.sessions.send(Address.parse(frame["from"]), refusal)

@@ -12,13 +12,13 @@ from ...protocol.errors import BridgeError
 from ...protocol.frames import InvalidFrame, error_frame, sized, stamped
 from ...protocol.ids import random_id
 from ...protocol.links import Link
-from ...protocol.sizes import encode
+from ...protocol.sizes import Fields, encode
 from ...relay.agents.messaging import recipients
-from ...relay.agents.sessions import Seat
-from ...relay.asks.outcomes import Fields, listed
+from ...relay.agents.session import Session
+from ...relay.asks.outcomes import listed
 from ...relay.callers import Caller
 from ...relay.relay import Relay
-from .connection import Conduit
+from .connection import ClientConnection
 
 logger = logging.getLogger("bridge")
 
@@ -26,7 +26,9 @@ MAX_CALLS = 16_384  # in flight at once, each way
 _FRAMES_PER_TURN = 64
 
 
-class AcpSession(Conduit):
+class AcpConnection(ClientConnection):
+    """Speaks ACP with one client: its hello, and then each of its frames."""
+
     def __init__(
         self, relay: Relay, link: Link, *, token: str | None = None, name: str | None = None
     ) -> None:
@@ -42,7 +44,7 @@ class AcpSession(Conduit):
 
     async def read(self) -> None:
         try:
-            seat = await self._greet()
+            session = await self._greet()
         except BridgeError as error:
             self.evict(error)
             return
@@ -55,7 +57,7 @@ class AcpSession(Conduit):
                 frame = frames.parse(data)
                 if self.ended:
                     return
-                await self._handle(seat, frame)
+                await self._handle(session, frame)
             except BridgeError as error:
                 invalid = error.frame_id if isinstance(error, InvalidFrame) else None
                 self.send(encode(error_frame(error, frame.id if frame else invalid)))
@@ -63,7 +65,7 @@ class AcpSession(Conduit):
             if count % _FRAMES_PER_TURN == 0:
                 await asyncio.sleep(0)  # a client with a full buffer must not hold the loop
 
-    async def _greet(self) -> Seat:
+    async def _greet(self) -> Session:
         try:
             async with asyncio.timeout(frames.HELLO_SECONDS):
                 hello = frames.parse(await self.link.receive())
@@ -80,25 +82,26 @@ class AcpSession(Conduit):
         address = Address(name, hello.instance_id or random_id()[:8])
         capacity = (hello.capacity or 0) if name == ADMIN else hello.capacity
         try:
-            held, cancels = await relay.sort_out(name, hello.working or [])
-            seat = await relay.prepare_seat(
+            work = await relay.dispatcher.look_up_work(name, hello.working or [])
+            session = await relay.sessions.register(
                 address, self, token, capacity=capacity, serial=hello.serial, client_id=hello.client_id
             )
         except Unavailable as error:
             raise BridgeError("UNAVAILABLE", f"{error}.") from None
         ack = stamped(
             "hello_ack",
-            session_id=seat.session.session_id,
+            session_id=session.id,
             address=str(address),
             capabilities=frames.CAPABILITIES,
             ask_timeout_ms=relay.config.ask_timeout_ms,
         )
         self.send(encode(ack))
-        self.seat, self._caller = seat, Caller(name=name, seat=seat)
-        relay.resume(seat, held, cancels)
+        self.session, self._caller = session, Caller(name=name, session=session)
+        relay.dispatcher.resume(session, work)
+        relay.sessions.open(session)
         if self.ended:  # while its hello was being stored
-            relay.seats.leave(seat, "the connection closed", hung_up=False)
-        return seat
+            relay.sessions.close(session, "the connection closed", hung_up=False)
+        return session
 
     def _watch_silence(self) -> None:
         left = self._heard_at + frames.SILENCE_SECONDS - time.monotonic()
@@ -107,8 +110,8 @@ class AcpSession(Conduit):
         elif not self.ended:
             self._timer = asyncio.get_running_loop().call_later(left, self._watch_silence)
 
-    async def _handle(self, seat: Seat, frame: frames.Incoming) -> None:
-        address = seat.session.address
+    async def _handle(self, session: Session, frame: frames.Incoming) -> None:
+        address = session.address
         if frame.sender is not None:
             name, instance = Address.parse(frame.sender)
             if fold(name) != fold(address.agent) or instance not in (None, address.instance):
@@ -120,18 +123,20 @@ class AcpSession(Conduit):
                 self.relay.heartbeats.beat(address.agent, frame.request_id, frame.note)
             case frames.Call():
                 payload = {"method": frame.payload.method, "args": frame.payload.args or {}}
-                (target,) = recipients(seat, "call", frame.to, self.relay.directory, self.relay.bus.presence)
-                self._forward(seat, target, "call", id=frame.id, payload=payload)
+                (target,) = recipients(
+                    session, "call", frame.to, self.relay.directory, self.relay.bus.presence
+                )
+                self._forward(session, target, "call", id=frame.id, payload=payload)
             case frames.Message():
-                await self._message(seat, frame)
+                await self._message(session, frame)
             case frames.Response():
                 payload = {"result": frame.payload.result}
-                self._answer(seat, frame, "response", payload=payload)
+                self._answer(session, frame, "response", payload=payload)
             case frames.Error(reply_to=reply_to) if reply_to is not None:
                 details = frame.details or {}
-                self._answer(seat, frame, "error", code=frame.code, message=frame.message, details=details)
+                self._answer(session, frame, "error", code=frame.code, message=frame.message, details=details)
             case frames.Event():
-                self.relay.events.publish(seat, frame.payload.topic, frame.payload.data)
+                self.relay.events.publish(session, frame.payload.topic, frame.payload.data)
             case frames.Signal(type="ping"):
                 self.send(encode(stamped("pong") if frame.id is None else stamped("pong", reply_to=frame.id)))
             case frames.Signal(type="bye"):
@@ -139,22 +144,24 @@ class AcpSession(Conduit):
             case frames.Hello():
                 raise InvalidFrame("This session has already had its hello.")
 
-    async def _message(self, seat: Seat, frame: frames.Message) -> None:
+    async def _message(self, session: Session, frame: frames.Message) -> None:
         named = {} if frame.id is None else {"id": frame.id}
-        targets = recipients(seat, "message", frame.to, self.relay.directory, self.relay.bus.presence)
+        targets = recipients(session, "message", frame.to, self.relay.directory, self.relay.bus.presence)
         try:
             readers = {target.agent for target in targets}
-            files = await self.relay.files.send(seat.session.agent, frame.files or (), readers)
+            files = await self.relay.files.send(session.address.agent, frame.files or (), readers)
         except Unavailable as error:
             raise BridgeError("UNAVAILABLE", f"{error}.") from None
         for target in targets:
-            self._forward(seat, target, "message", **named, payload=frame.payload, **listed(files))
+            self._forward(session, target, "message", **named, payload=frame.payload, **listed(files))
             await self.relay.bus.wire.drained()
 
-    def _forward(self, seat: Seat, target: Address, kind: str, **fields: object) -> None:
-        self.relay.seats.send(target, stamped(kind, str(seat.session.address), to=str(target), **fields))
+    def _forward(self, session: Session, target: Address, kind: str, **fields: object) -> None:
+        self.relay.sessions.send(target, stamped(kind, str(session.address), to=str(target), **fields))
 
-    def _answer(self, seat: Seat, frame: frames.Response | frames.Error, kind: str, **fields: object) -> None:
+    def _answer(
+        self, session: Session, frame: frames.Response | frames.Error, kind: str, **fields: object
+    ) -> None:
         """Pass on the answer to a call, if this session was given that call and has not answered it."""
         call_id = "" if frame.reply_to is None else frame.reply_to
         callers = self._callers.get(call_id, [])
@@ -165,7 +172,7 @@ class AcpSession(Conduit):
             raise InvalidFrame(
                 f"Several callers used the id {call_id!r}: give one's address in `to`.", frame.id
             )
-        self._forward(seat, Address.parse(meant[0]), kind, reply_to=call_id, **fields)
+        self._forward(session, Address.parse(meant[0]), kind, reply_to=call_id, **fields)
         callers.remove(meant[0])
         if not callers:
             del self._callers[call_id]
@@ -179,13 +186,13 @@ class AcpSession(Conduit):
     async def _perform(self, call_id: frames.FrameId, method: str, args: Fields | None) -> None:
         try:
             result = await self.relay.perform(self._caller, method, args)
-            to = str(self.seat.session.address) if self.seat else ""
+            to = str(self.session.address) if self.session else ""
             answer = sized(stamped("response", reply_to=call_id, to=to, payload={"result": result}))
         except BridgeError as error:
             answer = encode(error_frame(error, call_id))
         finally:
             self._operations -= 1
-        self.send(answer, result=True)
+        self.send(answer, is_result=True)
 
     def deliver(self, frame: Fields, encoded: bytes) -> None:
         if frame["type"] == "call":
@@ -194,7 +201,7 @@ class AcpSession(Conduit):
             callers = self._callers.setdefault(frame["id"], [])
             callers.append(frame["from"])
             del callers[:-MAX_CALLS]
-        self.send(encoded)
+        self.send(encoded, request_id=frame["request_id"] if frame["type"] == "ask" else None)
 
     def evict(self, error: BridgeError) -> None:
         self.send(encode(error_frame(error)))
@@ -210,9 +217,11 @@ class AcpSession(Conduit):
     def _abandon_calls(self) -> None:
         """Only this session may answer the calls that it was given, so their callers need not wait."""
         unanswered, self._callers = self._callers, {}
-        if unanswered and self.seat:
-            message = f"{self.seat.session.address} went offline before it answered. The call may have run."
+        if unanswered and self.session:
+            message = f"{self.session.address} went offline before it answered. The call may have run."
             error = BridgeError("AGENT_OFFLINE", message, {"delivered": True})
             for call_id, callers in unanswered.items():
                 for caller in callers:
-                    self.relay.seats.send(Address.parse(caller), error_frame(error, call_id) | {"to": caller})
+                    self.relay.sessions.send(
+                        Address.parse(caller), error_frame(error, call_id) | {"to": caller}
+                    )

@@ -15,13 +15,13 @@ from ...protocol.links import Link
 from ...protocol.sizes import MAX_INPUT_BYTES
 from ...relay.relay import Relay
 from ..sockets import bind, url_of
-from .session import AcpSession
+from .session import AcpConnection
 
 
 @asynccontextmanager
 async def _serving(relay: Relay, listener: socket.socket, tls: ssl.SSLContext | None) -> AsyncIterator[None]:
     def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        relay.tasks.spawn(AcpSession(relay, StreamLink(reader, writer)).run())
+        relay.tasks.spawn(AcpConnection(relay, StreamLink(reader, writer)).run())
 
     server = await asyncio.start_server(
         accept,
@@ -66,7 +66,7 @@ async def unix_door(relay: Relay, path: Path) -> AsyncIterator[str]:
 def memory_door(relay: Relay) -> Iterator[str]:
     def accept() -> Link:
         near, far = MemoryLink.pair()
-        relay.tasks.spawn(AcpSession(relay, far).run())
+        relay.tasks.spawn(AcpConnection(relay, far).run())
         return near
 
     name = relay.bus.presence.bridge_id

@@ -12,13 +12,15 @@ from ...protocol.frames import SUBPROTOCOL, InvalidFrame
 from ...protocol.links import LinkClosed
 from ...relay.relay import Relay
 from ..http.auth import bearer, unauthorized
-from .original import INSTANCE, OriginalSession
-from .session import AcpSession
+from .original import INSTANCE, OriginalConnection
+from .session import AcpConnection
 
 _GONE = (WebSocketDisconnect, RuntimeError, OSError)
 
 
 class WebSocketLink:
+    """A link over one of Starlette's WebSockets."""
+
     def __init__(self, socket: WebSocket) -> None:
         self._socket = socket
 
@@ -47,7 +49,7 @@ async def connect(relay: Relay, socket: WebSocket) -> None:
     name = relay.directory.owner(token)
     if SUBPROTOCOL in socket.scope["subprotocols"] and (name or token is None):
         await socket.accept(SUBPROTOCOL)
-        await AcpSession(relay, WebSocketLink(socket), token=token).run()
+        await AcpConnection(relay, WebSocketLink(socket), token=token).run()
     elif token and name and name != ADMIN:
         await _serve_original(relay, socket, name, token)
     else:
@@ -55,14 +57,14 @@ async def connect(relay: Relay, socket: WebSocket) -> None:
 
 
 async def _serve_original(relay: Relay, socket: WebSocket, name: str, token: str) -> None:
-    session = OriginalSession(relay, WebSocketLink(socket))
+    connection = OriginalConnection(relay, WebSocketLink(socket))
     try:
         # Stored before the upgrade, from which the bot counts as online.
-        seat = await relay.prepare_seat(Address(name, INSTANCE), session, token, original=True)
+        session = await relay.sessions.register(Address(name, INSTANCE), connection, token, original=True)
     except Unavailable:
         await socket.send_denial_response(JSONResponse({"error": "unavailable"}, 503))
         return
     await socket.accept()
-    session.seat = seat
-    relay.seats.enter(seat)
-    await session.run()
+    connection.session = session
+    relay.sessions.open(session)
+    await connection.run()

@@ -7,6 +7,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.routing import BaseRoute, Route, WebSocketRoute
 
+from ...bus.history.feed import Feed
 from ...relay.relay import Relay
 from ..acp import websocket
 from ..mcp.door import McpDoor
@@ -15,12 +16,12 @@ from . import files
 from .metrics import Metrics
 
 
-def create_app(relay: Relay, mcp: McpDoor) -> Starlette:
+def create_app(relay: Relay, mcp: McpDoor, feeds: list[Feed]) -> Starlette:
     async def health(_: Request) -> JSONResponse:
         return JSONResponse({"status": "ok"})
 
     async def ready(_: Request) -> JSONResponse:
-        if relay.bus.is_healthy() and not relay.seats.stopping:
+        if relay.bus.is_healthy() and not relay.sessions.stopping:
             return JSONResponse({"status": "ready"})
         return JSONResponse({"status": "unavailable"}, 503)
 
@@ -31,7 +32,7 @@ def create_app(relay: Relay, mcp: McpDoor) -> Starlette:
         *files.routes(relay),
         Route("/health", health),
         Route("/ready", ready),
-        Route("/metrics", Metrics(relay).serve),
+        Route("/metrics", Metrics(relay, feeds).serve),
         *Page(relay).routes(),
     ]
     return Starlette(routes=routes)

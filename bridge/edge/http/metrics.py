@@ -14,7 +14,7 @@ from starlette.responses import Response
 from ...bus.errors import Unavailable
 from ...bus.history.feed import Feed
 from ...protocol.results import Ending, Refusal
-from ...relay.asks.outcomes import Fields
+from ...relay.agents.events import Announcement
 from ...relay.relay import Relay
 from ..page.signin import is_admin
 from .auth import unauthorized
@@ -30,8 +30,9 @@ class Metrics:
     A counter covers only this bridge, so sum it over bridges. Most gauges are the same on every bridge.
     """
 
-    def __init__(self, relay: Relay) -> None:
+    def __init__(self, relay: Relay, feeds: list[Feed]) -> None:
         self._relay = relay
+        self._feeds = feeds
         self._registry = registry = CollectorRegistry()
 
         def by_status(name: str, meaning: str, statuses: object) -> dict[str, Counter]:
@@ -52,9 +53,10 @@ class Metrics:
         )
         ProcessCollector(registry=registry)
         registry.register(self)
-        relay.events.on_own.append(self._count)
+        relay.events.from_this_bridge.subscribe(self._count)
 
-    def _count(self, topic: str, data: Fields) -> None:
+    def _count(self, event: Announcement) -> None:
+        topic, data = event
         if topic == "ask.started":
             self._accepted.inc()
         elif topic == "ask.ended":
@@ -66,9 +68,7 @@ class Metrics:
     def collect(self) -> Iterator[Metric]:
         relay = self._relay
         online = sum(agent["online"] for agent in relay.agents())
-        yield GaugeMetricFamily(
-            "hermes_bridge_open_asks", "Asks with no outcome yet.", len(relay.ledger.asks)
-        )
+        yield GaugeMetricFamily("hermes_bridge_open_asks", "Asks with no outcome yet.", len(relay.asks.all()))
         yield GaugeMetricFamily("hermes_bridge_agents_online", "Agents with an instance online.", online)
         yield GaugeMetricFamily("hermes_bridge_nats_up", "1 if JetStream is usable.", relay.bus.is_healthy())
         yield GaugeMetricFamily(
@@ -80,7 +80,7 @@ class Metrics:
         skipped = CounterMetricFamily(
             "hermes_bridge_sink_skipped", "Records that a sink can never take.", labels=["sink"]
         )
-        for feed in relay.bus.feeds:
+        for feed in self._feeds:
             up.add_metric([feed.name], not feed.failing)
             skipped.add_metric([feed.name], feed.skipped)
         yield from (up, skipped)
@@ -95,6 +95,6 @@ class Metrics:
     async def serve(self, request: Request) -> Response:
         if not is_admin(self._relay, request):
             return unauthorized()
-        await asyncio.gather(*map(self._measure, self._relay.bus.feeds))
+        await asyncio.gather(*map(self._measure, self._feeds))
         encoder, content_type = choose_encoder(request.headers.get("accept", ""))
         return Response(encoder(self._registry), media_type=content_type)

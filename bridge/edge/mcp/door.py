@@ -103,7 +103,7 @@ class McpDoor:
     def _start(
         self, scope: Scope, params: types.CallToolRequestParams
     ) -> tuple[Caller, asyncio.Task[tuple[str, bool]]]:
-        caller = Caller(name=scope[_AGENT], joins=True)
+        caller = Caller(name=scope[_AGENT], joins_repeats=True)
         return caller, self._relay.tasks.spawn(self._perform(caller, params.name, params.arguments))
 
     async def _perform(self, caller: Caller, name: str, args: dict[str, Any] | None) -> tuple[str, bool]:

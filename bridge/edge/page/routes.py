@@ -17,9 +17,7 @@ from ...protocol.addresses import ADMIN
 from ...protocol.errors import BridgeError
 from ...protocol.ids import is_request_id
 from ...protocol.operations import OPERATIONS
-from ...protocol.sizes import encode
-from ...relay.asks.outcomes import Fields
-from ...relay.asks.progress import progress
+from ...protocol.sizes import Fields, encode
 from ...relay.callers import Caller
 from ...relay.history.exchanges import abridged
 from ...relay.relay import Relay
@@ -145,7 +143,7 @@ class Page:
         if not relay.bus.is_healthy():
             raise Unavailable("The bridge cannot reach NATS")
         head, refusals = await relay.replay.head(), await relay.bus.refusals.recent(_REFUSALS_SHOWN)
-        asks = {id_: ask for id_, ask in relay.ledger.asks.items() if ask.stored}
+        asks = {ask.id: ask for ask in relay.asks.all() if ask.state.is_accepted}
         oldest = heapq.nsmallest(_OPEN_SHOWN, asks.values(), key=lambda ask: ask.entry.order)
         named = [asks[id_] for id_ in request.query_params.getlist("ask")[:_MAX_IDS] if id_ in asks]
         return {
@@ -154,7 +152,7 @@ class Page:
             "head": head,
             "agents": relay.agents(),
             "open_count": len(asks),
-            "open": [progress(relay, ask) for ask in dict.fromkeys([*oldest, *named])],
+            "open": [relay.progress.describe(ask) for ask in dict.fromkeys([*oldest, *named])],
             "refusals": [refusal.model_dump(exclude={"v"}) for refusal in reversed(refusals)],
         }
 

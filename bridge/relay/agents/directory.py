@@ -21,6 +21,8 @@ def _names(pattern: str, name: str) -> bool:
 
 
 class Directory:
+    """The agents, their tokens and the access rules that are in force."""
+
     def __init__(self, config: Config, shared_admin_token: str) -> None:
         self._shared_admin_token = shared_admin_token
         self.load(config)

@@ -7,14 +7,14 @@ from ...config.settings import Action
 from ...protocol.addresses import EVERY, Address
 from ...protocol.errors import BridgeError
 from .directory import Directory
-from .sessions import Seat
+from .session import Session
 
 
 def recipients(
-    sender: Seat, action: Action, to: str, directory: Directory, presence: Presence
+    sender: Session, action: Action, to: str, directory: Directory, presence: Presence
 ) -> list[Address]:
     """Return the instances that `to` means. Raises BridgeError if it means none that may be reached."""
-    me, (name, instance) = sender.session.address, Address.parse(to)
+    me, (name, instance) = sender.address, Address.parse(to)
     if EVERY in (name, instance) and action != "message":
         raise BridgeError("INVALID_FRAME", "Only a message can be broadcast.")
     if name == EVERY and instance in (None, EVERY):
@@ -31,6 +31,6 @@ def recipients(
         others = [address for address in online if address != me]
         if online:
             return others if instance else [random.choice(others or online)]
-    elif presence.holder(address := Address(agent.name, instance)):
+    elif presence.current(address := Address(agent.name, instance)):
         return [address]
     raise BridgeError("AGENT_OFFLINE", f"{Address(agent.name, instance)} is offline.")

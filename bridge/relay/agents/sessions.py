@@ -1,160 +1,185 @@
 """The sessions on this bridge, and how a frame reaches one on any bridge."""
 
-import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
-from typing import Protocol
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 from ...bus.bus import Bus
-from ...bus.nats.reader import Delivery
-from ...bus.records import Session
+from ...bus.channels import AddressedFrame
+from ...bus.errors import StorageFull
+from ...bus.presence import PresenceChange
+from ...bus.records import SessionRecord
+from ...emitter import Emitter
 from ...protocol.addresses import Address
 from ...protocol.errors import BridgeError
 from ...protocol.frames import sized
-from ...protocol.sizes import decode
-from ..asks.outcomes import Fields
+from ...protocol.ids import random_id
+from ...protocol.sizes import Fields, decode
 from .directory import Directory
 from .events import Events
+from .session import Connection, Session
 
 logger = logging.getLogger("bridge")
 
 
-class Port(Protocol):
-    """A door's side of a session."""
+class SessionOpened(NamedTuple):
+    """A session is about to count as online."""
 
-    def deliver(self, frame: Fields, encoded: bytes) -> None:
-        """Queue a frame for the client, without blocking."""
-
-    async def drained(self) -> None:
-        """Wait while the client is behind with its reading."""
-
-    def evict(self, error: BridgeError) -> None:
-        """End the session, saying why."""
-
-
-@dataclass(kw_only=True, eq=False)
-class Seat:
     session: Session
-    port: Port
-    token: str = field(repr=False)
-    # A bot of the original protocol cannot say what it has in hand, and stays open when it is replaced.
-    original: bool = False
-    active: bool = False
-    in_hand: set[str] = field(default_factory=set)
-    owed: bool = True  # asks that were claimed for this instance may be missing from `in_hand`
-    woken: bool = False
-    pump: asyncio.Task[None] | None = None
-
-    @property
-    def room(self) -> int:
-        return 2**31 if self.session.capacity is None else self.session.capacity - len(self.in_hand)
 
 
-class Seats:
+class SessionClosed(NamedTuple):
+    """A session has ended. `unwritten` has the ids of the asks that were still queued for it."""
+
+    session: Session
+    unwritten: Sequence[str]
+
+
+class AskOffered(NamedTuple):
+    """Another bridge has sent an `ask` frame for a session here. It may be passed on only under a claim."""
+
+    frame: Fields
+    encoded: bytes
+
+
+SessionChange = SessionOpened | SessionClosed | AskOffered
+
+
+class Sessions:
+    """Opens and closes sessions, and knows which of them is the current one of its address."""
+
     def __init__(self, bus: Bus, directory: Directory, events: Events) -> None:
-        self.all: dict[str, Seat] = {}
-        self.stopping = False
-        self.on_offer: Callable[[Seat, Fields, bytes], None] = lambda *_: None
-        self.on_change: list[Callable[[Address], None]] = []
+        self.changes = Emitter[SessionChange]()
+        self.by_id: dict[str, Session] = {}
+        self.stopping = False  # the bridge is shutting down, and delivers no more asks
         self._bus = bus
         self._directory = directory
         self._events = events
-        # Those that hold their address, by agent and instance, and by subject.
-        self._seated: defaultdict[str, dict[str | None, Seat]] = defaultdict(dict)
-        self._by_subject: dict[str, Seat] = {}
-        bus.presence.on_change = self._changed
+        self._current: defaultdict[str, dict[str | None, Session]] = defaultdict(
+            dict
+        )  # by agent and instance
+        bus.channels.frames.subscribe(self._frame_heard)
+        bus.presence.changes.subscribe(self._presence_changed)
 
-    async def listen(self) -> None:
-        await self._bus.wire.listen(self._bus.subjects.under("agent", "*", "*"), self._heard)
+    def at(self, address: Address) -> Session | None:
+        """Return the current session of an address, if it is on this bridge."""
+        instances = self._current.get(address.agent)
+        return instances.get(address.instance) if instances else None
 
-    def at(self, address: Address) -> Seat | None:
-        return self._seated[address.agent].get(address.instance)
+    def of(self, agent: str) -> Iterable[Session]:
+        return self._current.get(agent, {}).values()
 
-    def of(self, agent: str) -> Iterable[Seat]:
-        return self._seated[agent].values()
+    async def register(
+        self, address: Address, connection: Connection, token: str, *, original: bool = False, **terms: Any
+    ) -> Session:
+        """Store a new session with the `terms` of its hello. Call `open` next. Raises Unavailable."""
+        presence = self._bus.presence
+        record = SessionRecord(
+            session_id=random_id(),
+            bridge_id=presence.bridge_id,
+            agent=address.agent,
+            instance=address.instance or "",
+            order=presence.next_order(address),
+            **terms,
+        )
+        with suppress(StorageFull):  # the bot must be able to reply; presence stores it when there is room
+            await presence.store(record)
+        return Session(
+            id=record.session_id,
+            address=address,
+            record=record,
+            connection=connection,
+            token=token,
+            original=original,
+        )
 
-    def enter(self, seat: Seat) -> None:
-        """Seat a session that presence has stored."""
-        session = seat.session
-        seat.active = True
-        self.all[session.session_id] = seat
-        self._tell("agent.session.started", session, session_id=session.session_id)
-        logger.log(_level(session), "%r connected", str(session.address))
-        self._bus.presence.enter(session)
+    def open(self, session: Session) -> None:
+        session.is_open = True
+        self.by_id[session.id] = session
+        self._announce("agent.session.started", session.record, session_id=session.id)
+        logger.log(_log_level(session), "%r connected", str(session.address))
+        self.changes.emit(SessionOpened(session))
+        self._bus.presence.add(session.record)
         self._evict_if_replaced(session)
-        self._evict_if_revoked(seat)
+        self._evict_if_revoked(session)
 
-    def leave(self, seat: Seat, reason: str, *, hung_up: bool) -> None:
-        if seat.active:
-            session, seat.active = seat.session, False
-            del self.all[session.session_id]
-            self._events.forget(seat)
-            self._bus.presence.leave(session, hung_up=hung_up and not self.stopping)
-            self._tell("agent.session.ended", session, session_id=session.session_id, reason=reason)
-            logger.log(_level(session), "%r disconnected: %s", str(session.address), reason)
+    def close(self, session: Session, reason: str, *, hung_up: bool, unwritten: Sequence[str] = ()) -> None:
+        """`hung_up` says that the bot went away, and not its bridge or NATS."""
+        if session.is_open:
+            session.is_open = False
+            del self.by_id[session.id]
+            self._events.unsubscribe_all(session)
+            self._bus.presence.remove(session.record, hung_up=hung_up and not self.stopping)
+            self.changes.emit(SessionClosed(session, unwritten))
+            self._announce("agent.session.ended", session.record, session_id=session.id, reason=reason)
+            logger.log(_log_level(session), "%r disconnected: %s", str(session.address), reason)
+
+    def stop(self) -> None:
+        self.stopping = True
 
     def evict_revoked(self) -> None:
-        for seat in list(self.all.values()):
-            self._evict_if_revoked(seat)
+        for session in list(self.by_id.values()):
+            self._evict_if_revoked(session)
 
     def send(self, address: Address, frame: Fields) -> None:
-        """Publish a frame for an instance, at most once. Raises BridgeError if it is too large."""
-        subject, encoded = self._bus.subjects.agent(address), sized(frame)
-        self._bus.wire.publish(subject, encoded)
-        if seat := self._by_subject.get(subject):
-            self._hand(seat, frame, encoded)
+        """Send a frame to an instance on any bridge, at most once. Raises BridgeError if it is too large."""
+        encoded = sized(frame)
+        self._bus.channels.publish_frame(address, encoded)
+        if session := self.at(address):
+            session.connection.deliver(frame, encoded)
 
-    def _heard(self, delivery: Delivery) -> None:
-        if seat := self._by_subject.get(delivery.subject):
-            self._hand(seat, decode(delivery.data), delivery.data)
+    def _frame_heard(self, heard: AddressedFrame) -> None:
+        if session := self.at(heard.to):
+            frame = decode(heard.data)
+            if frame["type"] == "ask":
+                self.changes.emit(AskOffered(frame, heard.data))
+            else:
+                session.connection.deliver(frame, heard.data)
 
-    def _hand(self, seat: Seat, frame: Fields, encoded: bytes) -> None:
-        if frame["type"] == "ask":
-            self.on_offer(seat, frame, encoded)  # it reaches the bot only once it is claimed
-        else:
-            seat.port.deliver(frame, encoded)
+    def _presence_changed(self, change: PresenceChange) -> None:
+        address, before, after = change
+        if after and (session := self.by_id.get(after.session_id)):
+            self._current[address.agent][address.instance] = session
+        elif self.at(address):
+            del self._current[address.agent][address.instance]
+        if before and (previous := self.by_id.get(before.session_id)):
+            self._evict_if_replaced(previous)
+        self._announce_lifecycle(before, after)
 
-    def _changed(self, address: Address, before: Session | None, after: Session | None) -> None:
-        subject = self._bus.subjects.agent(address)
-        if seat := after and self.all.get(after.session_id):
-            self._seated[address.agent][address.instance] = self._by_subject[subject] = seat
-        elif self._by_subject.pop(subject, None):
-            del self._seated[address.agent][address.instance]
-        if before:
-            self._evict_if_replaced(before)
-        self._tell_lifecycle(before, after)
-        for callback in self.on_change:
-            callback(address)
-
-    def _tell_lifecycle(self, before: Session | None, after: Session | None) -> None:
+    def _announce_lifecycle(self, before: SessionRecord | None, after: SessionRecord | None) -> None:
+        """Announce that an instance began or ceased to take asks. Just one bridge does so."""
         presence = self._bus.presence
-        was, now = (session if session and session.capacity != 0 else None for session in (before, after))
+        was, now = (record if record and record.capacity != 0 else None for record in (before, after))
         if now and not was and now.bridge_id == presence.bridge_id:
-            self._tell("agent.lifecycle.started", now)
+            self._announce("agent.lifecycle.started", now)
         elif was and not now:
-            orphaned = not presence.is_alive(was.bridge_id) and presence.speaks_for_the_dead()
-            if orphaned or was.bridge_id == presence.bridge_id:
-                self._tell("agent.lifecycle.stopped", was)
+            its_bridge_died = not presence.is_alive(was.bridge_id)
+            if presence.is_first_live_bridge() if its_bridge_died else was.bridge_id == presence.bridge_id:
+                self._announce("agent.lifecycle.stopped", was)
 
     def _evict_if_replaced(self, session: Session) -> None:
-        seat, holder = self.all.get(session.session_id), self._bus.presence.holder(session.address)
-        if seat and holder and holder is not session and not seat.original:
-            if session.client_id and holder.client_id == session.client_id:
-                # The client gave that attempt up, and its hello was stored late. It must try again.
-                seat.port.evict(BridgeError("UNAVAILABLE", "Another session of this client took over."))
+        """A bot of the original protocol stays connected: two copies would evict each other for ever."""
+        current, client_id = self._bus.presence.current(session.address), session.record.client_id
+        if current and current is not session.record and not session.original:
+            if client_id and current.client_id == client_id:
+                # One program made both. The hello of an attempt that it gave up can be stored late, so
+                # this may be the session that it is using. It must reconnect, and not stop.
+                error = BridgeError("UNAVAILABLE", "Another session of this client took over.")
             else:
-                seat.port.evict(BridgeError("REPLACED", f"Another copy of {session.address} connected."))
+                error = BridgeError("REPLACED", f"Another copy of {session.address} connected.")
+            session.connection.evict(error)
 
-    def _evict_if_revoked(self, seat: Seat) -> None:
-        if self._directory.owner(seat.token) != seat.session.agent:
-            seat.port.evict(BridgeError("UNAUTHORIZED", "The token was revoked."))
+    def _evict_if_revoked(self, session: Session) -> None:
+        if self._directory.owner(session.token) != session.address.agent:
+            session.connection.evict(BridgeError("UNAUTHORIZED", "The token was revoked."))
 
-    def _tell(self, topic: str, session: Session, **more: str) -> None:
-        who = {"agent": session.agent, "instance": session.instance, "address": str(session.address)}
+    def _announce(self, topic: str, record: SessionRecord, **more: str) -> None:
+        who = {"agent": record.agent, "instance": record.instance, "address": str(record.address)}
         self._events.announce(topic, who | more)
 
 
-def _level(session: Session) -> int:
-    return logging.DEBUG if session.capacity == 0 else logging.INFO
+def _log_level(session: Session) -> int:
+    """A session that only asks, as each command's does, is not worth a line."""
+    return logging.DEBUG if session.record.capacity == 0 else logging.INFO

@@ -10,19 +10,21 @@ from ...protocol.addresses import ADMIN, Address, check_instance
 from ...protocol.arguments import AskAgent
 from ..agents.directory import Directory
 from ..callers import Caller
+from ..refusals import Refused
+from .ask import Ask
 from .guards import Guards
-from .ledger import OpenAsk
-from .outcomes import Refused
 from .routing import Routing
 from .tracker import Tracker
 
 
 class Admission:
+    """Checks a new ask against the access rules and the guards, and makes its entry."""
+
     def __init__(
         self, bus: Bus, directory: Directory, tracker: Tracker, routing: Routing, guards: Guards
     ) -> None:
         self._bus = bus
-        self.directory = directory
+        self._directory = directory
         self._tracker = tracker
         self._routing = routing
         self._guards = guards
@@ -35,8 +37,8 @@ class Admission:
         question = parent is not None and parent.sender == to
         if not question:
             self._check_reachable(caller, Address(to, named), args.queue)
-        home = await self._continue(caller, args.conversation_id, to) if args.conversation_id else None
-        instance = None if question else named or home
+        continued = await self._continue(caller, args.conversation_id, to) if args.conversation_id else None
+        instance = None if question else named or continued
         order = self._bus.clock.order()
         entry = Entry(
             request_id=request_id,
@@ -48,7 +50,7 @@ class Admission:
             fingerprint=fingerprint,
             queue=args.queue or None,
             instance=instance or (None if question else self._routing.least_busy(to)),
-            bond=None if instance is None else "named" if named else "conversation",
+            affinity=None if instance is None else "named" if named else "conversation",
             parent_id=parent.request_id if parent else None,
             root_id=(parent.root_id or parent.request_id) if parent else None,
             depth=(parent.depth or 0) + 1 if parent else None,
@@ -59,26 +61,26 @@ class Admission:
         return entry
 
     def _target(self, caller: Caller, name: str) -> str:
-        if agent := self.directory.find(name):
+        if agent := self._directory.find(name):
             return agent.name
         if caller.is_admin and name == ADMIN:  # so that `doctor` can make a real ask in no agent's name
             return ADMIN
-        raise Refused("unknown_agent", self.directory.no_such_agent(name))
+        raise Refused("unknown_agent", self._directory.no_such_agent(name))
 
     async def _parent(self, caller: Caller, parent_id: str) -> Entry:
         parent = await self._tracker.find(parent_id)
-        if not isinstance(parent, OpenAsk) or parent.entry.to != caller.name:
+        if not isinstance(parent, Ask) or parent.entry.to != caller.name:
             detail = f"parent_id {parent_id[:60]!r} is not an open ask addressed to you. Leave it out."
             raise Refused("unknown_request", detail)
         link = parent.entry
-        for _ in range(link.depth or 0):  # the guards need every ancestor, and the bucket's feed may lag
-            if not isinstance(ancestor := await self._tracker.find(link.parent_id or ""), OpenAsk):
+        for _ in range(link.depth or 0):  # the guards need every ancestor to be open on this bridge too
+            if not isinstance(ancestor := await self._tracker.find(link.parent_id or ""), Ask):
                 break
             link = ancestor.entry
         return parent.entry
 
     def _check_reachable(self, caller: Caller, to: Address, queue: bool | None) -> None:
-        if to.agent != ADMIN and not self.directory.may_reach(caller.name, "ask", to.agent):
+        if to.agent != ADMIN and not self._directory.may_reach(caller.name, "ask", to.agent):
             raise Refused("forbidden", f"No access rule lets {caller.name} ask {to.agent}.")
         if to.instance is not None:
             try:
@@ -101,18 +103,18 @@ class Admission:
                 index.last_asked(conversation_id, to),
             )
             member = bool(asked or was_asked)
-            if not member and (first := await self._heading(first_id)):
+            if not member and (first := await self._previous_turn(first_id)):
                 member = first.conversation_id == conversation_id and caller.name in (first.sender, first.to)
             if member:
-                previous = await self._heading(previous_id or first_id)
+                previous = await self._previous_turn(previous_id or first_id)
                 return previous.instance if previous and previous.to == to else None
         detail = (
             f"You are in no conversation {conversation_id[:60]!r}. Leave conversation_id out to start one."
         )
         raise Refused("unknown_conversation", detail)
 
-    async def _heading(self, request_id: str) -> Entry | EndRecord | None:
+    async def _previous_turn(self, request_id: str) -> Entry | EndRecord | None:
         found = await self._tracker.find(request_id)
-        if isinstance(found, OpenAsk):
-            return found.entry.model_copy(update={"instance": found.place.instance})
+        if isinstance(found, Ask):
+            return found.entry.model_copy(update={"instance": found.assignee.instance})
         return found

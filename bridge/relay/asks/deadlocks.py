@@ -3,24 +3,27 @@
 from itertools import groupby
 
 from ...bus.records import Entry
-from .ledger import Ledger, OpenAsk
+from .ask import Ask
+from .open_asks import OpenAsks
 from .routing import Routing
+from .state import Phase
 
 
-def blocked_by_ancestors(entry: Entry, ledger: Ledger, routing: Routing) -> str | None:
+def blocked_by_ancestors(entry: Entry, asks: OpenAsks, routing: Routing) -> str | None:
     """Return why this new ask could never be delivered while its own chain waits for it, if so."""
-    ancestors = list(ledger.ancestors(entry))
+    ancestors = list(asks.ancestors(entry))
     holding = [ask for ask in ancestors if ask.entry.to == entry.to and not ask.entry.question]
     if not holding:
         return None
     cycle = " → ".join([*(ask.entry.to for ask in ancestors[ancestors.index(holding[-1]) :: -1]), entry.to])
-    lane = entry.conversation_id, entry.sender
-    if any((ask.entry.conversation_id, ask.entry.sender) == lane for ask in holding):
+    if any(
+        (a.entry.conversation_id, a.entry.sender) == (entry.conversation_id, entry.sender) for a in holding
+    ):
         return f"{entry.to} is held in this conversation by an ask that waits for yours: {cycle}."
     candidates = routing.candidates(entry)
     if candidates and all(
         session.capacity is not None
-        and sum(ask.place == session.address for ask in holding) >= session.capacity
+        and sum(ask.assignee == session.address for ask in holding) >= session.capacity
         for session in candidates
     ):
         return f"Every slot of {entry.to} is held by an ask that waits for yours: {cycle}."
@@ -30,20 +33,19 @@ def blocked_by_ancestors(entry: Entry, ledger: Ledger, routing: Routing) -> str 
 class WaitGraph:
     """Finds the asks to end so that crossed chains can go on. Every bridge finds the same ones."""
 
-    def __init__(self, ledger: Ledger, routing: Routing) -> None:
-        self._ledger = ledger
+    def __init__(self, asks: OpenAsks, routing: Routing) -> None:
+        self._asks = asks
         self._routing = routing
-        self._stuck: set[OpenAsk] = set()
-        for children in ledger.children.groups.values():
-            for ask in children.values():
-                if ask.stored and not ask.claim and not ask.entry.question:
-                    self._stuck.update([ask, *ledger.ancestors(ask.entry)])
+        self._stuck: set[Ask] = set()
+        for ask in asks.by_parent:
+            if ask.state.phase is Phase.QUEUED and not ask.entry.question:
+                self._stuck.update([ask, *asks.ancestors(ask.entry)])
 
-    def victims(self) -> dict[OpenAsk, str]:
+    def victims(self) -> dict[Ask, str]:
         """Return the youngest undelivered ask of each cycle, with the reason."""
         found = {}
-        self._narrow()
-        undelivered = [ask for ask in self._stuck if not ask.claim and not ask.entry.question]
+        self._drop_unstuck()
+        undelivered = [ask for ask in self._stuck if not ask.state.claim and not ask.entry.question]
         for ask in sorted(undelivered, key=lambda ask: (ask.entry.order, ask.id), reverse=True):
             if ask in self._stuck and (cycle := self._cycle(ask)):
                 path = " → ".join(
@@ -51,22 +53,22 @@ class WaitGraph:
                 )
                 found[ask] = f"These agents wait for each other and none has a free slot: {path}."
                 self._stuck.remove(ask)
-                self._narrow()
+                self._drop_unstuck()
         return found
 
-    def _narrow(self) -> None:
+    def _drop_unstuck(self) -> None:
         while free := [ask for ask in self._stuck if not self._waits_for(ask)]:
             self._stuck.difference_update(free)
 
-    def _waits_for(self, ask: OpenAsk) -> list[OpenAsk]:
+    def _waits_for(self, ask: Ask) -> list[Ask]:
         """Return the stuck asks that hold this one up; none if it has some way forward."""
         if ask.entry.question:
             return []  # it times out by itself
-        if ask.claim:
-            return [child for child in self._ledger.children[ask.id].values() if child in self._stuck]
-        blockers: list[OpenAsk] = []
+        if ask.state.claim:
+            return [child for child in self._asks.by_parent[ask.id].values() if child in self._stuck]
+        blockers: list[Ask] = []
         for session in self._routing.candidates(ask.entry):
-            if (ahead := self._routing.ahead_in_lane(session, ask)) and ahead in self._stuck:
+            if (ahead := self._routing.ahead_in_conversation(session, ask)) and ahead in self._stuck:
                 blockers.append(ahead)
                 continue
             if session.capacity is None:
@@ -77,7 +79,7 @@ class WaitGraph:
             blockers += stuck
         return blockers
 
-    def _cycle(self, start: OpenAsk) -> list[OpenAsk] | None:
+    def _cycle(self, start: Ask) -> list[Ask] | None:
         """Return a shortest way from `start` back to itself. An ask merely queued behind a cycle has none."""
         paths, seen = [[start]], {start}
         for path in paths:

@@ -8,9 +8,9 @@ from ...bus.history.index import Index
 from ...bus.records import Entry
 from ...config.settings import Limits
 from ...protocol.sizes import encode, too_large
+from ..refusals import Refused
 from .deadlocks import blocked_by_ancestors
-from .ledger import Ledger
-from .outcomes import Refused
+from .open_asks import OpenAsks
 from .routing import Routing
 
 _STOP = "Answer with what you have instead of asking on."
@@ -28,9 +28,11 @@ def check_size(what: str, text: str, limits: Limits) -> None:
 
 
 class Guards:
-    def __init__(self, limits: Limits, ledger: Ledger, routing: Routing, index: Index) -> None:
+    """Refuses an ask that would pass a limit."""
+
+    def __init__(self, limits: Limits, asks: OpenAsks, routing: Routing, index: Index) -> None:
         self._limits = limits
-        self._ledger = ledger
+        self._asks = asks
         self._routing = routing
         self._index = index
         self._asked_at: defaultdict[str, deque[float]] = defaultdict(deque)
@@ -41,7 +43,7 @@ class Guards:
             raise Refused(
                 "loop", f"This chain of asks is already {limits.max_depth} deep (max_depth). {_STOP}"
             )
-        if not entry.question and (cycle := blocked_by_ancestors(entry, self._ledger, self._routing)):
+        if not entry.question and (cycle := blocked_by_ancestors(entry, self._asks, self._routing)):
             raise Refused("deadlock", f"{cycle} {_STOP}")
         self.check_rate(entry.sender)  # so that an ask refused for its rate takes no place in the chain
         if not await self._index.join_chain(root_id, entry.request_id, limits.max_asks_per_chain):
@@ -50,7 +52,7 @@ class Guards:
 
     def check_rate(self, asker: str) -> None:
         limits, now, times = self._limits, time.monotonic(), self._asked_at[asker]
-        if self._ledger.sent.count(asker) >= limits.max_open_asks:
+        if len(self._asks.by_asker[asker]) >= limits.max_open_asks:
             detail = (
                 f"You have {limits.max_open_asks} asks open (max_open_asks): wait for one, or cancel one."
             )
@@ -63,6 +65,6 @@ class Guards:
             raise Refused("rate_limited", detail, retry_after_ms=math.ceil(wait * 1000))
 
     def count(self, asker: str) -> None:
-        """Check the rate and count one ask. Add it to the ledger before the next await."""
+        """Check the rate and count one ask. Open it before the next await, or the count of open asks lags."""
         self.check_rate(asker)
         self._asked_at[asker].append(time.monotonic())

@@ -3,13 +3,14 @@
 import asyncio
 import itertools
 
+from ...bus.errors import Unreadable
 from ...bus.history.stream import History
 from ...protocol.arguments import ListAsks
 from ...protocol.ids import is_request_id
-from ...protocol.sizes import MAX_FRAME_BYTES, encode
+from ...protocol.sizes import MAX_FRAME_BYTES, Fields, encode
 from ..callers import Caller
-from .ledger import Ledger
-from .outcomes import Fields, cut, listed
+from .open_asks import OpenAsks
+from .outcomes import cut, listed
 
 _MAX_OPEN = 100
 _MAX_RECENT = 50
@@ -17,9 +18,12 @@ _SEARCH_DEPTH = 10_000
 _TEXT_BYTES = 2000
 
 
-async def list_asks(caller: Caller, args: ListAsks, ledger: Ledger, history: History) -> list[Fields]:
+async def list_asks(caller: Caller, args: ListAsks, asks: OpenAsks, history: History) -> list[Fields]:
     async def describe(request_id: str) -> tuple[int, Fields] | None:
-        record = await history.read_ask(request_id) if is_request_id(request_id) else None
+        try:
+            record = await history.read_ask(request_id) if is_request_id(request_id) else None
+        except Unreadable:
+            return None
         if record is None or not (caller.is_admin or caller.name in (record.sender, record.to)):
             return None
         end = await history.outcome_of(record)
@@ -36,9 +40,9 @@ async def list_asks(caller: Caller, args: ListAsks, ledger: Ledger, history: His
         wanted = [args.request_id]
     else:
         # The oldest of each kind, so that an agent's own many asks never hide those that wait for it.
-        received = (ask for ask in ledger.asks.values() if ask.entry.to == caller.name)
+        received = (ask for ask in asks.all() if ask.entry.to == caller.name)
         oldest = sorted(received, key=lambda ask: ask.entry.order)[:_MAX_OPEN]
-        wanted = [ask.id for ask in oldest] + list(itertools.islice(ledger.sent[caller.name], _MAX_OPEN))
+        wanted = [ask.id for ask in oldest] + list(itertools.islice(asks.by_asker[caller.name], _MAX_OPEN))
         if not args.open_only:
             wanted += await history.recent(caller.name, _MAX_RECENT, _SEARCH_DEPTH)
         wanted = list(dict.fromkeys(wanted))

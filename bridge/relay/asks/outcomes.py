@@ -1,12 +1,8 @@
 """Outcomes as callers see them."""
 
-from typing import Any
-
 from ...bus.records import AskRecord, EndRecord, Heading
-from ...protocol.results import FileInfo, Refusal
-from ...protocol.sizes import encode
-
-Fields = dict[str, Any]
+from ...protocol.results import FileInfo
+from ...protocol.sizes import Fields, encode
 
 _NEXT_STEP = {
     "timeout": "Ask again if you still need it; the work may have begun.",
@@ -14,20 +10,6 @@ _NEXT_STEP = {
     "expired": "Check list_agents before you ask again.",
     "deadlock": "Answer with what you have, so that the others can go on.",
 }
-
-
-class Refused(Exception):
-    """The operation did nothing, for a reason that the caller gets as an ordinary result."""
-
-    def __init__(self, status: Refusal, detail: str, **more: object) -> None:
-        super().__init__(detail)
-        self.status = status
-        self.outcome: Fields = {"ok": False, "status": status, "error": status, "detail": detail, **more}
-
-
-def unknown_request(request_id: str) -> Refused:
-    """The same words for an id that does not exist and for one that is somebody else's."""
-    return Refused("unknown_request", f"You have no ask {request_id[:60]!r}. See list_asks for yours.")
 
 
 def listed(files: list[FileInfo] | None) -> Fields:
@@ -39,6 +21,12 @@ def _about(ask: Heading, status: str) -> Fields:
     return {"ok": status == "ok", "status": status, **ids}
 
 
+def summary(ask: Heading) -> Fields:
+    """Return what events say of an ask."""
+    ids = {"request_id": ask.request_id, "conversation_id": ask.conversation_id}
+    return ids | {"from": ask.sender, "to": ask.to, "started_at": ask.started_at}
+
+
 def ended(end: EndRecord) -> Fields:
     outcome = _about(end, end.status)
     if end.status == "ok":
@@ -46,7 +34,8 @@ def ended(end: EndRecord) -> Fields:
     if end.status == "failed":
         detail = f"{end.to} could not answer; `reason` says why."
         return outcome | {"error": "failed", "detail": detail, "reason": end.reason, **listed(end.files)}
-    return outcome | {"error": end.status, "detail": f"{end.reason} {_NEXT_STEP.get(end.status, '')}".strip()}
+    reason = end.reason or f"The ask ended as {end.status}, with no answer."
+    return outcome | {"error": end.status, "detail": f"{reason} {_NEXT_STEP.get(end.status, '')}".strip()}
 
 
 def pending(ask: Heading, delivered: bool, note: str | None, *, confirmed: bool = True) -> Fields:

@@ -1,46 +1,60 @@
 """Why an open ask is still open, and what ends it if nothing more happens."""
 
 import math
-from typing import TYPE_CHECKING
 
-from .ledger import OpenAsk
-from .outcomes import Fields
+from ...bus.clock import Clock
+from ...protocol.sizes import Fields
+from .ask import Ask
+from .open_asks import OpenAsks
 from .routing import Routing
-
-if TYPE_CHECKING:
-    from ..relay import Relay
-
-
-def progress(relay: "Relay", ask: OpenAsk) -> Fields:
-    entry, deadline = ask.entry, relay.watcher.deadline(ask, anywhere=True)
-    state, detail = _state(relay, ask)
-    left = deadline.at - relay.bus.clock.now()
-    return {
-        "request_id": ask.id,
-        "conversation_id": entry.conversation_id,
-        "from": entry.sender,
-        "to": entry.to,
-        "started_at": entry.started_at,
-        "state": state,
-        "detail": detail,
-        "note": ask.note,
-        "left_ms": max(round(left * 1000), 0) if math.isfinite(left) else None,
-        "ends_as": deadline.status,
-    }
+from .rules import Target
+from .watcher import Watcher
 
 
-def _state(relay: "Relay", ask: OpenAsk) -> tuple[str, str]:
-    entry, presence = ask.entry, relay.bus.presence
-    if entry.question:
-        return "question", f"A question back to the asker, waiting for a reply from {entry.to}."
-    if ask.claim:
-        if ask.place.instance not in presence.instances(entry.to):
-            return "disconnected", f"{ask.place} took this ask and then went offline."
-        children = relay.ledger.children[ask.id].values()
-        if names := list(dict.fromkeys(child.entry.to for child in children)):
+class Progress:
+    """Describes open asks for people."""
+
+    def __init__(self, clock: Clock, asks: OpenAsks, routing: Routing, watcher: Watcher) -> None:
+        self._clock = clock
+        self._asks = asks
+        self._routing = routing
+        self._watcher = watcher
+
+    def describe(self, ask: Ask) -> Fields:
+        entry, target = ask.entry, self._watcher.target(ask)
+        # Another bridge's deadline is shown as if it were ours.
+        deadline = self._watcher.deadline(ask, Target.HERE if target is Target.ELSEWHERE else target)
+        state, detail = self._explain(ask, target)
+        left = deadline.at - self._clock.now()
+        return {
+            "request_id": ask.id,
+            "conversation_id": entry.conversation_id,
+            "from": entry.sender,
+            "to": entry.to,
+            "started_at": entry.started_at,
+            "state": state,
+            "detail": detail,
+            "note": ask.state.note,
+            "left_ms": max(round(left * 1000), 0) if math.isfinite(left) else None,
+            "ends_as": deadline.status,
+        }
+
+    def _explain(self, ask: Ask, target: Target) -> tuple[str, str]:
+        entry = ask.entry
+        if entry.question:
+            return "question", f"A question back to the asker, waiting for a reply from {entry.to}."
+        if not ask.state.claim:
+            if self._routing.candidates(entry):
+                return "queued", f"Not delivered yet: {entry.to} is busy with earlier asks."
+            return (
+                "queued",
+                f"Not delivered yet: {ask.assignee if entry.names_instance else entry.to} is offline.",
+            )
+        if not target.is_online:
+            return "disconnected", f"{ask.assignee} took this ask and then went offline."
+        if target is Target.BACK_WITHOUT_IT:
+            return "queued", f"{ask.assignee} came back without this ask, which waits to be delivered again."
+        if names := list(dict.fromkeys(child.entry.to for child in self._asks.by_parent[ask.id].values())):
             return "waiting", f"{entry.to} is waiting for {', '.join(names)}."
-        again = f" (delivery {ask.claim.attempt})" if ask.claim.attempt > 1 else ""
-        return "working", f"{ask.place} is working on it{again}."
-    if Routing(relay.ledger, presence).candidates(entry):
-        return "queued", f"Not delivered yet: {entry.to} is busy with earlier asks."
-    return "queued", f"Not delivered yet: {ask.place if entry.bond == 'named' else entry.to} is offline."
+        again = f" (delivery {ask.state.deliveries})" if ask.state.deliveries > 1 else ""
+        return "working", f"{ask.assignee} is working on it{again}."

@@ -2,22 +2,36 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 
 from ...bus.presence import Presence
-from ...bus.records import Entry, Session
+from ...bus.records import Entry, SessionRecord
 from ...protocol.addresses import Address
-from .ledger import Ledger, OpenAsk
+from .ask import Ask
+from .open_asks import OpenAsks
 
 # For this long an ask is left to the instance that it was offered to. Then any may take it.
 OFFER_MS = 1000
 
 
 class Routing:
-    def __init__(self, ledger: Ledger, presence: Presence) -> None:
-        self._ledger = ledger
+    """Spreads asks over an agent's instances, and keeps a conversation on one of them."""
+
+    def __init__(self, asks: OpenAsks, presence: Presence) -> None:
+        self._asks = asks
         self._presence = presence
         self._turns: defaultdict[str, int] = defaultdict(int)
+        self._reserved: set[Ask] = set()
+
+    @contextmanager
+    def reserving(self, asks: Collection[Ask]) -> Iterator[None]:
+        """Keep other sessions here from these asks while one is claiming them."""
+        self._reserved.update(asks)
+        try:
+            yield
+        finally:
+            self._reserved.difference_update(asks)
 
     def least_busy(self, agent: str) -> str | None:
         """Return the instance with the fewest asks among those with a free slot. Equals take turns."""
@@ -25,60 +39,64 @@ class Routing:
         start = self._turns[agent] = (self._turns[agent] + 1) % max(len(sessions), 1)
         best, fewest = None, 0
         for session in itertools.chain(sessions[start:], sessions[:start]):
-            load = self._ledger.placed.count(session.address)
+            load = len(self._asks.by_assignee[session.address])
             if (session.capacity is None or load < session.capacity) and (best is None or load < fewest):
                 best, fewest = session.instance, load
                 if not load:
                     break
         return best
 
-    def candidates(self, entry: Entry) -> Collection[Session]:
+    def candidates(self, entry: Entry) -> Collection[SessionRecord]:
         """Return the online instances that may ever take this ask."""
         online = self._presence.instances(entry.to)
-        home = entry.instance if entry.bond else None
-        if entry.bond != "named" and home not in online:
-            first = self._first_in_lane(entry)
-            home = first.claim.instance if first and first.claim else None
-        if home is not None and home in online:
-            return [online[home]]
-        return [] if entry.bond == "named" else online.values()
+        preferred = entry.instance if entry.affinity else None
+        if not entry.names_instance and preferred not in online:
+            first = self._first_in_conversation(entry)
+            preferred = first.state.claim.instance if first and first.state.claim else None
+        if preferred is not None and preferred in online:
+            return [online[preferred]]
+        return [] if entry.names_instance else online.values()
 
-    def may_take(self, session: Session, ask: OpenAsk, wall: int) -> bool:
+    def may_take(self, session: SessionRecord, ask: Ask, wall: int) -> bool:
+        """Say whether a queued ask may go to this session now."""
+        if ask in self._reserved:
+            return False
         entry = ask.entry
         candidates = self.candidates(entry)
         if len(candidates) > 1:
-            first = self._first_in_lane(entry)
+            first = self._first_in_conversation(entry)
             if (
                 first
                 and first is not ask
-                and first.stored
-                and not first.claim
-                and first.entry.bond != "named"
+                and first.state.is_accepted
+                and not first.state.claim
+                and not first.entry.names_instance
             ):
-                return False  # where that one goes, this one follows
+                return False  # this one must go wherever that one does
             offered = entry.instance in self._presence.instances(entry.to)
             if offered and entry.instance != session.instance and wall - entry.started_at < OFFER_MS:
                 return False
         elif not any(candidate is session for candidate in candidates):
             return False
-        return self.ahead_in_lane(session, ask) is None
+        return self.ahead_in_conversation(session, ask) is None
 
-    def ahead_in_lane(self, session: Session, ask: OpenAsk) -> OpenAsk | None:
+    def ahead_in_conversation(self, session: SessionRecord, ask: Ask) -> Ask | None:
         """Return an ask that a serial instance must finish first: same conversation, same asker."""
         if session.serial:
             entry = ask.entry
-            for other in self._ledger.lanes[entry.conversation_id, entry.to].values():
-                if other is ask or not other.stored or other.entry.sender != entry.sender:
+            for other in self._asks.by_conversation[entry.conversation_id, entry.to].values():
+                if other is ask or not other.state.is_accepted or other.entry.sender != entry.sender:
                     continue
-                settled = other.claim is not None or other.entry.bond == "named"
-                if settled and other.place != session.address:
+                is_assigned = other.state.claim is not None or other.entry.names_instance
+                if is_assigned and other.assignee != session.address:
                     continue
-                if other.claim or other.entry.order < entry.order:
+                if other.state.claim or other.entry.order < entry.order:
                     return other
         return None
 
-    def held_by(self, address: Address) -> list[OpenAsk]:
-        return [ask for ask in self._ledger.placed[address].values() if ask.claim]
+    def held_by(self, address: Address) -> list[Ask]:
+        """Return the open asks that are claimed for this instance."""
+        return [ask for ask in self._asks.by_assignee[address].values() if ask.state.claim]
 
-    def _first_in_lane(self, entry: Entry) -> OpenAsk | None:
-        return next(iter(self._ledger.lanes[entry.conversation_id, entry.to].values()), None)
+    def _first_in_conversation(self, entry: Entry) -> Ask | None:
+        return next(iter(self._asks.by_conversation[entry.conversation_id, entry.to].values()), None)

@@ -1,89 +1,117 @@
-"""When an open ask ends with no answer: plain functions of its state and the time."""
+"""When an open ask ends with no answer: plain functions of its state, its target and the time."""
 
 import enum
 import math
 from typing import NamedTuple
 
+from ...bus.records import Entry
 from ...config import Config
 from ...protocol.results import Ending
-from .ledger import OpenAsk
+from .state import AskState, Phase
 
+MAX_DELIVERIES = 3
 # Outlasts the longest pause in the original plugin's backoff, which is 60 s.
 OUTAGE_GRACE_SECONDS = 75
-# A bot that reconnects gets a full window, as it could not be heard while away. But not for ever: one
-# that lost an ask and keeps reconnecting would hold it open until max_ask_ms.
-MAX_SILENT_RETURNS = 3
+# Time for another bridge to release a claim that it never used, before we count it as the last delivery.
+_RELEASE_SECONDS = 1
 
 
 class Target(enum.Enum):
-    HERE = enum.auto()  # its session is on this bridge
-    ELSEWHERE = enum.auto()  # on another, which alone can tell its silence from that bridge's death
-    HUNG_UP = enum.auto()
-    CUT_OFF = enum.auto()  # it was a bridge or NATS that went away
+    """Where the instance is that has an ask, or any that could take one which is still queued."""
+
+    HERE = enum.auto()  # connected to this bridge
+    RECEIVING = enum.auto()  # connected here, and about to be handed the ask
+    BACK_WITHOUT_IT = enum.auto()  # connected here anew, and no longer working on the ask
+    ELSEWHERE = enum.auto()  # connected to another bridge, which enforces the deadline
+    HUNG_UP = enum.auto()  # it closed its connection
+    CUT_OFF = enum.auto()  # its bridge or NATS went away
+
+    @property
+    def is_online(self) -> bool:
+        return self is not Target.HUNG_UP and self is not Target.CUT_OFF
 
 
 class Moment(NamedTuple):
+    """The present, in both of the clock's kinds of time."""
+
     now: float  # witnessed seconds
-    recovered_at: float
+    recovered_at: float  # when the last outage ended
     wall: int  # epoch milliseconds
 
-    def of(self, wall: int) -> float:
+    def witnessed(self, wall: int) -> float:
         return self.now + (wall - self.wall) / 1000
 
 
 class Deadline(NamedTuple):
+    """How and when an ask ends if nothing more happens."""
+
     at: float  # witnessed seconds
     status: Ending
-    reason: str  # with {to}, and {seconds} for the limit
-    seconds: float
+    reason: str  # with {to} for the target, and {seconds} for the limit
+    seconds: float = 0
 
     def explain(self, to: str) -> str:
         return self.reason.format(to=to, seconds=f"{self.seconds:g} s")
 
 
-NEVER = Deadline(math.inf, "timeout", "", 0)
+NEVER = Deadline(math.inf, "timeout", "")
 
 
-def expires_at(ask: OpenAsk, config: Config) -> int:
-    return ask.entry.started_at + config.queue_ttl_ms
+def expires_at(entry: Entry, config: Config) -> int:
+    return entry.started_at + config.queue_ttl_ms
 
 
-def next_deadline(ask: OpenAsk, target: Target, moment: Moment, config: Config) -> Deadline:
-    """Return how and when the ask ends if nothing more happens."""
-    if not ask.stored:
+def next_deadline(entry: Entry, state: AskState, target: Target, moment: Moment, config: Config) -> Deadline:
+    """Return the earliest of the deadlines that apply in the ask's phase."""
+    if state.phase is Phase.WITHHELD:  # the bridge that withheld it may have died before ending it
+        return _expiry(entry, moment, config)._replace(at=state.heard_at + _RELEASE_SECONDS)
+    if not state.is_accepted:
         return NEVER
-    if ask.entry.question:
-        return min(_silence(ask, moment, config), _cap(ask.entry.started_at, moment, config))
-    if ask.claim and ask.claim.session_id:
-        return min(_attendance(ask, target, moment, config), _cap(ask.claim.at, moment, config))
-    at = moment.now if ask.claim else moment.of(expires_at(ask, config))
+    if entry.question:
+        return min(_silence(state, moment, config), _time_limit(entry.started_at, moment, config))
+    if state.claim:
+        return min(_at_target(state, target, moment, config), _time_limit(state.claim.at, moment, config))
+    if entry.queue or target.is_online:
+        return _expiry(entry, moment, config)
+    return min(_expiry(entry, moment, config), _absence(state, target, moment, config))
+
+
+def _at_target(state: AskState, target: Target, moment: Moment, config: Config) -> Deadline:
+    """Return the deadline of a delivered ask, which depends on where its instance is."""
+    match target:
+        case Target.HERE:
+            return _silence(state, moment, config)
+        case Target.BACK_WITHOUT_IT if state.deliveries >= MAX_DELIVERIES:
+            reason = f"{{to}} was given this ask {MAX_DELIVERIES} times and dropped it each time."
+            return Deadline(max(state.heard_at, moment.recovered_at) + _RELEASE_SECONDS, "failed", reason)
+        case Target.HUNG_UP | Target.CUT_OFF:
+            return _absence(state, target, moment, config)
+        case _:
+            return NEVER
+
+
+def _expiry(entry: Entry, moment: Moment, config: Config) -> Deadline:
     reason = "{to} was offline or busy for {seconds}, so the ask was never delivered."
-    expiry = Deadline(at, "expired", reason, config.queue_ttl_ms / 1000)
-    if ask.entry.queue or target in (Target.HERE, Target.ELSEWHERE):
-        return expiry
-    return min(expiry, _attendance(ask, target, moment, config))
-
-
-def _attendance(ask: OpenAsk, target: Target, moment: Moment, config: Config) -> Deadline:
-    if target is Target.HERE:
-        return _silence(ask, moment, config)
-    if target is Target.ELSEWHERE:
-        return NEVER
-    grace = config.reconnect_grace_ms / 1000
-    if target is Target.CUT_OFF:
-        grace = max(grace, OUTAGE_GRACE_SECONDS)
-    since = max(moment.now if ask.away_since is None else ask.away_since, moment.recovered_at)
     return Deadline(
-        since + grace, "agent_disconnected", "{to} went offline and was not back in {seconds}.", grace
+        moment.witnessed(expires_at(entry, config)), "expired", reason, config.queue_ttl_ms / 1000
     )
 
 
-def _silence(ask: OpenAsk, moment: Moment, config: Config) -> Deadline:
-    window = config.ask_timeout_ms / 1000
-    at = max(ask.heard_at, moment.recovered_at) + window
-    return Deadline(at, "timeout", "{to} gave no answer and no sign of life for {seconds}.", window)
+def _absence(state: AskState, target: Target, moment: Moment, config: Config) -> Deadline:
+    grace = config.reconnect_grace_ms / 1000
+    if target is Target.CUT_OFF:
+        grace = max(grace, OUTAGE_GRACE_SECONDS)
+    since = max(moment.now if state.offline_since is None else state.offline_since, moment.recovered_at)
+    reason = "{to} went offline and was not back in {seconds}."
+    return Deadline(since + grace, "agent_disconnected", reason, grace)
 
 
-def _cap(began: int, moment: Moment, config: Config) -> Deadline:
+def _silence(state: AskState, moment: Moment, config: Config) -> Deadline:
+    timeout = config.ask_timeout_ms / 1000
+    at = max(state.heard_at, moment.recovered_at) + timeout
+    return Deadline(at, "timeout", "{to} gave no answer and no sign of life for {seconds}.", timeout)
+
+
+def _time_limit(began: int, moment: Moment, config: Config) -> Deadline:
     reason = "{to} had not finished after {seconds}, the most that one ask may take."
-    return Deadline(moment.of(began + config.max_ask_ms), "timeout", reason, config.max_ask_ms / 1000)
+    return Deadline(moment.witnessed(began + config.max_ask_ms), "timeout", reason, config.max_ask_ms / 1000)

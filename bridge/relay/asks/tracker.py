@@ -1,230 +1,122 @@
-"""Keeps the ledger true to what is stored, and is the one place where an ask ends."""
+"""How a bridge learns of the asks that other bridges accept and deliver."""
 
+import asyncio
 import logging
-from collections.abc import Callable
+from contextlib import suppress
 
+from ...bus import reuse
 from ...bus.bus import Bus
-from ...bus.nats.reader import Delivery
-from ...bus.records import Claim, EndRecord, Entry
+from ...bus.deadlines import ClaimWritten, EntryRemoved, EntryWritten
+from ...bus.errors import Unavailable
+from ...bus.records import AskRecord, EndRecord, Entry
 from ...protocol.ids import is_request_id
-from ...protocol.results import Ending, FileInfo
-from ...protocol.sizes import decode, encode
-from ..agents.events import Events
-from . import outcomes
-from .ledger import Ledger, OpenAsk
-from .outcomes import Fields
+from ...protocol.sizes import Fields
+from ...tasks import Tasks
+from ..agents.events import Announcement, Events
+from .ask import Ask
+from .ender import Ender
+from .open_asks import OpenAsks
+from .state import Phase
 
 logger = logging.getLogger("bridge")
 
-# An entry whose record has not followed in this time belongs to an ask that was never accepted.
-ORPHAN_SECONDS = 30
-_FIRST_VERIFY_SECONDS = 5
-_MAX_VERIFY_SECONDS = 60
-_NEVER_STORED = "The bridge could not store this ask, and nobody was given it. Ask again with a new key."
+_OUTCOME_LOST = "The ask had ended, but NATS has lost its outcome. It was not run again."
 
 
 class Tracker:
-    def __init__(self, bus: Bus, ledger: Ledger, events: Events) -> None:
-        self.on_seen: Callable[[OpenAsk], None] = lambda ask: None
-        self.on_stored: Callable[[OpenAsk], None] = lambda ask: None
-        self.on_claim: Callable[[OpenAsk], None] = lambda ask: None
-        self.on_end: Callable[[OpenAsk, Fields], None] = lambda ask, outcome: None
+    """Keeps `OpenAsks` in step with the deadlines bucket, and finds any ask by its id."""
+
+    def __init__(self, bus: Bus, asks: OpenAsks, ender: Ender, events: Events, tasks: Tasks) -> None:
         self._bus = bus
-        self._ledger = ledger
-        self._events = events
-        # Asks that have ended but whose delete marker has yet to come round, and when we learned it.
-        self._closing: dict[str, float] = {}
-        bus.deadlines.on_entry = self._entry_heard
-        bus.deadlines.on_claim = self._claim_heard
-        bus.deadlines.on_removal = self._removal_heard
+        self._asks = asks
+        self._ender = ender
+        self._tasks = tasks
+        # The `ask.started` events that got here before their entries did, by request id.
+        self._early: dict[str, Fields] = {}
+        bus.deadlines.changes.subscribe(self._bucket_changed)
+        events.from_other_bridges.subscribe(self._announced)
 
-    async def listen(self) -> None:
-        await self._bus.wire.listen(self._bus.subjects.under("inbox", "*", "*"), self._outcome_heard)
-
-    def track(self, entry: Entry) -> OpenAsk:
-        """Return the ledger's ask with this id, adding it if need be."""
-        if known := self._ledger.asks.get(entry.request_id):
-            return known
-        now = self._bus.clock.now()
-        ask = self._ledger.add(entry, now)
-        ask.review_at = ask.verify_at = now + 1
-        if claim := self._bus.deadlines.last_claim(entry.request_id):
-            self.claimed(ask, claim)
-        self.on_seen(ask)
+    def track(self, entry: Entry, phase: Phase = Phase.STORING) -> Ask:
+        """Return the open ask with this entry's id, opening it in `phase` if there is none."""
+        ask = self._asks.get(entry.request_id) or self._asks.open(
+            entry, phase, self._bus.deadlines.claims(entry)
+        )
+        if started := self._early.pop(ask.id, None):
+            self._started(ask, started)
         return ask
 
-    def stored(self, ask: OpenAsk) -> None:
-        """Note that the ask's record is in history. Only now may it be delivered."""
-        if ask.stored or ask.outcome:
-            return
-        ask.stored, ask.review_at = True, 0
-        parent_id = ask.entry.parent_id
-        if parent_id is None:
-            if ask.verify_at:
-                ask.verify_at = self._bus.clock.now() + _FIRST_VERIFY_SECONDS
-        elif parent := self._ledger.asks.get(parent_id):
-            if ask.entry.question:
-                parent.wake()
-        else:
-            ask.doubt()
-        self.on_stored(ask)
+    def track_accepted(self, entry: Entry, new_record: AskRecord | None = None) -> Ask:
+        """Return the open ask of an entry whose record is in history, in place of any other with its id.
 
-    def claimed(self, ask: OpenAsk, claim: Claim) -> None:
-        if self._ledger.claim(ask, claim, self._bus.clock.now()):
-            self.on_claim(ask)
+        Give the record if this bridge has just stored it.
+        """
+        if (other := self._asks.get(entry.request_id)) and other.entry.order != entry.order:
+            self._asks.discard(other)
+        ask = self.track(entry, Phase.STORING if new_record else Phase.QUEUED)
+        self._asks.accepted(ask, new_record)
+        return ask
 
-    async def bar(self, ask: OpenAsk) -> bool:
-        """Race the first delivery for its claim, and say whether the ask can now never be delivered."""
-        claim = await self._bus.deadlines.claim(ask.id, Claim(attempt=1, at=self._bus.clock.wall()))
-        if claim.session_id:
-            self.claimed(ask, claim)
-        return claim.session_id is None
-
-    async def find(self, request_id: str) -> OpenAsk | EndRecord | None:
-        """Look an id up, in history if the ledger does not have it."""
+    async def find(self, request_id: str) -> Ask | EndRecord | None:
+        """Return the ask if it is open, or its outcome, reading history if need be. Raises Unavailable."""
         if not is_request_id(request_id):
             return None
-        if (ask := self._ledger.asks.get(request_id)) and ask.stored:
+        if (ask := self._asks.get(request_id)) and ask.state.is_accepted:
             return ask
         record = await self._bus.history.read_ask(request_id)
         if record is None:
             return await self._bus.history.read_end(request_id)
-        if end := await self._bus.history.outcome_of(record):
+        return await self.find_by_record(record)
+
+    async def find_by_record(self, record: AskRecord) -> Ask | EndRecord | None:
+        """Return None if the ask has ended and left history since its record was read."""
+        history, deadlines = self._bus.history, self._bus.deadlines
+        if end := await history.outcome_of(record):
             return end
-        ask = self.track(record.entry())
-        ask.doubt()  # it may have ended since that read
-        self.stored(ask)
-        return ask
+        if deadlines.has_entry(record):
+            return self.track_accepted(record.entry())
+        # Read in the reverse order of an ask's last steps (outcome, marker, purge), so as to miss none.
+        has_ended = await deadlines.has_ended(record)
+        if end := await history.outcome_of(record):
+            return end
+        if await history.read_ask(record.request_id) != record:
+            return None
+        if not has_ended:
+            return self.track_accepted(record.entry())
+        logger.error("NATS has lost the outcome of ask %s: its store is damaged", record.request_id)
+        return await self._ender.end(self.track(record.entry()), "failed", reason=_OUTCOME_LOST)
 
-    async def end(
-        self,
-        ask: OpenAsk,
-        status: Ending,
-        *,
-        answer: str | None = None,
-        reason: str | None = None,
-        files: list[FileInfo] | None = None,
-    ) -> EndRecord:
-        """Race for the ask's one outcome, and return the winner. Raises Unavailable."""
-        entry = ask.entry
-        ours = EndRecord(
-            request_id=entry.request_id,
-            conversation_id=entry.conversation_id,
-            sender=entry.sender,
-            to=entry.to,
-            started_at=entry.started_at,
-            ended_at=max(self._bus.clock.wall(), entry.started_at),
-            status=status,
-            answer=answer,
-            reason=reason,
-            files=files,
-            instance=ask.place.instance,
-        )
-        winner = await self._bus.history.end(ours)
-        outcome = outcomes.ended(winner)
-        if winner is ours:
-            self._announce(ours, outcome)
-        self._close(ask, outcome)
-        return winner
+    async def fetch_overdue(self) -> None:
+        """When our copy of the bucket is behind, read from history the new asks for the bots here."""
+        while True:
+            overdue = list(self._early)
+            await asyncio.sleep(0.5)
+            for request_id in overdue:
+                started = self._early.pop(request_id, None)
+                if started and self._bus.presence.is_here(started["to"]) and self._bus.is_connected():
+                    self._tasks.spawn(self._fetch(request_id))
 
-    def _announce(self, end: EndRecord, outcome: Fields) -> None:
-        self._bus.wire.publish(self._bus.subjects.inbox(end.sender, end.request_id), encode(outcome))
-        took = end.ended_at - end.started_at
-        self._events.announce("ask.ended", summary(end) | {"status": end.status, "duration_ms": took})
-        logger.info(
-            "Ask %s %r -> %r ended %s after %d ms", end.request_id, end.sender, end.to, end.status, took
-        )
+    async def _fetch(self, request_id: str) -> None:
+        with suppress(Unavailable):
+            await self.find(request_id)
 
-    async def check_ended(self, ask: OpenAsk) -> bool:
-        """Read the ask's outcome, if we have not heard it, and say whether it has one."""
-        if not ask.outcome and (end := await self._bus.history.outcome_of(ask.entry)):
-            self._close(ask, outcomes.ended(end))
-        return ask.outcome is not None
-
-    async def verify(self, ask: OpenAsk) -> None:
-        """Finish whatever a killed bridge or a lost message left undone for this ask."""
-        now, entry = self._bus.clock.now(), ask.entry
-        age = now - ask.seen_at
-        ask.verify_at = now + min(max(2 * age, _FIRST_VERIFY_SECONDS), _MAX_VERIFY_SECONDS)
-        if await self.check_ended(ask):
-            return
-        if not ask.stored:
-            record = await self._bus.history.read_ask(ask.id)
-            ask.inherited = False
-            if record:
-                self.stored(ask)
-            elif now - max(ask.seen_at, self._bus.clock.recovered_at) > ORPHAN_SECONDS:
-                # Closed with an outcome and not merely deleted, since the record may still land.
-                if await self.bar(ask):
-                    await self.end(ask, "failed", reason=_NEVER_STORED)
+    def _announced(self, event: Announcement) -> None:
+        if event.topic == "ask.started":
+            if ask := self._asks.get(event.data["request_id"]):
+                self._started(ask, event.data)
             else:
-                ask.verify_at = now + 1
-        elif ask.id not in self._bus.deadlines:
-            if await self._bus.history.was_purged(ask.id):
-                # It ended and left history while this bridge was away. Ending it would be the second time.
-                self._close(ask, outcomes.unknown_request(ask.id).outcome)
-                return
-            if age > _FIRST_VERIFY_SECONDS:
-                await self._bus.deadlines.renew(entry)
-        if ask.stored and entry.parent_id and entry.parent_id not in self._ledger.asks:
-            parent = await self._bus.history.read_end(entry.parent_id)
-            if parent and parent.status != "ok":
-                await self.end(
-                    ask, "cancelled", reason=f"The ask that it was part of ended as {parent.status}."
-                )
+                self._early[event.data["request_id"]] = event.data
 
-    def _close(self, ask: OpenAsk, outcome: Fields) -> None:
-        if not ask.outcome:
-            self._bus.deadlines.remove(ask.id)
-            self._forget(ask, outcome)
+    def _started(self, ask: Ask, started: Fields) -> None:
+        if started["started_at"] == ask.entry.started_at:
+            self._asks.accepted(ask)
 
-    def _forget(self, ask: OpenAsk, outcome: Fields) -> None:
-        ask.outcome, ask.offer = outcome, None
-        self._ledger.remove(ask)
-        self._closing[ask.id] = self._bus.clock.now()
-        ask.wake()
-        if not outcome["ok"]:
-            for child in self._ledger.children[ask.id].values():
-                child.doubt()
-        self.on_end(ask, outcome)
-
-    def remove_leftovers(self) -> None:
-        """Delete again the entries whose deletion was lost."""
-        due = self._bus.clock.now() - 2
-        for request_id in [request_id for request_id, at in self._closing.items() if at < due]:
-            if request_id in self._bus.deadlines:
-                self._bus.deadlines.remove(request_id)
-            else:
-                del self._closing[request_id]
-
-    def _entry_heard(self, request_id: str, data: bytes) -> None:
-        if request_id in self._closing:
-            return
-        ask = self._ledger.asks.get(request_id)
-        if ask is None:
-            ask = self.track(Entry.decode(data))
-            if not self._bus.deadlines.bucket.synced.is_set():
-                ask.inherited = True
-                ask.doubt()
-        elif ask.note is None and b'"note":' in data:
-            ask.note = Entry.decode(data).note
-
-    def _claim_heard(self, request_id: str, attempt: int, data: bytes) -> None:
-        ask = self._ledger.asks.get(request_id)
-        if ask and not (ask.claim and ask.claim.attempt >= attempt):
-            self.claimed(ask, Claim.decode(data))
-
-    def _removal_heard(self, request_id: str) -> None:
-        self._closing.pop(request_id, None)
-        if ask := self._ledger.asks.get(request_id):
-            ask.doubt()
-
-    def _outcome_heard(self, delivery: Delivery) -> None:
-        if ask := self._ledger.asks.get(delivery.subject.rpartition(".")[2]):
-            self._forget(ask, decode(delivery.data))
-
-
-def summary(ask: Entry | EndRecord) -> Fields:
-    """What events say of an ask."""
-    ids = {"request_id": ask.request_id, "conversation_id": ask.conversation_id}
-    return ids | {"from": ask.sender, "to": ask.to, "started_at": ask.started_at}
+    def _bucket_changed(self, change: EntryWritten | ClaimWritten | EntryRemoved) -> None:
+        match change:
+            case EntryWritten(entry) if not self._ender.has_ended(entry):
+                is_loading = not self._bus.deadlines.bucket.synced.is_set()
+                ask = self.track(entry, Phase.LOADED if is_loading else Phase.STORING)
+                if ask.entry.order == entry.order:
+                    self._asks.noted(ask, entry.note)
+            case ClaimWritten(request_id, claim):
+                if (known := self._asks.get(request_id)) and not reuse.is_leftover_claim(claim, known.entry):
+                    self._asks.claim_stored(known, claim)

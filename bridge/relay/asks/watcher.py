@@ -1,81 +1,95 @@
-"""The deadline watcher. Every bridge runs one over every open ask; the outcome's first write decides."""
+"""The deadline watcher. Every bridge runs one over every open ask, and the first outcome written wins."""
 
 import asyncio
 import time
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
 
 from ...bus.bus import Bus
+from ...bus.deadlines import ClaimWritten, EntryRemoved, EntryWritten
 from ...bus.errors import Unavailable
+from ...bus.presence import PresenceChange
 from ...config import Config
 from ...protocol.addresses import Address
 from ...tasks import Tasks
-from ..agents.sessions import Seats
+from ..agents.sessions import Sessions
 from . import rules
+from .ask import Accepted, Ask, AskChange, ClaimsChanged, Closed, Delivered, Opened
 from .deadlocks import WaitGraph
-from .dispatch import FRESH_MS
-from .ledger import Ledger, OpenAsk
+from .ender import Ender
+from .open_asks import OpenAsks
+from .recovery import Recovery
 from .routing import Routing
 from .rules import Deadline, Moment, Target
-from .tracker import Tracker
+from .state import Phase
 
 _TICK = 0.1
-_AT_ONCE = 200
+_CHECKS_AT_ONCE = 200
+# An ask is compared with history every second until its record is seen, and then ever less often.
+_UNCONFIRMED_SECONDS = 1
+_FIRST_CHECK_SECONDS = 5
+_MAX_CHECK_SECONDS = 60
 # A read this slow means that JetStream was away, and a reply may be waiting behind the same outage.
 _STALL_SECONDS = 1
-# A deadlock stays put. What merely looks like one, say after an ask with no wait, has this long to pass.
+# A cycle of waiting asks is a deadlock only if it lasts this long: an asker may not be waiting at all.
 _DEADLOCK_SECONDS = 3
 
 
+@dataclass(slots=True)
+class _Timer:
+    """When the watcher next turns to one ask, in witnessed seconds."""
+
+    check_at: float  # when to compare it with history
+    due_at: float = 0  # the earlier of `check_at` and its deadline; 0 if that must be worked out again
+    is_checking: bool = False
+
+
 class Watcher:
+    """Ends each ask whose deadline in `rules` has passed, and has each compared with history now and then."""
+
     def __init__(
         self,
         config: Config,
         bus: Bus,
-        ledger: Ledger,
-        tracker: Tracker,
+        asks: OpenAsks,
+        sessions: Sessions,
         routing: Routing,
-        seats: Seats,
+        recovery: Recovery,
+        ender: Ender,
         tasks: Tasks,
     ) -> None:
         self._config = config
         self._bus = bus
-        self._ledger = ledger
-        self._tracker = tracker
+        self._asks = asks
+        self._sessions = sessions
         self._routing = routing
-        self._seats = seats
+        self._recovery = recovery
+        self._ender = ender
         self._tasks = tasks
-        self._busy = 0
-        self._changed: set[str] = set()
-        seats.on_change.append(self._presence_changed)
+        self._timers: dict[Ask, _Timer] = {}
+        self._checks = 0
+        self._moved: set[str] = set()  # the agents whose presence has changed since the last tick
+        asks.changes.subscribe(self._ask_changed)
+        bus.deadlines.changes.subscribe(self._bucket_changed)
+        bus.presence.changes.subscribe(self._presence_changed)
 
-    def deadline(self, ask: OpenAsk, *, anywhere: bool = False) -> Deadline:
-        """Return the ask's next deadline; with `anywhere`, even one that is another bridge's to enforce."""
-        clock, target = self._bus.clock, self._whereabouts(ask)
-        if anywhere and target is Target.ELSEWHERE:
-            target = Target.HERE
-        return rules.next_deadline(
-            ask, target, Moment(clock.now(), clock.recovered_at, clock.wall()), self._config
-        )
-
-    def _whereabouts(self, ask: OpenAsk) -> Target:
-        presence = self._bus.presence
+    def target(self, ask: Ask) -> Target:
+        presence, claim = self._bus.presence, ask.state.claim
         online = presence.instances(ask.entry.to)
-        wanted = ask.place if ask.claim or ask.entry.bond == "named" else Address(ask.entry.to)
-        if wanted.instance in online or (online and wanted.instance is None):
-            ask.away_since = None
-            return Target.HERE if self._seats.at(wanted) else Target.ELSEWHERE
-        if ask.away_since is None:
-            ask.away_since = self._bus.clock.now()
-        return Target.HUNG_UP if presence.hung_up(wanted) else Target.CUT_OFF
+        wanted = ask.assignee if claim or ask.entry.names_instance else Address(ask.entry.to)
+        if not (online if wanted.instance is None else wanted.instance in online):
+            return Target.HUNG_UP if presence.hung_up(wanted) else Target.CUT_OFF
+        if not (session := self._sessions.at(wanted)):
+            return Target.ELSEWHERE
+        if claim is None or session.may_have(ask.id, claim):
+            return Target.HERE
+        return Target.RECEIVING if claim.session_id == session.id else Target.BACK_WITHOUT_IT
 
-    def _presence_changed(self, address: Address) -> None:
-        now, back = self._bus.clock.now(), self._bus.presence.holder(address) is not None
-        for ask in self._ledger.placed[address].values():
-            ask.away_since, ask.review_at = None, 0
-            if back and ask.silent_returns < rules.MAX_SILENT_RETURNS:
-                ask.heard_at = now
-                ask.silent_returns += 1
-        self._changed.add(address.agent)
+    def deadline(self, ask: Ask, target: Target) -> Deadline:
+        clock = self._bus.clock
+        moment = Moment(clock.now(), clock.recovered_at, clock.wall())
+        return rules.next_deadline(ask.entry, ask.state, target, moment, self._config)
 
     async def run(self) -> None:
         clock, recovered_at = self._bus.clock, self._bus.clock.recovered_at
@@ -83,58 +97,108 @@ class Watcher:
             await asyncio.sleep(_TICK)
             if not clock.running:
                 continue
-            if clock.recovered_at != recovered_at:
+            if clock.recovered_at != recovered_at:  # messages were lost in the outage
                 recovered_at = clock.recovered_at
-                for ask in self._ledger.asks.values():
-                    ask.doubt()
-            while self._changed:
-                for ask in self._ledger.undelivered[self._changed.pop()].values():
-                    ask.review_at = 0
+                self._check_soon(self._timers)
+            while self._moved:
+                self._reschedule(self._asks.unclaimed[self._moved.pop()].values())
             now = clock.now()
-            for ask in [ask for ask in self._ledger.asks.values() if ask.review_at <= now]:
-                self._review(ask, now)
+            for ask, timer in [item for item in self._timers.items() if item[1].due_at <= now]:
+                timer.due_at = min(self._refresh_deadline(ask).at, timer.check_at)
+                if timer.due_at <= clock.now() and not timer.is_checking and self._checks < _CHECKS_AT_ONCE:
+                    self._start(timer, partial(self._check, ask, timer))
 
-    def _review(self, ask: OpenAsk, now: float) -> None:
-        if ask.offer and self._bus.clock.wall() - ask.entry.started_at > FRESH_MS:
-            ask.offer = None
-        ask.review_at = min(self.deadline(ask).at, ask.verify_at)
-        if ask.review_at <= self._bus.clock.now() and not ask.under_review and self._busy < _AT_ONCE:
-            self._start(ask, self._examine(ask))
-
-    def _start(self, ask: OpenAsk, work: Awaitable[object]) -> None:
-        async def guarded() -> None:
-            try:
-                await work
-            except Unavailable:
-                ask.doubt()
-                await asyncio.sleep(1)
-            finally:
-                ask.under_review = False
-                self._busy -= 1
-
-        ask.under_review = True
-        self._busy += 1
-        self._tasks.spawn(guarded())
-
-    async def _examine(self, ask: OpenAsk) -> None:
-        clock, began = self._bus.clock, time.monotonic()
-        await self._tracker.verify(ask)
-        deadline = self.deadline(ask)
-        if ask.outcome or deadline.at > clock.now() or not clock.running:
-            return
-        if time.monotonic() - began > _STALL_SECONDS:
-            ask.heard_at, ask.away_since = clock.now(), None
-        elif deadline.status != "expired" or await self._tracker.bar(ask):
-            await self._tracker.end(ask, deadline.status, reason=deadline.explain(ask.entry.to))
-
-    async def sweep(self) -> None:
-        suspects: dict[OpenAsk, float] = {}
+    async def break_deadlocks(self) -> None:
+        first_seen: dict[Ask, float] = {}
         while True:
             await asyncio.sleep(1)
-            now = self._bus.clock.now()
-            self._tracker.remove_leftovers()
-            victims = WaitGraph(self._ledger, self._routing).victims()
-            suspects = {ask: suspects.get(ask, now) for ask in victims}
-            for ask, since in suspects.items():
-                if now - since >= _DEADLOCK_SECONDS and not ask.under_review:
-                    self._start(ask, self._tracker.end(ask, "deadlock", reason=victims[ask]))
+            now, victims = self._bus.clock.now(), WaitGraph(self._asks, self._routing).victims()
+            first_seen = {ask: first_seen.get(ask, now) for ask in victims}
+            for ask, since in first_seen.items():
+                if now - since >= _DEADLOCK_SECONDS and not (timer := self._timers[ask]).is_checking:
+                    self._start(timer, partial(self._ender.end, ask, "deadlock", reason=victims[ask]))
+
+    def _refresh_deadline(self, ask: Ask) -> Deadline:
+        """Record whether the target is online, and return the deadline that follows."""
+        target = self.target(ask)
+        self._asks.target_seen(ask, online=target.is_online)
+        return self.deadline(ask, target)
+
+    async def _check(self, ask: Ask, timer: _Timer) -> None:
+        """Compare the ask with history, and then end it if its deadline has still passed."""
+        clock, began = self._bus.clock, time.monotonic()
+        pause = min(max(2 * (clock.now() - ask.opened_at), _FIRST_CHECK_SECONDS), _MAX_CHECK_SECONDS)
+        timer.check_at = clock.now() + pause
+        await self._recovery.reconcile(ask)
+        if ask.state.is_unconfirmed:
+            timer.check_at = min(timer.check_at, clock.now() + _UNCONFIRMED_SECONDS)
+        deadline = self._refresh_deadline(ask)
+        if not self._asks.is_open(ask) or deadline.at > clock.now() or not clock.running:
+            return
+        if time.monotonic() - began > _STALL_SECONDS:
+            self._asks.outage_noticed(ask)
+        elif deadline.status == "expired":
+            await self._ender.end_undelivered(ask, "expired", deadline.explain(ask.entry.to))
+        else:
+            await self._ender.end(ask, deadline.status, reason=deadline.explain(ask.entry.to))
+
+    def _start(self, timer: _Timer, check: Callable[[], Awaitable[object]]) -> None:
+        async def run() -> None:
+            try:
+                await check()
+            except Unavailable:
+                timer.check_at = 0
+                await asyncio.sleep(1)
+            finally:
+                timer.due_at, timer.is_checking = 0, False
+                self._checks -= 1
+
+        timer.is_checking = True
+        self._checks += 1
+        self._tasks.spawn(run())
+
+    def _reschedule(self, asks: Iterable[Ask]) -> None:
+        for ask in asks:
+            self._timers[ask].due_at = 0
+
+    def _check_soon(self, asks: Iterable[Ask]) -> None:
+        for ask in asks:
+            timer = self._timers[ask]
+            timer.due_at = timer.check_at = 0
+
+    def _ask_changed(self, change: AskChange) -> None:
+        match change:
+            case Opened(ask):
+                # Only a brand-new ask can wait for its first check. Any other may have ended already.
+                check_at = ask.opened_at + _UNCONFIRMED_SECONDS if ask.state.phase is Phase.STORING else 0
+                self._timers[ask] = _Timer(check_at, check_at)
+            case Accepted(ask):
+                timer, parent_id = self._timers[ask], ask.entry.parent_id
+                timer.due_at = 0
+                if parent_id and not self._asks.get(parent_id):
+                    timer.check_at = 0
+                elif timer.check_at and not parent_id:
+                    timer.check_at = self._bus.clock.now() + _FIRST_CHECK_SECONDS
+            case ClaimsChanged(ask) | Delivered(ask):
+                self._timers[ask].due_at = 0
+            case Closed(ask):
+                del self._timers[ask]
+                if not (ask.state.outcome and ask.state.outcome["ok"]):
+                    self._check_soon(self._asks.by_parent[ask.id].values())
+
+    def _bucket_changed(self, change: EntryWritten | ClaimWritten | EntryRemoved) -> None:
+        match change:
+            case EntryRemoved(request_id) if ask := self._asks.get(request_id):
+                self._check_soon([ask])
+            case EntryWritten(entry) if (
+                ask := self._asks.get(entry.request_id)
+            ) and ask.entry.order != entry.order:
+                self._check_soon([ask])
+
+    def _presence_changed(self, change: PresenceChange) -> None:
+        assigned = self._asks.by_assignee[change.address].values()
+        if change.after:
+            for ask in assigned:
+                self._asks.target_returned(ask)
+        self._reschedule(assigned)
+        self._moved.add(change.address.agent)

@@ -5,24 +5,27 @@ import hashlib
 from collections.abc import AsyncGenerator, Collection, Sequence
 
 from ...bus.errors import Unavailable
-from ...bus.files import FileStore
-from ...bus.nats.jetstream import Stored
+from ...bus.files import Chunk, FileStore
 from ...bus.records import Share
 from ...protocol.errors import BridgeError
 from ...protocol.ids import is_file_id
 from ...protocol.results import FileInfo
-from ..asks.outcomes import Refused
+from ..refusals import Refused
 
 _READS_AT_ONCE = 8
 
 
 class UnknownFile(BridgeError):
+    """The file does not exist, or is not the caller's to read."""
+
     def __init__(self, file_id: str) -> None:
         detail = f"You have no file {file_id[:60]!r}: it is not one that you uploaded or were sent"
         super().__init__("NOT_FOUND", f"{detail}, or it has expired.")
 
 
 class Files:
+    """Finds, shares and reads stored files on an agent's behalf."""
+
     def __init__(self, store: FileStore) -> None:
         self._store = store
         self._reading = asyncio.Semaphore(_READS_AT_ONCE)
@@ -51,9 +54,9 @@ class Files:
         except UnknownFile as error:
             raise Refused("unknown_file", error.message) from None
 
-    async def chunk(self, file: FileInfo, position: int) -> Stored | None:
+    async def chunk(self, file: FileInfo, position: int) -> Chunk | None:
         async with self._reading:
-            return await self._store.objects.chunk(file.id, position)
+            return await self._store.chunk(file.id, position)
 
     async def read(self, file: FileInfo) -> AsyncGenerator[bytes]:
         """Yield the file's bytes, the last of them only if the checksum holds. Raises Unavailable."""
@@ -63,7 +66,7 @@ class Files:
             if chunk is None:
                 raise Unavailable(f"A part of {file.id} is missing")
             digest.update(chunk.data)
-            left, position = left - len(chunk.data), chunk.seq + 1
+            left, position = left - len(chunk.data), chunk.next_position
             if left <= 0 and digest.hexdigest() != file.sha256:
                 raise Unavailable(f"{file.id} does not match its checksum")
             yield chunk.data

@@ -8,7 +8,6 @@ from contextlib import asynccontextmanager, suppress
 
 from ...bus.bus import Bus
 from ...bus.errors import StorageFull, Unavailable
-from ...bus.nats.objects import StoredFile
 from ...bus.records import UploadRecord
 from ...config.settings import Limits
 from ...protocol import ids
@@ -24,6 +23,8 @@ _SWEEP_SECONDS = 2
 
 
 class Upload:
+    """One file on its way in."""
+
     def __init__(self, caller: Caller, name: str) -> None:
         self.id = ids.file_id()
         self.caller = caller
@@ -33,16 +34,16 @@ class Upload:
         self.digest = hashlib.sha256()
         self.unstored = bytearray()
         self.heard_at = time.monotonic()
-        self.turn = asyncio.Lock()
+        self.lock = asyncio.Lock()
 
     @property
     def is_abandoned(self) -> bool:
         idle = time.monotonic() - self.heard_at > IDLE_SECONDS
-        return not self.turn.locked() and (self.caller.gone or idle)
+        return not self.lock.locked() and (self.caller.gone or idle)
 
 
 class Uploads:
-    """The methods raise BridgeError or Unavailable, and an upload does not survive either."""
+    """Stores files a chunk at a time. A method that raises BridgeError or Unavailable drops the upload."""
 
     def __init__(self, limits: Limits, bus: Bus) -> None:
         self._limits = limits
@@ -59,7 +60,7 @@ class Uploads:
         self._open[upload.id] = upload
         async with self._working(caller, upload.id):
             await self._check_room(size or 0)
-            await self._bus.files.begin(
+            await self._bus.files.open_upload(
                 UploadRecord(file_id=upload.id, bridge_id=self._bus.presence.bridge_id)
             )
         return upload.id
@@ -84,14 +85,14 @@ class Uploads:
                 await self._store_chunk(upload)
             if await self._objects.count_chunks(file_id) != upload.chunks:
                 raise Unavailable("NATS did not keep every part of the file")
-            await self._bus.files.commit(StoredFile(info, caller.name))
+            await self._bus.files.commit(info, caller.name)
             await self.drop(file_id)
         return info
 
     async def drop(self, file_id: str) -> None:
-        if self._open.pop(file_id, None) and self._bus.wire.up.is_set():
+        if self._open.pop(file_id, None) and self._bus.is_connected():
             with suppress(Unavailable):  # the sweep finds it
-                await self._bus.files.settle(file_id)
+                await self._bus.files.close_upload(file_id)
 
     @asynccontextmanager
     async def _working(self, caller: Caller, file_id: str) -> AsyncIterator[Upload]:
@@ -99,7 +100,7 @@ class Uploads:
         upload = self._open.get(file_id)
         if upload is None or upload.caller is not caller:
             raise missing
-        async with upload.turn:
+        async with upload.lock:
             if file_id not in self._open:
                 raise missing
             try:
@@ -143,5 +144,5 @@ class Uploads:
                 }
                 # Twice in a row, since the lease of a bridge that has just started may be on its way.
                 for file_id in ownerless & suspects:
-                    await self._bus.files.settle(file_id)
+                    await self._bus.files.close_upload(file_id)
                 suspects = ownerless

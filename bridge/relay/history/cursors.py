@@ -9,11 +9,13 @@ from ...protocol.errors import BridgeError
 from ...protocol.sizes import encode
 
 
-class Bookmark(NamedTuple):
+class Position(NamedTuple):
+    """What a cursor holds."""
+
     source: Literal["archive", "stream", "list"]
     # The last that was read: a row's time, a sequence, or a place in a list of asks.
     number: Annotated[int, Field(ge=0, lt=2**57)]
-    # When the stream's last record was stored, by which a stream that was made anew is told apart.
+    # When the stream's last record was stored, which shows whether the stream has been made anew since.
     last_at: int = 0
     request_id: str = ""
 
@@ -22,11 +24,11 @@ class Bookmark(NamedTuple):
         return urlsafe_b64encode(encode(self)).decode()
 
 
-_BOOKMARK = TypeAdapter(Bookmark)
+_POSITION = TypeAdapter(Position)
 
 
-def parse(cursor: str) -> Bookmark:
+def parse(cursor: str) -> Position:
     try:
-        return _BOOKMARK.validate_json(urlsafe_b64decode(cursor))
+        return _POSITION.validate_json(urlsafe_b64decode(cursor))
     except ValueError:
         raise BridgeError("INVALID_ARGS", "That cursor is not one that history gave.") from None

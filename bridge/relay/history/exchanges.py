@@ -6,7 +6,8 @@ from typing import NamedTuple, Protocol
 
 from ...bus.records import AskRecord, EndRecord
 from ...protocol.addresses import fold
-from ..asks.outcomes import Fields, cut
+from ...protocol.sizes import Fields
+from ..asks.outcomes import cut
 
 TEXTS = ("message", "answer", "reason")
 

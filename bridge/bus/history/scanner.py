@@ -1,15 +1,18 @@
-"""History read a window of sequences at a time, in either direction and in bounded memory."""
+"""Reading history a range of sequences at a time, in either direction and in bounded memory."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from ...protocol.ids import first_ask_of
-from ..bus import Bus
+from .. import reuse
 from ..nats.cursor import scan
-from ..nats.jetstream import Stored, milliseconds
-from ..records import Heading, Turn
+from ..nats.jetstream import JetStream, Stored, milliseconds
+from ..records import AskRecord, EndRecord, Turn
+from ..subjects import Subjects
+from .index import Index
+from .stream import History, is_between
 
 _FIRST_SPAN = 512
 _MAX_SPAN = 4000
@@ -32,20 +35,33 @@ class Pair:
     ask: Stored | None = None
     end: Stored | None = None
 
+    def is_between(self, names: Iterable[str]) -> bool:
+        stored = self.ask or self.end
+        return stored is not None and is_between(stored, names)
+
     @property
-    def outcome(self) -> Stored | None:
-        """`end`, unless it is left from an earlier ask that had the same idempotency key."""
-        if self.ask and self.end and self.end.seq < self.ask.seq:
-            began = {Heading.decode(stored.data).started_at for stored in (self.ask, self.end)}
-            return self.end if len(began) == 1 else None
-        return self.end
+    def has_outcome(self) -> bool:
+        """An outcome that is left over from an earlier ask with the same id does not count."""
+        return self.end is not None and not (self.ask and reuse.precedes(self.end, self.ask))
+
+    def records(self) -> tuple[AskRecord, EndRecord | None] | None:
+        """Return the ask and its outcome, if it has one. Return None if the ask is missing or unreadable."""
+        if not self.ask or not (ask := AskRecord.decode_or_none(self.ask.data)):
+            return None
+        if not (self.end and self.has_outcome):
+            return ask, None
+        return ask, EndRecord.decode_for(ask, self.end.data, self.end.time)
 
 
-class Windows:
-    def __init__(self, bus: Bus) -> None:
-        self._bus = bus
-        self._js = bus.js
-        self._stream = bus.history.stream
+class Scanner:
+    """Reads many of history's records, paired by ask."""
+
+    def __init__(self, js: JetStream, subjects: Subjects, history: History, index: Index) -> None:
+        self._js = js
+        self._subjects = subjects
+        self._history = history
+        self._stream = history.stream
+        self._index = index
 
     async def extent(self) -> Extent:
         state = await self._js.state(self._stream)
@@ -61,56 +77,55 @@ class Windows:
     async def walk(
         self, sequences: range, *, backwards: bool, headers_only: bool
     ) -> AsyncGenerator[tuple[range, list[Pair]]]:
-        """Yield each window with the records in it. JetStream reads only forwards, hence windows."""
+        """Yield a part of `sequences` at a time, with its records. JetStream itself reads only forwards."""
         span = _FIRST_SPAN
         while sequences:
-            window = sequences[-span:] if backwards else sequences[:span]
-            pairs, size = await self._read(window, headers_only)
-            if size > _MAX_BYTES and len(window) > 1:
-                span = max(len(window) // 8, 1)
+            part = sequences[-span:] if backwards else sequences[:span]
+            pairs, size = await self._read(part, headers_only)
+            if size > _MAX_BYTES and len(part) > 1:
+                span = max(len(part) // 8, 1)
                 continue
-            yield window, pairs
+            yield part, pairs
             sequences = sequences[:-span] if backwards else sequences[span:]
             if size < _MAX_BYTES // 2:
                 span = min(span * 2, _MAX_SPAN)
 
-    async def _read(self, window: range, headers_only: bool) -> tuple[list[Pair], int]:
-        """Return the window's records and their size. It gives up once they are too large."""
+    async def _read(self, part: range, headers_only: bool) -> tuple[list[Pair], int]:
+        """Return a part's records and their size. It gives up once they are too large."""
         pairs: dict[str, Pair] = {}
-        size, asks = 0, self._bus.subjects.ask("")
-        reading = scan(
-            self._js, self._stream, start=window.start, stop=window.stop, headers_only=headers_only
-        )
+        size = 0
+        reading = scan(self._js, self._stream, start=part.start, stop=part.stop, headers_only=headers_only)
         async with aclosing(reading) as batches:
             async for batch in batches:
                 for stored in batch:
                     size += len(stored.data)
                     request_id = stored.subject.rpartition(".")[2]
                     pair = pairs.get(request_id) or pairs.setdefault(request_id, Pair(request_id))
-                    if stored.subject.startswith(asks):
+                    if self._history.is_ask(stored):
                         pair.ask = stored
-                    else:
+                    elif self._history.is_outcome(stored):
                         pair.end = stored
                 if size > _MAX_BYTES:
                     break
         return list(pairs.values()), size
 
     async def ask(self, request_id: str) -> Stored | None:
-        return await self._js.last(self._stream, self._bus.subjects.ask(request_id))
+        return await self._js.last(self._stream, self._subjects.ask(request_id))
 
     async def complete(self, pair: Pair) -> None:
-        """Look up what the window did not hold, or held only the headers of."""
+        """Look up what a scan did not bring, or brought only the headers of."""
         if not (pair.ask and pair.ask.data):
             pair.ask = await self.ask(pair.request_id)
         if pair.ask and not (pair.end and pair.end.data):
-            pair.end = await self._js.last(self._stream, self._bus.subjects.end(pair.request_id))
+            pair.end = await self._js.last(self._stream, self._subjects.end(pair.request_id))
 
     async def turns(self, conversation_id: str) -> dict[str, int]:
         """Return a conversation's request ids in order, each with a number that retention does not shift."""
-        index, turns = self._bus.index, {first_ask_of(conversation_id): 0}
+        index, turns = self._index, {first_ask_of(conversation_id): 0}
         reading = scan(self._js, index.stream, subject=index.subject("turn", conversation_id))
         async with aclosing(reading) as batches:
             async for batch in batches:
                 for stored in batch:
-                    turns.setdefault(Turn.decode(stored.data).request_id, stored.seq)
+                    if turn := Turn.decode_or_none(stored.data):
+                        turns.setdefault(turn.request_id, stored.seq)
         return turns

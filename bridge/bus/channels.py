@@ -1,0 +1,95 @@
+"""What bridges tell each other without storing it. A message here can be lost, and no promise rests on one.
+
+A bridge does not hear its own messages.
+"""
+
+from contextlib import suppress
+from functools import lru_cache
+from typing import NamedTuple
+
+from ..emitter import Emitter
+from ..protocol.addresses import Address
+from ..protocol.escaping import unescape
+from ..protocol.sizes import Fields, decode, encode
+from .nats.reader import Delivery
+from .nats.wire import Wire
+from .subjects import Subjects
+
+
+class AddressedFrame(NamedTuple):
+    """An encoded ACP frame for one instance."""
+
+    to: Address
+    data: bytes
+
+
+class Ended(NamedTuple):
+    """An ask's encoded outcome, from the bridge that stored it."""
+
+    request_id: str
+    data: bytes
+
+
+class Heartbeat(NamedTuple):
+    """A sign of life from `agent`. NATS permissions and the doors let an agent use only its own name."""
+
+    agent: str
+    request_id: str
+    note: str | None
+
+
+@lru_cache(maxsize=4096)
+def _name(token: str) -> str:
+    """A malformed token gives a name that nobody has."""
+    try:
+        return unescape(token)
+    except ValueError:
+        return ""
+
+
+class Channels:
+    """Publishes frames, outcomes, heartbeats and events, and reports those that others publish."""
+
+    def __init__(self, wire: Wire, subjects: Subjects) -> None:
+        self.frames = Emitter[AddressedFrame]()
+        self.outcomes = Emitter[Ended]()
+        self.heartbeats = Emitter[Heartbeat]()
+        self.events = Emitter[bytes]()
+        self._wire = wire
+        self._subjects = subjects
+
+    async def listen(self) -> None:
+        listen, under = self._wire.listen, self._subjects.under
+        await listen(under("agent", "*", "*"), self._frame_heard)
+        await listen(under("inbox", "*", "*"), self._outcome_heard)
+        await listen(under("heartbeat", "*", "*"), self._heartbeat_heard)
+        await listen(under("event", ">"), lambda delivery: self.events.emit(delivery.data))
+
+    def publish_frame(self, to: Address, data: bytes) -> None:
+        self._wire.publish(self._subjects.agent(to), data)
+
+    def publish_outcome(self, asker: str, request_id: str, outcome: Fields) -> None:
+        self._wire.publish(self._subjects.inbox(asker, request_id), encode(outcome))
+
+    def publish_heartbeat(self, beat: Heartbeat) -> None:
+        frame = {"type": "heartbeat", "request_id": beat.request_id}
+        if beat.note is not None:
+            frame["note"] = beat.note
+        self._wire.publish(self._subjects.heartbeat(beat.agent, beat.request_id), encode(frame))
+
+    def publish_event(self, topic: str, data: bytes) -> None:
+        self._wire.publish(self._subjects.event(topic), data)
+
+    def _frame_heard(self, delivery: Delivery) -> None:
+        _, _, agent, instance = delivery.subject.split(".")
+        self.frames.emit(AddressedFrame(Address(_name(agent), _name(instance)), delivery.data))
+
+    def _outcome_heard(self, delivery: Delivery) -> None:
+        self.outcomes.emit(Ended(delivery.subject.rpartition(".")[2], delivery.data))
+
+    def _heartbeat_heard(self, delivery: Delivery) -> None:
+        _, _, agent, request_id = delivery.subject.split(".")
+        note = None
+        with suppress(ValueError, AttributeError):  # a bot on NATS may send any body, or none
+            note = decode(delivery.data).get("note")
+        self.heartbeats.emit(Heartbeat(_name(agent), request_id, note if isinstance(note, str) else None))

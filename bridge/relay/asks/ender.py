@@ -1,0 +1,117 @@
+"""The one place where an ask ends. Every way of ending calls `Ender.end`."""
+
+import asyncio
+import logging
+
+from ...bus.bus import Bus
+from ...bus.channels import Ended
+from ...bus.deadlines import ClaimWritten, EntryRemoved, EntryWritten
+from ...bus.records import Claim, EndRecord, Entry
+from ...protocol.results import Ending
+from ...protocol.sizes import Fields, decode
+from ..agents.events import Events
+from . import outcomes
+from .ask import Ask
+from .open_asks import OpenAsks
+
+logger = logging.getLogger("bridge")
+
+_REMOVAL_SECONDS = 2  # an entry that outlasts its ask by this long is deleted again
+
+
+class Ender:
+    """Stores an ask's one outcome, and closes an ask whose outcome another bridge stored."""
+
+    def __init__(self, bus: Bus, asks: OpenAsks, events: Events) -> None:
+        self._bus = bus
+        self._asks = asks
+        self._events = events
+        # Asks that have ended and are still in our copy of the bucket: their order, and when they ended.
+        self._being_removed: dict[str, tuple[int, float]] = {}
+        bus.channels.outcomes.subscribe(self._outcome_heard)
+        bus.deadlines.changes.subscribe(self._bucket_changed)
+
+    async def end(self, ask: Ask, status: Ending, **fields: object) -> EndRecord:
+        """Race to store the ask's outcome, and return the winner. Raises Unavailable.
+
+        `fields` are the EndRecord's. Every status but `ok` needs a `reason`, which the asker reads.
+        """
+        ended_at = max(self._bus.clock.wall(), ask.entry.started_at)
+        ours = EndRecord.of(
+            ask.entry, status=status, ended_at=ended_at, instance=ask.assignee.instance, **fields
+        )
+        winner = await self._bus.history.end(ours)
+        outcome = outcomes.ended(winner)
+        if winner is ours:
+            self._announce(ours, outcome)
+            self._bus.deadlines.remove(ask.id, ours)
+            self._mark_ended(ask, outcome)
+        else:
+            self.close(ask, outcome, winner)
+        return winner
+
+    async def end_undelivered(self, ask: Ask, status: Ending, reason: str) -> None:
+        """End an ask only if no bot has had it, and see to it that none will. Raises Unavailable.
+
+        It races any delivery for the ask's next claim. If a delivery wins, the ask goes on.
+        """
+        if ask.state.claim is None:
+            nobody = Claim(
+                number=ask.state.next_claim_number, at=self._bus.clock.wall(), order=ask.entry.order
+            )
+            self._asks.claim_stored(ask, await self._bus.deadlines.claim(ask.entry, nobody))
+        if ask.state.claim and not ask.state.claim.session_id:
+            await self.end(ask, status, reason=reason)
+
+    async def read_outcome(self, ask: Ask) -> Fields | None:
+        """Return the ask's outcome, from history if we have not heard it. Raises Unavailable."""
+        if not ask.state.outcome and (end := await self._bus.history.outcome_of(ask.entry)):
+            outcome = outcomes.ended(end)
+            self.close(ask, outcome, end)
+            return outcome
+        return ask.state.outcome
+
+    def close(self, ask: Ask, outcome: Fields, end: EndRecord | None = None) -> None:
+        """Close an ask that turns out to have ended, and delete its entry if that is still there."""
+        if self._asks.is_open(ask) and self._bus.deadlines.has_entry(ask.entry):
+            self._bus.deadlines.remove(ask.id, end)
+        self._mark_ended(ask, outcome)
+
+    def has_ended(self, entry: Entry) -> bool:
+        """Say whether an entry in the bucket is that of an ask which has just ended."""
+        ended = self._being_removed.get(entry.request_id)
+        return ended is not None and ended[0] == entry.order
+
+    async def retry_removals(self) -> None:
+        """Delete again the entries whose deletion was lost."""
+        while True:
+            await asyncio.sleep(1)
+            due = self._bus.clock.now() - _REMOVAL_SECONDS
+            for request_id in [key for key, (_, ended_at) in self._being_removed.items() if ended_at < due]:
+                if (entry := self._bus.deadlines.entry(request_id)) and self.has_ended(entry):
+                    self._bus.deadlines.remove(request_id)
+                else:
+                    del self._being_removed[request_id]
+
+    def _announce(self, end: EndRecord, outcome: Fields) -> None:
+        took = end.ended_at - end.started_at
+        self._bus.channels.publish_outcome(end.sender, end.request_id, outcome)
+        self._events.announce(
+            "ask.ended", outcomes.summary(end) | {"status": end.status, "duration_ms": took}
+        )
+        logger.info(
+            "Ask %s %r -> %r ended %s after %d ms", end.request_id, end.sender, end.to, end.status, took
+        )
+
+    def _outcome_heard(self, ended: Ended) -> None:
+        if ask := self._asks.get(ended.request_id):
+            self._mark_ended(ask, decode(ended.data))
+
+    def _mark_ended(self, ask: Ask, outcome: Fields) -> None:
+        if self._asks.is_open(ask):
+            self._being_removed[ask.id] = ask.entry.order, self._bus.clock.now()
+            self._asks.ended(ask, outcome)
+
+    def _bucket_changed(self, change: EntryWritten | ClaimWritten | EntryRemoved) -> None:
+        if isinstance(change, EntryRemoved):
+            self._being_removed.pop(change.request_id, None)

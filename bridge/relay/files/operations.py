@@ -1,0 +1,35 @@
+"""The operations on files."""
+
+import base64
+
+from ...protocol import arguments
+from ...protocol.sizes import CHUNK_BYTES, Fields
+from ..callers import Caller
+from .access import Files
+from .uploads import Uploads
+
+
+class FileOperations:
+    """Each public method is the operation of that name in `protocol.operations`."""
+
+    def __init__(self, files: Files, uploads: Uploads) -> None:
+        self._files = files
+        self._uploads = uploads
+
+    async def upload_start(self, caller: Caller, args: arguments.UploadStart) -> Fields:
+        file_id = await self._uploads.start(caller, args.name or "file", args.size)
+        return {"id": file_id, "chunk_bytes": CHUNK_BYTES}
+
+    async def upload_chunk(self, caller: Caller, args: arguments.UploadChunk) -> Fields:
+        await self._uploads.write(caller, args.id, args.offset, args.data)
+        return {"ok": True}
+
+    async def upload_finish(self, caller: Caller, args: arguments.UploadFinish) -> Fields:
+        return (await self._uploads.finish(caller, args.id, args.sha256)).model_dump()
+
+    async def download_chunk(self, caller: Caller, args: arguments.DownloadChunk) -> Fields:
+        file = await self._files.find(caller.name, args.id)
+        chunk = await self._files.chunk(file, args.position)
+        more = chunk.next_position if chunk and len(chunk.data) == CHUNK_BYTES else None
+        data = base64.b64encode(chunk.data if chunk else b"").decode()
+        return {"file": file.model_dump(), "data": data, "next": more}

@@ -1,0 +1,23 @@
+"""A refusal: an operation did nothing, and says why in an ordinary result."""
+
+from ..bus.errors import Unavailable
+from ..protocol.results import Refusal
+from ..protocol.sizes import Fields
+
+
+class Refused(Exception):
+    """Raised inside an operation, whose caller then gets `outcome` as the result."""
+
+    def __init__(self, status: Refusal, detail: str, **more: object) -> None:
+        super().__init__(detail)
+        self.status = status
+        self.outcome: Fields = {"ok": False, "status": status, "error": status, "detail": detail, **more}
+
+
+def unknown_request(request_id: str) -> Refused:
+    """The same words for an id that does not exist and for one that is somebody else's."""
+    return Refused("unknown_request", f"You have no ask {request_id[:60]!r}. See list_asks for yours.")
+
+
+def unavailable(error: Unavailable) -> Refused:
+    return Refused("unavailable", f"{error}. Repeat this call.")

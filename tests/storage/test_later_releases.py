@@ -1,0 +1,76 @@
+"""A bridge shares NATS with later releases, whose fields, statuses and records it does not know."""
+
+import json
+
+import pytest
+
+from bridge.protocol import ids
+
+from ..harness.asks import bare_session
+from ..harness.bridge import eventually
+from ..harness.store import ask_record, end_record, store_of
+
+
+async def rewritten(bus, subject, record, **changes):
+    await bus.js.append(subject, json.dumps(json.loads(record.encode()) | changes).encode())
+
+
+@pytest.mark.parametrize(
+    ("changes", "shown"), [({"status": "vetoed"}, "vetoed"), ({"v": 2}, "failed")], ids=["status", "format"]
+)
+async def test_unknown_outcome_is_an_ending_with_no_answer(start_bridge, changes, shown):
+    bridge = start_bridge()
+    async with store_of(bridge) as store, bridge.connect("alice", capacity=0) as alice:
+        request_id = (await alice.ask("bob", "Hello?", queue=True, wait_seconds=0)).request_id
+        record = await store.bus.history.read_ask(request_id)
+        await rewritten(store.bus, store.bus.subjects.end(request_id), end_record(record), **changes)
+        for outcome in (await alice.cancel_ask(request_id), await alice.wait_for_answer(request_id)):
+            assert (outcome.ok, outcome.status, outcome.answer) == (False, shown, None)
+            assert "None" not in outcome.detail
+        assert [ask.status for ask in await alice.list_asks()] == [shown]
+        assert [exchange.status for exchange in (await alice.history()).exchanges] == [shown]
+    for command in (["history"], ["asks"], ["wait", request_id]):
+        done = await bridge.cli(*command, name="alice")
+        assert shown.encode() in done.stdout + done.stderr and b"Traceback" not in done.stderr
+
+
+async def test_unknown_fields_of_an_entry_outlast_a_heartbeat(start_bridge):
+    bridge = start_bridge()
+    async with store_of(bridge) as store, bare_session(bridge, "bob") as bob:
+        bucket, asked = store.bus.deadlines.bucket, ask_record("Hello?")
+        asked = asked.model_copy(update={"priority": {"level": 7}, "affinity": "nearest"})
+        await store.bus.deadlines.create(asked.entry())
+        await store.write([asked])
+        await bob.next("ask")
+
+        async def renewed():
+            await bob.send(type="heartbeat", request_id=asked.request_id, note="halfway")
+            entry = json.loads((await bucket.get(asked.request_id)).data)
+            return "note" in entry and entry
+
+        entry = await eventually(renewed)
+    assert entry.items() >= {"priority": {"level": 7}, "bond": "nearest"}.items() and "message" not in entry
+
+
+async def test_unknown_records_are_passed_over(start_bridge):
+    bridge = start_bridge()
+    async with store_of(bridge) as store:
+        bus, later, old = store.bus, ask_record("later"), ask_record("old")
+        await store.answered([old])
+        await rewritten(bus, bus.subjects.ask(later.request_id), later, v=2)
+        await bus.js.append(bus.subjects.under("log", "rating", old.request_id), b'{"v": 1, "stars": 5}')
+        await bus.js.append(bus.subjects.under("refused"), b'{"v": 2}')
+        await bus.js.append(bus.index.subject("turn", old.conversation_id), b'{"v": 2}')
+        for key in (ids.request_id("alice", None), f"{later.request_id}.1", f"{later.request_id}.priority"):
+            await bus.deadlines.bucket.put(key, b'{"v": 2}')
+        for key in ("session.later", "region.eu"):
+            await bus.presence.bucket.put(key, b'{"v": 2}')
+        assert await bus.refusals.recent(10) == []
+    await bridge.restart()
+    async with bridge.connect("alice", capacity=0) as alice, bare_session(bridge, "bob") as bob:
+        for filters in ({}, {"conversation_id": old.conversation_id}):
+            shown = (await alice.history(**filters)).exchanges
+            assert [(exchange.message, exchange.answer) for exchange in shown] == [("old", "re: old")]
+        assert [ask.message for ask in await alice.list_asks()] == ["old"]
+        await alice.ask("bob", "new", conversation_id=old.conversation_id, wait_seconds=0)
+        assert (await bob.next("ask"))["message"] == "new"
