@@ -15,3 +15,5 @@ provision() {
 }
 
 PATH="$PWD/.venv/bin:$PWD/.tools/bin:$PATH"
+# The tests and benchmarks start hundreds of processes, and each would compile the package again.
+unset PYTHONDONTWRITEBYTECODE
