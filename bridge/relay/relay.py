@@ -17,22 +17,22 @@ from .agents.directory import Directory
 from .agents.events import Events
 from .agents.operations import AgentOperations, describe_agents
 from .agents.sessions import Sessions
-from .asks.admission import Admission
-from .asks.dispatch import Dispatcher
-from .asks.ender import Ender
-from .asks.guards import Guards
-from .asks.heartbeats import Heartbeats
-from .asks.intake import Intake
-from .asks.offers import Offers
+from .asks.accepting.admission import Admission
+from .asks.accepting.guards import Guards
+from .asks.accepting.intake import Intake
+from .asks.delivering.dispatch import Dispatcher
+from .asks.delivering.offers import Offers
+from .asks.delivering.routing import Routing
+from .asks.delivering.sender import Sender
+from .asks.ending.ender import Ender
+from .asks.ending.heartbeats import Heartbeats
+from .asks.ending.recovery import Recovery
+from .asks.ending.watcher import Watcher
 from .asks.open_asks import OpenAsks
 from .asks.operations import AskOperations
 from .asks.progress import Progress
-from .asks.recovery import Recovery
-from .asks.routing import Routing
-from .asks.sender import Sender
 from .asks.tracker import Tracker
 from .asks.waits import Waits
-from .asks.watcher import Watcher
 from .callers import Caller
 from .files.access import Files
 from .files.operations import FileOperations
@@ -40,6 +40,7 @@ from .files.uploads import Uploads
 from .history.exchanges import Archive
 from .history.operations import HistoryOperations
 from .history.replay import Replay
+from .waiters import Waiters
 
 logger = logging.getLogger("bridge")
 
@@ -83,7 +84,8 @@ class Relay:
         self.heartbeats = Heartbeats(config, bus, asks, sessions, ender, tasks)
         watcher = Watcher(config, bus, asks, sessions, routing, recovery, ender, tasks)
         self.progress = Progress(bus.clock, asks, routing, watcher)
-        self._waits = waits = Waits(config, bus, directory, asks, ender)
+        self._waiters = waiters = Waiters()
+        waits = Waits(config, bus, directory, asks, ender, waiters)
 
         self.replay = Replay(bus.scanner, archive, directory, asks)
         self._handlers = _handlers(
@@ -111,7 +113,7 @@ class Relay:
     async def drain(self, seconds: float) -> None:
         """Answer waiting callers with `pending`, and give operations under way this long to finish."""
         self.sessions.stop()
-        self._waits.stop()
+        self._waiters.stop()
         end = asyncio.get_running_loop().time() + seconds
         while self._performing and asyncio.get_running_loop().time() < end:
             await asyncio.sleep(0.02)

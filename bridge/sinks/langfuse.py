@@ -17,6 +17,7 @@ from langfuse import LangfuseOtelSpanAttributes as Keys
 from langfuse.api import AsyncLangfuseAPI
 from langfuse.api.core import ApiError, RequestOptions
 
+from ..bus.errors import Unreadable
 from ..bus.records import AskRecord, EndRecord
 from ..config.settings import Langfuse
 from ..protocol.sizes import encode
@@ -118,7 +119,7 @@ class LangfuseSink:
     async def _span_of(self, end: EndRecord) -> Json:
         try:
             return _span(await self._read_ask(end.request_id), end)
-        except ValueError:
+        except Unreadable:
             raise Unwritable("its ask is not a record that this version can read") from None
 
     async def _export(self, resource_spans: list[Json]) -> None:

@@ -14,10 +14,10 @@ from bridge.bus.deadlines import Deadlines
 from bridge.bus.history.retention import Retention
 from bridge.bus.nats import bucket, jetstream
 from bridge.relay.agents.session import Session
-from bridge.relay.asks import rules
-from bridge.relay.asks.claims import Claims
-from bridge.relay.asks.heartbeats import Heartbeats
-from bridge.relay.asks.recovery import ORPHAN_SECONDS
+from bridge.relay.asks.delivering.claims import Claims
+from bridge.relay.asks.ending import rules
+from bridge.relay.asks.ending.heartbeats import Heartbeats
+from bridge.relay.asks.ending.recovery import ORPHAN_SECONDS
 
 from .timewarp import Timewarp
 from .world import CAPACITIES, GRACE, MAX_ASK, QUEUE_TTL, SILENCE, World, identity

@@ -4,7 +4,7 @@ import asyncio
 
 from bridge.bus.records import Claim
 from bridge.protocol import ids
-from bridge.relay.asks.recovery import ORPHAN_SECONDS
+from bridge.relay.asks.ending.recovery import ORPHAN_SECONDS
 from bridge.relay.callers import Caller
 from bridge.relay.history import cursors
 
@@ -74,7 +74,7 @@ async def test_ask_that_is_failed_as_never_stored_is_not_delivered_when_its_reco
 
         monkeypatch.setattr(history, "end", after_the_record)
 
-    monkeypatch.setattr("bridge.relay.asks.rules.expires_at", lambda ask, config: 2**62)
+    monkeypatch.setattr("bridge.relay.asks.ending.rules.expires_at", lambda ask, config: 2**62)
     monkeypatch.setattr(taker.bus.history, "begin", held_up)
     slow_to_end(taker.bus.history)
     slow_to_end(late.bus.history)

@@ -15,10 +15,10 @@ from ..callers import Caller
 from ..files.access import Files
 from ..refusals import Refused, unavailable, unknown_request
 from . import listing, outcomes
+from .accepting.guards import check_size
+from .accepting.intake import Intake
 from .ask import Ask
-from .ender import Ender
-from .guards import check_size
-from .intake import Intake
+from .ending.ender import Ender
 from .open_asks import OpenAsks
 from .tracker import Tracker
 from .waits import Waits

@@ -5,10 +5,10 @@ import math
 from ...bus.clock import Clock
 from ...protocol.sizes import Fields
 from .ask import Ask
+from .delivering.routing import Routing
+from .ending.rules import Target
+from .ending.watcher import Watcher
 from .open_asks import OpenAsks
-from .routing import Routing
-from .rules import Target
-from .watcher import Watcher
 
 
 class Progress:

@@ -14,7 +14,7 @@ from ...protocol.sizes import Fields
 from ...tasks import Tasks
 from ..agents.events import Announcement, Events
 from .ask import Ask
-from .ender import Ender
+from .ending.ender import Ender
 from .open_asks import OpenAsks
 from .state import Phase
 

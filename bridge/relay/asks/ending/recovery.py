@@ -2,12 +2,12 @@
 
 import logging
 
-from ...bus.bus import Bus
-from ..refusals import unknown_request
-from .ask import Ask
+from ....bus.bus import Bus
+from ...refusals import unknown_request
+from ..ask import Ask
+from ..open_asks import OpenAsks
+from ..tracker import Tracker
 from .ender import Ender
-from .open_asks import OpenAsks
-from .tracker import Tracker
 
 logger = logging.getLogger("bridge")
 

@@ -4,19 +4,19 @@ import asyncio
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ...bus.bus import Bus
-from ...bus.presence import PresenceChange
-from ...bus.records import EndRecord
-from ...protocol.sizes import Fields, encode
-from ..agents.session import Session
-from ..agents.sessions import AskOffered, SessionChange, SessionClosed, SessionOpened, Sessions
-from .ask import Accepted, Ask, AskChange, ClaimsChanged, Closed, Opened
+from ....bus.bus import Bus
+from ....bus.presence import PresenceChange
+from ....bus.records import EndRecord
+from ....protocol.sizes import Fields, encode
+from ...agents.session import Session
+from ...agents.sessions import AskOffered, SessionChange, SessionClosed, SessionOpened, Sessions
+from ..ask import Accepted, Ask, AskChange, ClaimsChanged, Closed, Opened
+from ..open_asks import OpenAsks
+from ..state import Phase
+from ..tracker import Tracker
 from .frames import AskFrame, cancel_frame
 from .offers import Offers
-from .open_asks import OpenAsks
 from .sender import Sender
-from .state import Phase
-from .tracker import Tracker
 
 _RETRY_SECONDS = 0.5
 

@@ -2,19 +2,19 @@
 
 import asyncio
 
-from ...bus.bus import Bus
-from ...bus.errors import Unavailable
-from ...bus.records import EndRecord, Entry
-from ...protocol import ids
-from ...protocol.addresses import ADMIN, Address, check_instance
-from ...protocol.arguments import AskAgent
-from ..agents.directory import Directory
-from ..callers import Caller
-from ..refusals import Refused
-from .ask import Ask
+from ....bus.bus import Bus
+from ....bus.errors import Unavailable
+from ....bus.records import EndRecord, Entry
+from ....protocol import ids
+from ....protocol.addresses import ADMIN, Address, check_instance
+from ....protocol.arguments import AskAgent
+from ...agents.directory import Directory
+from ...callers import Caller
+from ...refusals import Refused
+from ..ask import Ask
+from ..delivering.routing import Routing
+from ..tracker import Tracker
 from .guards import Guards
-from .routing import Routing
-from .tracker import Tracker
 
 
 class Admission:

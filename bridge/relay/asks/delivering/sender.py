@@ -4,22 +4,22 @@ import asyncio
 import logging
 from collections.abc import Iterator
 
-from ...bus.bus import Bus
-from ...bus.errors import Unavailable, Unreadable
-from ...config import Config
-from ...tasks import Tasks
-from ..agents.session import Session
-from ..agents.sessions import Sessions
-from . import rules
-from .ask import Ask
+from ....bus.bus import Bus
+from ....bus.errors import Unavailable, Unreadable
+from ....config import Config
+from ....tasks import Tasks
+from ...agents.session import Session
+from ...agents.sessions import Sessions
+from ..ask import Ask
+from ..ending import rules
+from ..ending.ender import Ender
+from ..ending.recovery import Recovery
+from ..open_asks import OpenAsks
+from ..state import Phase
 from .claims import FRESH_MS, Claims
-from .ender import Ender
 from .frames import AskFrame, ask_frame
 from .offers import Offers
-from .open_asks import OpenAsks
-from .recovery import Recovery
 from .routing import Routing
-from .state import Phase
 
 logger = logging.getLogger("bridge")
 

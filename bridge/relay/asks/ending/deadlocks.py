@@ -2,11 +2,11 @@
 
 from itertools import groupby
 
-from ...bus.records import Entry
-from .ask import Ask
-from .open_asks import OpenAsks
-from .routing import Routing
-from .state import Phase
+from ....bus.records import Entry
+from ..ask import Ask
+from ..delivering.routing import Routing
+from ..open_asks import OpenAsks
+from ..state import Phase
 
 
 def blocked_by_ancestors(entry: Entry, asks: OpenAsks, routing: Routing) -> str | None:

@@ -6,23 +6,23 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 
-from ...bus.bus import Bus
-from ...bus.deadlines import ClaimWritten, EntryRemoved, EntryWritten
-from ...bus.errors import Unavailable
-from ...bus.presence import PresenceChange
-from ...config import Config
-from ...protocol.addresses import Address
-from ...tasks import Tasks
-from ..agents.sessions import Sessions
+from ....bus.bus import Bus
+from ....bus.deadlines import ClaimWritten, EntryRemoved, EntryWritten
+from ....bus.errors import Unavailable
+from ....bus.presence import PresenceChange
+from ....config import Config
+from ....protocol.addresses import Address
+from ....tasks import Tasks
+from ...agents.sessions import Sessions
+from ..ask import Accepted, Ask, AskChange, ClaimsChanged, Closed, Delivered, Opened
+from ..delivering.routing import Routing
+from ..open_asks import OpenAsks
+from ..state import Phase
 from . import rules
-from .ask import Accepted, Ask, AskChange, ClaimsChanged, Closed, Delivered, Opened
 from .deadlocks import WaitGraph
 from .ender import Ender
-from .open_asks import OpenAsks
 from .recovery import Recovery
-from .routing import Routing
 from .rules import Deadline, Moment, Target
-from .state import Phase
 
 _TICK = 0.1
 _CHECKS_AT_ONCE = 200

@@ -4,10 +4,10 @@ import enum
 import math
 from typing import NamedTuple
 
-from ...bus.records import Entry
-from ...config import Config
-from ...protocol.results import Ending
-from .state import AskState, Phase
+from ....bus.records import Entry
+from ....config import Config
+from ....protocol.results import Ending
+from ..state import AskState, Phase
 
 MAX_DELIVERIES = 3
 # Outlasts the longest pause in the original plugin's backoff, which is 60 s.

@@ -2,15 +2,15 @@
 
 import asyncio
 
-from ...bus.bus import Bus
-from ...bus.deadlines import CLAIM_SECONDS
-from ...bus.errors import Unavailable
-from ...bus.records import Claim
-from ..agents.session import Session
-from .ask import Ask
-from .open_asks import OpenAsks
-from .rules import MAX_DELIVERIES
-from .state import Phase
+from ....bus.bus import Bus
+from ....bus.deadlines import CLAIM_SECONDS
+from ....bus.errors import Unavailable
+from ....bus.records import Claim
+from ...agents.session import Session
+from ..ask import Ask
+from ..ending.rules import MAX_DELIVERIES
+from ..open_asks import OpenAsks
+from ..state import Phase
 
 # An ask this young cannot have ended and had its claims purged, so winning a claim shows that it is open.
 FRESH_MS = CLAIM_SECONDS * 1000 // 3

@@ -2,17 +2,17 @@
 
 from contextlib import suppress
 
-from ...bus.bus import Bus
-from ...bus.channels import Heartbeat
-from ...bus.errors import Unavailable
-from ...config import Config
-from ...protocol.frames import MAX_NOTE_CHARS
-from ...protocol.ids import is_request_id
-from ...tasks import Tasks
-from ..agents.sessions import Sessions
-from .ask import Ask, AskChange, Closed
+from ....bus.bus import Bus
+from ....bus.channels import Heartbeat
+from ....bus.errors import Unavailable
+from ....config import Config
+from ....protocol.frames import MAX_NOTE_CHARS
+from ....protocol.ids import is_request_id
+from ....tasks import Tasks
+from ...agents.sessions import Sessions
+from ..ask import Ask, AskChange, Closed
+from ..open_asks import OpenAsks
 from .ender import Ender
-from .open_asks import OpenAsks
 
 
 class Heartbeats:

@@ -4,14 +4,14 @@ import math
 import time
 from collections import defaultdict, deque
 
-from ...bus.history.index import Index
-from ...bus.records import Entry
-from ...config.settings import Limits
-from ...protocol.sizes import encode, too_large
-from ..refusals import Refused
-from .deadlocks import blocked_by_ancestors
-from .open_asks import OpenAsks
-from .routing import Routing
+from ....bus.history.index import Index
+from ....bus.records import Entry
+from ....config.settings import Limits
+from ....protocol.sizes import encode, too_large
+from ...refusals import Refused
+from ..delivering.routing import Routing
+from ..ending.deadlocks import blocked_by_ancestors
+from ..open_asks import OpenAsks
 
 _STOP = "Answer with what you have instead of asking on."
 

@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from ...bus.records import AskRecord
-from ...protocol.frames import stamped
-from ...protocol.sizes import Fields, encode
-from .outcomes import listed
+from ....bus.records import AskRecord
+from ....protocol.frames import stamped
+from ....protocol.sizes import Fields, encode
+from ..outcomes import listed
 
 
 class AskFrame(NamedTuple):

@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
-from ...bus.presence import Presence
-from ...bus.records import Entry, SessionRecord
-from ...protocol.addresses import Address
-from .ask import Ask
-from .open_asks import OpenAsks
+from ....bus.presence import Presence
+from ....bus.records import Entry, SessionRecord
+from ....protocol.addresses import Address
+from ..ask import Ask
+from ..open_asks import OpenAsks
 
 # For this long an ask is left to the instance that it was offered to. Then any may take it.
 OFFER_MS = 1000

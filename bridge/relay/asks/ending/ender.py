@@ -3,16 +3,16 @@
 import asyncio
 import logging
 
-from ...bus.bus import Bus
-from ...bus.channels import Ended
-from ...bus.deadlines import ClaimWritten, EntryRemoved, EntryWritten
-from ...bus.records import Claim, EndRecord, Entry
-from ...protocol.results import Ending
-from ...protocol.sizes import Fields, decode
-from ..agents.events import Events
-from . import outcomes
-from .ask import Ask
-from .open_asks import OpenAsks
+from ....bus.bus import Bus
+from ....bus.channels import Ended
+from ....bus.deadlines import ClaimWritten, EntryRemoved, EntryWritten
+from ....bus.records import Claim, EndRecord, Entry
+from ....protocol.results import Ending
+from ....protocol.sizes import Fields, decode
+from ...agents.events import Events
+from .. import outcomes
+from ..ask import Ask
+from ..open_asks import OpenAsks
 
 logger = logging.getLogger("bridge")
 

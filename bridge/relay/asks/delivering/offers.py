@@ -1,10 +1,10 @@
 """Offers: the frame of a new ask, sent ahead to its instance's bridge to spare that bridge a read."""
 
-from ...bus.bus import Bus
-from ...bus.records import AskRecord
-from ...protocol.addresses import Address
-from ..agents.sessions import Sessions
-from .ask import Ask
+from ....bus.bus import Bus
+from ....bus.records import AskRecord
+from ....protocol.addresses import Address
+from ...agents.sessions import Sessions
+from ..ask import Ask
 from .frames import AskFrame, ask_frame
 
 

@@ -2,25 +2,25 @@
 
 import logging
 
-from ...bus.bus import Bus
-from ...bus.errors import Unavailable
-from ...bus.records import AskRecord, EndRecord, Entry, RefusalRecord
-from ...config import Config
-from ...protocol import ids
-from ...protocol.addresses import Address, fold
-from ...protocol.arguments import AskAgent
-from ..agents.directory import Directory
-from ..agents.events import Events
-from ..callers import Caller
-from ..files.access import Files
-from ..refusals import Refused
-from . import outcomes
+from ....bus.bus import Bus
+from ....bus.errors import Unavailable
+from ....bus.records import AskRecord, EndRecord, Entry, RefusalRecord
+from ....config import Config
+from ....protocol import ids
+from ....protocol.addresses import Address, fold
+from ....protocol.arguments import AskAgent
+from ...agents.directory import Directory
+from ...agents.events import Events
+from ...callers import Caller
+from ...files.access import Files
+from ...refusals import Refused
+from .. import outcomes
+from ..ask import Ask
+from ..ending.ender import Ender
+from ..open_asks import OpenAsks
+from ..tracker import Tracker
 from .admission import Admission
-from .ask import Ask
-from .ender import Ender
 from .guards import Guards, check_size
-from .open_asks import OpenAsks
-from .tracker import Tracker
 
 logger = logging.getLogger("bridge")
 

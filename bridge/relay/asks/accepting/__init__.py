@@ -1,0 +1,1 @@
+"""Checking a new ask and storing it."""

@@ -1,0 +1,1 @@
+"""Choosing an instance for a stored ask, and handing it over."""

@@ -1,0 +1,1 @@
+"""Ending an ask, and the deadlines and repairs that lead to it."""
