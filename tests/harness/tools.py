@@ -38,7 +38,8 @@ def postgres_bin():
 
 
 def hermes():
-    return require("hermes", TOOLS / "hermes/bin/hermes")
+    """Return the `hermes` program: the one given to `scripts/test --hermes`, or else our own."""
+    return require("hermes", os.environ.get("HERMES_BRIDGE_TEST_HERMES") or TOOLS / "hermes/bin/hermes")
 
 
 def old_mcp_python():
