@@ -28,6 +28,7 @@ COMMANDS = {
     "history": "watching.history",
     "admin": "operating.admin",
     "install": "joining.install",
+    "uninstall": "joining.uninstall",
     "nats": "operating.nats",
     "doctor": "operating.doctor",
 }

@@ -1,14 +1,22 @@
 """How the plugin will reach the bridge."""
 
+import os
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Self
 from urllib.parse import urlsplit
 
 from ..client import Stopped, connect
 from ..client.transports import Endpoint
+from ..client.trust import trusting
 from ..protocol.addresses import Address, is_loopback
 from .errors import InstallError
+
+TOKEN = "HERMES_BRIDGE_TOKEN"
+URL = "HERMES_BRIDGE_RELAY_URL"
+INSECURE = "HERMES_BRIDGE_INSECURE"
+CA = "HERMES_BRIDGE_CA"
 
 _SCHEMES = {"wss": "wss", "ws": "ws", "https": "wss", "http": "ws"}
 _PATH = "/bridge/connect"
@@ -19,9 +27,10 @@ class Access:
     url: str
     token: str = field(repr=False)
     insecure: bool
+    ca: str | None = None
 
     @classmethod
-    def parse(cls, url: str, token: str, *, insecure: bool) -> Self:
+    def parse(cls, url: str, token: str, *, insecure: bool, ca: str | None = None) -> Self:
         """Take the WebSocket's URL or the bridge's base URL. Raises InstallError."""
         if not (token := token.strip()):
             raise InstallError("--token is empty. Give this bot's token from the bridge's config.yaml.")
@@ -42,16 +51,45 @@ class Access:
                 f"{endpoint} would send the token unencrypted. "
                 "Use wss://, or pass --insecure if you trust the network."
             )
-        return cls(url=endpoint.url, token=token, insecure=exposed)
+        ca = os.path.abspath(os.path.expanduser(ca)) if ca else None
+        return cls(url=endpoint.url, token=token, insecure=exposed, ca=ca)
+
+    @classmethod
+    def updated(
+        cls, saved: Mapping[str, str], *, url: str | None, token: str | None, insecure: bool, ca: str | None
+    ) -> Self:
+        """Take from an earlier install's variables whatever is not given.
+
+        Raises InstallError, or LookupError with the flags that are needed.
+        """
+        if url is None:
+            url = saved.get(URL) or None
+            insecure = insecure or saved.get(INSECURE, "").lower() in ("true", "yes", "on", "1")
+        token = saved.get(TOKEN) or None if token is None else token
+        if url is None or token is None:
+            missing = [flag for flag, value in (("--token", token), ("--relay-url", url)) if value is None]
+            raise LookupError(" and ".join(missing))
+        return cls.parse(url, token, insecure=insecure, ca=saved.get(CA) if ca is None else ca)
 
     def variables(self) -> dict[str, str]:
-        variables = {"HERMES_BRIDGE_TOKEN": self.token, "HERMES_BRIDGE_RELAY_URL": self.url}
-        return variables | ({"HERMES_BRIDGE_INSECURE": "true"} if self.insecure else {})
+        variables = {
+            TOKEN: self.token,
+            URL: self.url,
+            INSECURE: "true" if self.insecure else None,
+            CA: self.ca,
+        }
+        return {name: value for name, value in variables.items() if value}
 
     async def agent(self) -> str:
         """Return whose token this is, disturbing no running bot. Raises Unreachable or InstallError."""
         try:
-            async with connect(self.url, token=self.token, insecure=self.insecure, capacity=0) as client:
+            tls = trusting(self.ca, os.environ)
+        except ValueError as error:
+            raise InstallError(str(error)) from None
+        try:
+            async with connect(
+                self.url, token=self.token, insecure=self.insecure, tls=tls, capacity=0
+            ) as client:
                 return Address.parse(client.address).agent
         except Stopped as error:
             raise InstallError(f"{error.message} Compare it with the bridge's config.yaml.") from None

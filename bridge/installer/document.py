@@ -17,6 +17,7 @@ from .errors import InstallError
 Keys = Sequence[str]
 
 _NEWLINE = re.compile(r"\r\n|\r|\n")
+_COMMENT = re.compile(r"(?<!\S)#[^\r\n]*")
 
 
 def _load(text: str) -> Any:
@@ -79,6 +80,11 @@ class Document:
             text = self._with_block(len(self.text), addition, 0)
         elif key is not None and node.value == "" and isinstance(addition, dict | list):
             text = self._with_block(self._line_end(key), addition, key.start_mark.column + 2)
+        elif key is not None and isinstance(node, SequenceNode) and not node.flow_style:
+            start, end = self._line_end(key), self._line_end(_last_token(key, node))
+            indent = " " * node.start_mark.column
+            lines = [*_COMMENT.findall(self.text[start:end]), *_block(addition)]
+            text = self._spliced(start, end, "".join(indent + line + self._newline for line in lines))
         else:
             written = (" " if node.value == "" else "") + _flow(addition)
             text = self._spliced(node.start_mark.index, node.end_mark.index, written)
@@ -112,19 +118,44 @@ class Document:
         start, end = found.start_mark.index, found.end_mark.index
         rest = self.text[end:]
         if node.flow_style:
-            if rest.lstrip().startswith(","):
-                end = len(self.text) - len(rest.lstrip()[1:].lstrip(" "))
-            elif self.text[:start].endswith(", "):
-                start -= 2
-        elif self.text[end : self._line_end(found)].strip():
+            return self._accept(self._without_item(start, end), keys, items)
+        if self.text[end : self._line_end(found)].strip():
             start, end = self.text.rindex("-", 0, start), len(self.text) - len(rest.lstrip(" "))
         else:
             start, end = start - found.start_mark.column, self._line_end(found)
         text = self._spliced(start, end, "")
-        if not (items or node.flow_style):
+        if not items:
             colon = text.index(":", key.end_mark.index) + 1
             text = f"{text[:colon]} []{text[colon:]}"
         return self._accept(text, keys, items)
+
+    def delete(self, keys: Keys) -> None:
+        """Take a key out, with the mappings that this leaves empty. Comments among its lines stay."""
+        while len(keys) > 1 and len(self.get(*keys[:-1])) == 1:
+            keys = keys[:-1]
+        rest = {name: value for name, value in self.get(*keys[:-1]).items() if name != keys[-1]}
+        parent, (key, node, missing) = self._find(keys[:-1])[1], self._find(keys)
+        text = self.text
+        if not missing and key is not None and node is not None and isinstance(parent, MappingNode):
+            start = key.start_mark.index
+            if parent.flow_style:
+                text = self._without_item(start, node.end_mark.index)
+            else:
+                start, end = start - key.start_mark.column, self._line_end(_last_token(key, node))
+                comments = _COMMENT.findall(self.text[start:end])
+                text = self._spliced(start, end, "".join(comment + self._newline for comment in comments))
+            if not (rest or parent.flow_style):
+                return self._accept(text, (), None)
+        return self._accept(text, keys[:-1], rest, advice=f"Remove {'.'.join(keys)} yourself")
+
+    def _without_item(self, start: int, end: int) -> str:
+        """Cut an item, and a comma, out of a `[…]` or a `{…}`."""
+        rest = self.text[end:].lstrip()
+        if self.text[:start].endswith(", "):
+            start -= 2
+        elif rest.startswith(","):
+            end = len(self.text) - len(rest[1:].lstrip(" "))
+        return self._spliced(start, end, "")
 
     def _find(self, keys: Keys) -> tuple[Node | None, Node | None, Keys]:
         """Return the deepest of `keys` that is written out, its value, and the keys below it."""
@@ -150,19 +181,28 @@ class Document:
         opening = "" if self.text[:at].lstrip("\N{BYTE ORDER MARK}")[-1:] in "\r\n" else self._newline
         return self._spliced(at, at, opening + self._newline.join(lines) + self._newline)
 
-    def _accept(self, text: str, keys: Keys, value: Any) -> None:
+    def _accept(self, text: str, keys: Keys, value: Any, advice: str = "") -> None:
         expected = _with(self._data, keys, value)
         try:
             sound = _canonical(yaml.safe_load(text)) == _canonical(expected)
         except (yaml.YAMLError, RecursionError):
             sound = False
         if not sound:
-            name = ".".join(keys)
+            name = ".".join(keys) or "it"
             raise InstallError(
                 f"{name} cannot be changed without changing something else, such as a YAML alias. "
-                f"Set it to {_flow(value)} yourself"
+                + (advice or f"Set it to {_flow(value)} yourself")
             )
         self.text, self._data = text, expected
+
+
+def _last_token(key: Node, node: Node) -> Node:
+    """A block's own end lies past the blank lines and comments that follow it."""
+    if isinstance(node, MappingNode) and not node.flow_style:
+        return _last_token(*node.value[-1])
+    if isinstance(node, SequenceNode) and not node.flow_style:
+        return _last_token(key, node.value[-1])
+    return key if node.start_mark.index == node.end_mark.index else node
 
 
 def _ends_in_open_text(text: str) -> bool:

@@ -1,7 +1,8 @@
-"""Setting variables in a `.env` file, with the parser that Hermes reads it with."""
+"""Reading and setting variables in a `.env` file, with the parser that Hermes reads it with."""
 
 import io
 import re
+from collections.abc import Collection
 
 from dotenv.main import resolve_variables
 from dotenv.parser import Binding, parse_stream
@@ -21,7 +22,10 @@ def _bindings(text: str) -> list[Binding]:
 def _quoted(value: str) -> str:
     if re.fullmatch(r"[\w.:/@%+=,-]+", value):
         return value
-    return "'" + re.sub(r"['\\]", r"\\\g<0>", value) + "'"
+    # Hermes reads other profiles' files with its own parser, which knows escapes only in these quotes.
+    if re.search(r"['\\]", value):
+        return '"' + re.sub(r'["\\]', r"\\\g<0>", value) + '"'
+    return f"'{value}'"
 
 
 def _rewritten(binding: Binding, value: str) -> str:
@@ -32,6 +36,20 @@ def _rewritten(binding: Binding, value: str) -> str:
     if binding.value is None:
         return line.replace(binding.key or "", f"{binding.key}={_quoted(value)}", 1)
     return _VALUE.sub(lambda found: found[1] + _quoted(value), line, count=1)
+
+
+def read_variables(text: str) -> dict[str, str]:
+    pairs = ((each.key, each.value) for each in _bindings(text.removeprefix(_BOM)) if each.key)
+    return {name: value or "" for name, value in resolve_variables(pairs, override=True).items()}
+
+
+def without_variables(text: str, names: Collection[str]) -> str:
+    """Return `text` without the lines that set these. The blank lines before one stay."""
+    kept = [_BOM] if text.startswith(_BOM) else []
+    for binding in _bindings(text.removeprefix(_BOM)):
+        lines = binding.original.string
+        kept.append(lines[: -len(lines.lstrip())].rstrip(" \t") if binding.key in names else lines)
+    return "".join(kept)
 
 
 def with_variables(text: str, variables: dict[str, str]) -> str:
@@ -49,7 +67,7 @@ def with_variables(text: str, variables: dict[str, str]) -> str:
         if all(binding.key != name for binding in bindings):
             edited += "" if edited[-1:] in ("", "\n") else newline
             edited += f"{name}={_quoted(value)}{newline}"
-    read = resolve_variables(((b.key, b.value) for b in _bindings(edited) if b.key), override=True)
+    read = read_variables(edited)
     for name, value in variables.items():
         if read.get(name) != value:
             cause = "its value holds `${`" if "${" in value else "an earlier line has an unclosed quote"

@@ -53,6 +53,17 @@ def read_tree(root: Path) -> Tree:
     return {name: (root / name).read_bytes() for name in names if "__pycache__" not in name.parts}
 
 
+def remove_tree(root: Path) -> bool:
+    """Return whether it was there. Of a link, only the link goes."""
+    if not os.path.lexists(root):
+        return False
+    if root.is_symlink():
+        root.unlink()
+    else:
+        shutil.rmtree(root)
+    return True
+
+
 def write_tree(root: Path, tree: Tree) -> bool:
     """Replace a directory whole. Return whether it changed."""
     if read_tree(root) == tree:

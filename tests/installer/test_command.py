@@ -22,6 +22,7 @@ mcp_servers:
   hermes-bridge:  # added by hand
     url: https://bridge.example.com/mcp
 """
+MAY_WAKE = "plugins:\n  entries:\n    hermes-bridge:\n      allow_gateway_injection: true\n"
 
 
 @pytest.fixture(scope="module")
@@ -73,7 +74,8 @@ def test_an_install_of_the_original_is_upgraded(install, tmp_path):
     (tmp_path / "plugins/hermes-bridge").mkdir(parents=True)
     (tmp_path / "plugins/hermes-bridge/adapter.py").write_text("old")
     assert "Switched off mcp_servers.hermes-bridge" in install().stdout
-    assert (tmp_path / "config.yaml").read_text() == ORIGINAL.replace("hand\n", "hand\n    enabled: false\n")
+    expected = ORIGINAL.replace("hand\n", "hand\n    enabled: false\n").replace("plugins:\n", MAY_WAKE)
+    assert (tmp_path / "config.yaml").read_text() == expected
     assert (tmp_path / ".env").read_bytes().startswith(b"# caf\xe9\nHERMES_BRIDGE_TOKEN=k7-")
     assert not (tmp_path / "plugins/hermes-bridge/adapter.py").exists()
     assert (tmp_path / "plugins/hermes-bridge/plugin.yaml").exists()
@@ -103,13 +105,14 @@ def test_an_unreachable_bridge_is_a_warning(install, tmp_path):
     result = install(f"--relay-url=ws://127.0.0.1:{free_port()}")
     assert result.exit_code == 0
     assert "the token is not checked. Cannot reach the bridge" in result.stderr
+    assert result.stderr.count("the connection was refused") == 1
     assert "hermes-bridge" in (tmp_path / "config.yaml").read_text()
 
 
 def test_a_home_that_does_not_exist_yet_is_made_with_a_warning(install, tmp_path):
     result = install(f"--data-dir={tmp_path}/new/home")
     assert "held no Hermes config" in result.stderr
-    assert (tmp_path / "new/home/config.yaml").read_text() == "plugins:\n  enabled:\n    - hermes-bridge\n"
+    assert (tmp_path / "new/home/config.yaml").read_text() == MAY_WAKE + "  enabled:\n    - hermes-bridge\n"
 
 
 @pytest.mark.parametrize(

@@ -1,20 +1,35 @@
 """config.yaml gains the plugin and loses nothing."""
 
+import re
+
 import pytest
 import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bridge.installer import Access, InstallError, Plan
+from bridge.installer import Access, InstallError, Plan, Removal
 
 ACCESS = Access(url="wss://bridge.test/bridge/connect", token="secret", insecure=False)
 BLOCK = "plugins:\n  enabled:\n    - hermes-bridge\n"
+MAY_WAKE = {"hermes-bridge": {"allow_gateway_injection": True}}
+# Where it goes does not matter, so the cases below leave it out.
+ENTRY = re.compile(
+    r" +entries:\s+hermes-bridge:\s+allow_gateway_injection: true(\r\n|\r|\n)"
+    r"|entries: \{hermes-bridge: \{allow_gateway_injection: true\}\}, "
+)
 ODD = "# mine\nmode: 0755\nflag:   yes  # on\nwhen: 12:30\nnan: .nan\ntext: |\n    été\n\n    b\n"
 
 
 def installed(home, text):
     (home / "config.yaml").write_bytes(text.encode())
     list(Plan(home, ACCESS).apply())
+    after = (home / "config.yaml").read_bytes().decode()
+    assert yaml.safe_load(after)["plugins"]["entries"] == MAY_WAKE
+    return ENTRY.sub("", after)
+
+
+def uninstalled(home):
+    list(Removal(home).apply())
     return (home / "config.yaml").read_bytes().decode()
 
 
@@ -81,6 +96,30 @@ def test_only_the_needed_text_changes_and_only_once(tmp_path, case, saved):
     assert installed(tmp_path, after) == after
 
 
+@pytest.mark.parametrize("saved", SAVED)
+@pytest.mark.parametrize(
+    "before",
+    [
+        *(CASES[case][0] for case in ("empty", "only a comment", "odd values", "document end")),
+        *(CASES[case][0] for case in ("empty mapping", "other keys", "flow list", "block list")),
+        "plugins:\n  enabled: [a]\n\n# next\nplatform_toolsets:\n  cli: [web]  # mine\n",
+    ],
+)
+def test_an_uninstall_gives_back_the_same_bytes(tmp_path, before, saved):
+    before = SAVED[saved](before)
+    (tmp_path / "config.yaml").write_bytes(before.encode())
+    list(Plan(tmp_path, ACCESS, ["web", "bridge"]).apply())
+    assert uninstalled(tmp_path) == before
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_an_uninstall_keeps_every_comment_and_leaves_no_trace_of_the_plugin(tmp_path, case):
+    installed(tmp_path, CASES[case][0])
+    after = uninstalled(tmp_path)
+    assert re.findall("#.*", after) == re.findall("#.*", CASES[case][0])
+    assert "hermes-bridge" not in str((yaml.safe_load(after) or {}).get("plugins"))
+
+
 @pytest.mark.parametrize("case", sorted(CASES.keys() - {"odd values"}))
 def test_a_missing_final_newline_changes_no_value(tmp_path, case):
     before, after = CASES[case]
@@ -130,7 +169,10 @@ configs = st.fixed_dictionaries(
 @given(configs, st.sampled_from([True, False, None]), st.sampled_from([2, 4]), st.sampled_from([20, 80]))
 def test_any_dumped_config_keeps_its_other_values(tmp_path_factory, config, flow, indent, width):
     text = yaml.safe_dump(config, default_flow_style=flow, indent=indent, width=width)
-    after = yaml.safe_load(installed(tmp_path_factory.mktemp("home"), text))
+    home = tmp_path_factory.mktemp("home")
+    installed(home, text)
+    after = yaml.safe_load((home / "config.yaml").read_text())
+    del after["plugins"]["entries"]
     plugins = config["plugins"] = config.get("plugins") or {}
     if "hermes-bridge" not in (plugins.get("enabled") or []):
         plugins["enabled"] = [*(plugins.get("enabled") or []), "hermes-bridge"]
@@ -138,3 +180,8 @@ def test_any_dumped_config_keeps_its_other_values(tmp_path_factory, config, flow
         plugins["disabled"] = [name for name in plugins["disabled"] if name != "hermes-bridge"]
     config.get("mcp_servers", {}).get("hermes-bridge", {})["enabled"] = False
     assert after == config
+
+    after = yaml.safe_load(uninstalled(home)) or {}
+    others = [name for name in plugins["enabled"] if name != "hermes-bridge"]
+    assert after.get("plugins", {}).get("enabled", []) == others
+    assert [after.get(key) for key in ("agent", "z")] == [config.get(key) for key in ("agent", "z")]

@@ -1,0 +1,52 @@
+"""What `install` and `uninstall` share: choosing a Hermes profile, and reporting the changes to it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import click
+
+from ...installer import InstallError, profiles
+
+data_dir_option = click.option(
+    "--data-dir",
+    metavar="DIRECTORY",
+    help="The Hermes home. Default: HERMES_HOME, else /opt/data if it is one, else ~/.hermes.",
+)
+
+profile_option = click.option(
+    "--profile",
+    metavar="NAME",
+    help="The Hermes profile. Default: the one in --data-dir, else the one that `hermes` would use.",
+)
+
+
+@contextmanager
+def planning() -> Iterator[None]:
+    try:
+        yield
+    except InstallError as error:
+        raise click.ClickException(f"{error} Nothing was changed.") from None
+
+
+def announce(home: Path) -> None:
+    click.echo(f"Hermes profile {profiles.name_of(home)!r}, in {home}.")
+
+
+def report(changes: Iterator[str]) -> bool:
+    """Print each change as it is made. Return whether there was any."""
+    changed = False
+    try:
+        for change in changes:
+            click.echo(change)
+            changed = True
+    except InstallError as error:
+        raise click.ClickException(str(error)) from None
+    return changed
+
+
+def restart_advice(home: Path) -> str:
+    name = profiles.name_of(home)
+    if name == profiles.DEFAULT == profiles.active(profiles.root_of(home)):
+        return "Now run: hermes gateway restart"
+    return f"Now restart the gateway that serves this profile. For its own: hermes -p {name} gateway restart"
