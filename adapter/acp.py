@@ -3,24 +3,30 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from bridge.client import Ask, AskFailed, BridgeError, Client, Stopped
-    from bridge.protocol.arguments import Arguments
+    from bridge.client import Ask, AskFailed, BridgeError, Client, FileInfo, Stopped, Unreachable
+    from bridge.client.trust import trusting
+    from bridge.protocol.arguments import MAX_FILES, Arguments
     from bridge.protocol.escaping import escape
     from bridge.protocol.operations import TOOLS, Operation
 else:
-    from .client import Ask, AskFailed, BridgeError, Client, Stopped
-    from .protocol.arguments import Arguments
+    from .client import Ask, AskFailed, BridgeError, Client, FileInfo, Stopped, Unreachable
+    from .client.trust import trusting
+    from .protocol.arguments import MAX_FILES, Arguments
     from .protocol.escaping import escape
     from .protocol.operations import TOOLS, Operation
 
 __all__ = [
+    "MAX_FILES",
     "TOOLS",
     "Arguments",
     "Ask",
     "AskFailed",
     "BridgeError",
     "Client",
+    "FileInfo",
     "Operation",
     "Stopped",
+    "Unreachable",
     "escape",
+    "trusting",
 ]

@@ -1,29 +1,48 @@
 """One call of a tool that waits for other agents."""
 
 import asyncio
+from contextlib import suppress
 from typing import Any
 
 from . import prompts
+from .attachments import Attachment, with_files
 from .late import OPEN, Late, Outcome
 from .line import Line
 from .origins import Origin
 
 WAITING = ("ask_agent", "ask_agents", "wait_for_answer")
 
+# Current Hermes abandons a tool call after 420 s.
+_LONGEST_SECONDS = 360
+
 
 class Call:
     """Asks first and waits after, so that the ids are known if the turn is interrupted in between."""
 
     def __init__(self, line: Line, late: Late, origin: Origin) -> None:
-        self.interrupted = asyncio.Event()
+        self.attachments: list[Attachment] = []
         self.abandoned = False  # the tool has returned without the result
         self._line = line
         self._late = late
         self._origin = origin
         self._outcomes: dict[str, Outcome] = {}
+        self._stops = late.stops[origin.chat]
+        self._enough = asyncio.Event()
+        self._interrupted = False
+
+    def stop_waiting(self) -> None:
+        """Return `pending` now, to a turn that goes on."""
+        self._enough.set()
+
+    def interrupt(self) -> None:
+        self._interrupted = True
+        self._enough.set()
+
+    @property
+    def _stopped(self) -> bool:
+        return self._stops != self._late.stops[self._origin.chat]
 
     async def run(self, name: str, args: dict[str, Any]) -> Any:
-        stops = self._late.stops[self._origin.chat]
         first = await self._line.perform(name, {**args, "wait_seconds": 0})
         self._outcomes = first["results"] if name == "ask_agents" else {args.get("to", ""): first}
         ids = {to: outcome["request_id"] for to, outcome in self._outcomes.items() if _is_open(outcome)}
@@ -31,14 +50,18 @@ class Call:
             for to, request_id in ids.items():
                 self._late.owe(request_id, self._origin, to, args["message"])
         try:
-            if args.get("wait_seconds") != 0 and stops == self._late.stops[self._origin.chat]:
-                await self._wait(ids, args.get("wait_seconds"))
+            if args.get("wait_seconds") != 0 and not self._stopped:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._wait(ids, args.get("wait_seconds")), _LONGEST_SECONDS)
+            for to, outcome in self._outcomes.items():
+                self._outcomes[to], attachments = await with_files(self._line, outcome)
+                self.attachments += attachments
         finally:
             for request_id in ids.values():
                 self._late.watch(request_id)
         # A new message interrupts a turn too, and must not cost the chat an answer that can still reach it.
-        dropped = self.interrupted.is_set() and not self._late.can_wake(self._origin)
-        self._settle(cancel=dropped or stops != self._late.stops[self._origin.chat])
+        dropped = self._interrupted and not self._late.can_wake(self._origin)
+        self._settle(cancel=dropped or self._stopped)
         if name == "ask_agents":
             return {"ok": all(each["ok"] for each in self._outcomes.values()), "results": self._outcomes}
         return next(iter(self._outcomes.values()))
@@ -51,7 +74,7 @@ class Call:
             ): to
             for to, request_id in ids.items()
         }
-        interrupt = asyncio.create_task(self.interrupted.wait())
+        interrupt = asyncio.create_task(self._enough.wait())
         try:
             while waits and not interrupt.done() and not self._questioned():
                 await asyncio.wait([*waits, interrupt], return_when=asyncio.FIRST_COMPLETED)

@@ -1,28 +1,32 @@
 """Hermes' hooks: how the plugin follows a turn. Their payloads grow with each release."""
 
+from contextvars import copy_context
 from typing import Any
 
 from tools.approval import resolve_gateway_approval
 
-from . import prompts, turns
+from . import host, prompts, turns
 from .late import Late
 from .line import Line
 from .origins import Origins
+from .tools import OPERATIONS
 from .turns import Turn
 
-_HOOKS = (
-    "pre_gateway_dispatch",
-    "pre_llm_call",
-    "pre_api_request",
-    "post_api_request",
-    "api_request_error",
-    "pre_tool_call",
-    "pre_approval_request",
-    "post_llm_call",
-    "on_session_end",
-    "subagent_start",
-    "subagent_stop",
-)
+_ANSWERS = "every ask to this bot may fail"
+# Each hook, and what goes wrong without it.
+_HOOKS = {
+    "pre_gateway_dispatch": "/stop in a chat will not cancel the asks that it made",
+    "pre_llm_call": _ANSWERS,
+    "pre_api_request": "an asker will not see that the model is thinking",
+    "post_api_request": "an empty response or a lost reply may pass for an answer",
+    "api_request_error": "an asker will not be told of a provider's failure",
+    "pre_tool_call": "clarify will hang a turn that works on an ask",
+    "pre_approval_request": "a command that needs approval will stall a turn that works on an ask",
+    "post_llm_call": _ANSWERS,
+    "on_session_end": _ANSWERS,
+    "subagent_start": "a subagent's asks will not be cancelled with its parent's",
+    "subagent_stop": "the gateway will keep a little memory for each subagent",
+}
 
 
 def _own(turn_id: str) -> Turn | None:
@@ -38,22 +42,25 @@ class Hooks:
         self._origins = origins
 
     def register(self, ctx: Any) -> None:
-        for name in _HOOKS:
-            ctx.register_hook(name, getattr(self, name))
+        for name, consequence in _HOOKS.items():
+            if host.has_hook(name, consequence):
+                ctx.register_hook(name, getattr(self, name))
 
     def pre_gateway_dispatch(self, event: Any, **_: Any) -> None:
         if self._late.host and (chat := self._late.host.stopped_chat(event)):
             self._line.soon(self._late.cancel, chat)
 
-    def pre_llm_call(self, session_id: str, turn_id: str, **_: Any) -> dict[str, str] | None:
+    def pre_llm_call(
+        self, session_id: str, turn_id: str, user_message: Any = "", **_: Any
+    ) -> dict[str, str] | None:
         if self._origins.is_child(session_id):
             return None
         origin = self._origins.of(session_id)
         if origin.turn:
             if origin.turn.id is not None:
                 return None
-            origin.turn.id = turn_id
-        news = self._late.collect(origin.chat)
+            origin.turn.id, origin.turn.context = turn_id, copy_context()
+        news = self._late.collect(origin.chat, str(user_message))
         return {"context": "\n\n".join(news)} if news else None
 
     def pre_api_request(self, turn_id: str, **_: Any) -> None:
@@ -61,15 +68,21 @@ class Hooks:
             self._line.soon(turn.ask.progress, "thinking")
 
     def post_api_request(self, turn_id: str, assistant_message: Any, **_: Any) -> None:
+        calls = getattr(assistant_message, "tool_calls", None) or []
         if turn := _own(turn_id):
             words = str(assistant_message.content or "").strip()
             turn.said, turn.silent = words or turn.said, not words
-            turn.calling = bool(getattr(assistant_message, "tool_calls", None))
+            turn.calling = bool(calls)
             turn.provider_error = None
+            for arguments in host.calls_of("reply", calls):
+                turn.note_reply(arguments)
+        host.route_past_tool_search(calls, OPERATIONS)
 
     def api_request_error(self, turn_id: str, error: dict[str, Any], **_: Any) -> None:
         if turn := _own(turn_id):
             turn.provider_error = str(error.get("message") or error.get("type"))[:1000]
+            # Current Hermes goes on retrying for minutes.
+            self._line.soon(turn.ask.progress, "the model provider failed; waiting to try again")
 
     def pre_tool_call(self, tool_name: str, session_id: str, **_: Any) -> dict[str, str] | None:
         turn = self._origins.of(session_id).turn

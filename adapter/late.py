@@ -9,11 +9,13 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from . import prompts, settings
+from . import prompts
 from .acp import BridgeError
+from .attachments import Attachment, with_files
 from .host import Host
 from .line import Line
 from .origins import Origin
+from .settings import Profile
 
 logger = logging.getLogger(__name__)
 
@@ -39,22 +41,39 @@ class Owed:
     question: str | None = None  # the last one that the chat was shown
 
 
+@dataclass(kw_only=True)
+class News:
+    """An outcome or a question that a chat has yet to be shown."""
+
+    chat: str
+    outcome: Outcome
+    text: str
+    attachments: list[Attachment]
+    due: bool = False  # the chat's next turn is to take it: that turn has been asked for, or cannot be
+    taken: bool = False
+
+
+def _subject(outcome: Outcome) -> str:
+    return str(outcome["question"]["request_id"] if outcome["status"] == "question" else outcome["status"])
+
+
 class Late:
     """Runs on the line's loop, but for `collect`."""
 
-    def __init__(self, line: Line) -> None:
+    def __init__(self, line: Line, profile: Profile) -> None:
         self.host: Host | None = None
         self.stops: Counter[str] = Counter()
         self._line = line
+        self._profile = profile
         self._owed: dict[str, Owed] = {}
         self._watchers: dict[str, asyncio.Task[None]] = {}
-        self._news: dict[str, tuple[str, str, Outcome]] = {}
+        self._news: dict[str, News] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
     def attach(self, host: Host) -> None:
         """In a gateway, what is owed is kept on disk and outlives the process."""
         self.host = host
-        path = settings.state_file(_FILE)
+        path = self._profile.state_file(_FILE)
         try:
             stored = json.loads(path.read_bytes())["asks"] if path.exists() else {}
             for request_id, fields in stored.items():
@@ -65,7 +84,7 @@ class Late:
             self.watch(request_id)
 
     def can_wake(self, origin: Origin) -> bool:
-        return origin.wakeable and self.host is not None
+        return origin.wakeable and self.host is not None and self.host.can_wake
 
     def will_wake(self, request_id: str, origin: Origin) -> bool:
         owed = self._owed.get(request_id)
@@ -103,13 +122,19 @@ class Late:
         self._forget(request_id)
         self._spawn(self._withdraw(request_id))
 
-    def collect(self, chat: str) -> list[str]:
-        """Take the news that waits for the chat's next turn. This runs on that turn's thread."""
+    def collect(self, chat: str, prompt: str) -> list[str]:
+        """Take the news for a turn that is starting, and return what its `prompt` lacks.
+
+        This runs on that turn's thread. Only here is news sure to have arrived: Hermes can accept a request
+        to wake a chat and then drop it.
+        """
         texts = []
-        for request_id, (wanted_by, text, outcome) in self._news.copy().items():
-            if wanted_by == chat and self._news.pop(request_id, None) is not None:
-                self._line.soon(self.shown, request_id, chat, outcome)
-                texts.append(text)
+        for request_id, news in self._news.copy().items():
+            if news.chat == chat and news.due and not news.taken:
+                news.taken = True
+                self._line.soon(self.shown, request_id, chat, news.outcome)
+                if not (prompts.LATE in prompt and request_id in prompt):
+                    texts.append(news.text)
         return texts
 
     async def _withdraw(self, request_id: str) -> None:
@@ -128,33 +153,44 @@ class Late:
             if outcome["status"] not in OPEN:
                 break
             if outcome["status"] == "question" and outcome["question"]["request_id"] != owed.question:
-                await self._tell(request_id, owed, outcome)
+                news = await self._news_of(request_id, owed, outcome)
+                if outcome["question"]["request_id"] != owed.question:  # or it was shown meanwhile
+                    await self._tell(request_id, owed, news)
             # A wait returns an unanswered question at once.
             await asyncio.sleep(_RETRY_SECONDS)
         with suppress(TimeoutError):
             async with asyncio.timeout(_KEEP_SECONDS):
                 # Once the chat has been shown the outcome, in whatever way, this task is cancelled.
+                news = await self._news_of(request_id, owed, outcome)
                 while True:
-                    await self._tell(request_id, owed, outcome)
-                    await asyncio.sleep(_POLL_SECONDS if owed.wakeable else _KEEP_SECONDS)
+                    await self._tell(request_id, owed, news)
+                    await asyncio.sleep(_KEEP_SECONDS if news.due else _POLL_SECONDS)
         logger.warning("No turn took the outcome of ask %s within a day", request_id)
         self._forget(request_id)
 
-    async def _tell(self, request_id: str, owed: Owed, outcome: Outcome) -> None:
-        text = prompts.late(owed.to, owed.about, outcome)
-        if self.host and owed.wakeable:
-            waking = asyncio.run_coroutine_threadsafe(self.host.wake(owed.chat, text), self.host.loop)
-            try:
-                if await asyncio.wrap_future(waking):
-                    logger.info("Woke the chat that made ask %s, which is %s", request_id, outcome["status"])
-                    self.shown(request_id, owed.chat, outcome)
-                return
-            except Exception as error:
-                logger.warning(
-                    "Cannot wake the chat that made ask %s, so it must wait: %r", request_id, error
-                )
-                owed.wakeable = False
-        self._news[request_id] = owed.chat, text, outcome
+    async def _news_of(self, request_id: str, owed: Owed, outcome: Outcome) -> News:
+        known = self._news.get(request_id)
+        if known and _subject(known.outcome) == _subject(outcome):
+            return known
+        shown, attachments = await with_files(self._line, outcome)
+        text = prompts.late(owed.to, owed.about, shown)
+        return News(chat=owed.chat, outcome=outcome, text=text, attachments=attachments)
+
+    async def _tell(self, request_id: str, owed: Owed, news: News) -> None:
+        if news.due:
+            return
+        self._news[request_id], news.due = news, True
+        if not (self.host and self.host.can_wake and owed.wakeable):
+            return
+        waking = self.host.wake(owed.chat, news.text, news.attachments)
+        try:
+            news.due = await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(waking, self.host.loop))
+        except Exception as error:
+            logger.warning("Cannot wake the chat that made ask %s, so it must wait: %r", request_id, error)
+            owed.wakeable = False
+        else:
+            if news.due:
+                logger.info("Woke the chat that made ask %s, which is %s", request_id, news.outcome["status"])
 
     def _forget(self, request_id: str) -> None:
         self._news.pop(request_id, None)
@@ -174,7 +210,7 @@ class Late:
             return
         asks = {request_id: asdict(owed) for request_id, owed in self._owed.items()}
         try:
-            draft = settings.state_file(f"{_FILE}.new")
+            draft = self._profile.state_file(f"{_FILE}.new")
             draft.write_text(json.dumps({"v": 1, "asks": asks}))
             draft.replace(draft.with_name(_FILE))
         except OSError as error:

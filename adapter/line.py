@@ -8,11 +8,13 @@ import asyncio
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future
-from contextvars import Context
+from contextvars import Context, copy_context
 from typing import Any, TypeVar
 
-from . import settings
+from hermes_constants import set_hermes_home_override
+
 from .acp import Ask, Client, Stopped
+from .settings import NAME, Profile
 
 T = TypeVar("T")
 
@@ -20,7 +22,10 @@ T = TypeVar("T")
 class Line:
     """`submit` and `soon` are for any thread. Everything else runs on the line's loop."""
 
-    def __init__(self) -> None:
+    def __init__(self, profile: Profile) -> None:
+        self._profile = profile
+        self._context = Context()
+        self._context.run(set_hermes_home_override, profile.home)
         self._starting = threading.Lock()
         self._loop: asyncio.AbstractEventLoop | None = None
         self._client: Client | None = None
@@ -29,20 +34,27 @@ class Line:
         with self._starting:
             if self._loop is None:
                 self._loop = asyncio.new_event_loop()
-                threading.Thread(target=self._loop.run_forever, name=settings.NAME, daemon=True).start()
+                threading.Thread(target=self._loop.run_forever, name=NAME, daemon=True).start()
             return self._loop
+
+    def keep_context(self) -> None:
+        """Run all later work in the caller's context, which must be this profile's and no chat's."""
+        self._context = copy_context()
 
     def submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
         # Hermes keeps a chat's identity in context variables, which must not follow work to another chat.
-        return Context().run(asyncio.run_coroutine_threadsafe, work, self._running_loop())
+        return self._context.copy().run(asyncio.run_coroutine_threadsafe, work, self._running_loop())
 
     def soon(self, callback: Callable[..., object], *args: object) -> None:
-        self._running_loop().call_soon_threadsafe(callback, *args, context=Context())
+        self._running_loop().call_soon_threadsafe(callback, *args, context=self._context.copy())
 
-    async def open(self, handler: Callable[[Ask], Awaitable[str]]) -> Client:
+    async def open(
+        self, handler: Callable[[Ask], Awaitable[str]], changed: Callable[[str | None], object]
+    ) -> Client:
         """Come online as this agent. Raises ValueError for settings that could never work."""
-        client = _client(settings.instance(), settings.capacity())
+        client = _client(self._profile, self._profile.instance(), self._profile.capacity())
         client.on_ask(handler)
+        client.on_connection(changed)
         earlier, self._client = self._client, client
         client.start()
         if earlier is not None:
@@ -55,7 +67,7 @@ class Line:
     async def use(self, work: Callable[[Client], Awaitable[T]]) -> T:
         """Outside a gateway, this connects as a caller that takes no asks."""
         if self._client is None:
-            self._client = _client(None, 0)
+            self._client = _client(self._profile, None, 0)
             self._client.start()
         client = self._client
         try:
@@ -66,13 +78,14 @@ class Line:
             raise
 
 
-def _client(instance: str | None, capacity: int) -> Client:
-    if not settings.url().startswith(("ws://", "wss://")):
+def _client(profile: Profile, instance: str | None, capacity: int) -> Client:
+    if not profile.url().startswith(("ws://", "wss://")):
         raise ValueError("HERMES_BRIDGE_RELAY_URL must start with wss:// or ws://.")
     return Client(
-        settings.url(),
-        token=settings.token(),
-        insecure=settings.insecure(),
+        profile.url(),
+        token=profile.token(),
+        insecure=profile.insecure(),
+        tls=profile.tls(),
         instance=instance,
         capacity=capacity,
         serial=True,

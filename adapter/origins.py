@@ -1,6 +1,7 @@
 """Which chat a tool call or a hook comes from."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from gateway.session_context import async_delivery_supported, get_session_env
 
@@ -9,6 +10,7 @@ from . import settings, turns
 
 @dataclass(frozen=True, kw_only=True)
 class Origin:
+    home: Path  # of the chat's profile
     chat: str  # the gateway's session key, or the session's id where there is no gateway
     turn: turns.Turn | None  # set if the chat is working on an ask
     wakeable: bool  # the chat's platform can start a turn that nobody typed
@@ -26,6 +28,7 @@ class Origins:
         platform = get_session_env("HERMES_SESSION_PLATFORM")
         key = get_session_env("HERMES_SESSION_KEY") if platform else ""
         return Origin(
+            home=settings.current_home(),
             chat=key or session_id,
             turn=turns.current.get() if platform == settings.NAME else None,
             wakeable=bool(key and async_delivery_supported()),

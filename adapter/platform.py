@@ -3,18 +3,21 @@
 import asyncio
 import logging
 import time
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Sequence
 from typing import Any
 from weakref import WeakValueDictionary
 
 from gateway.config import Platform
-from gateway.platforms.base import BasePlatformAdapter, MessageEvent, SendResult
+from gateway.platforms.base import SendResult
 
-from . import prompts, settings, turns
-from .acp import Ask, Client, Stopped, escape
-from .host import Host
+from . import attachments, host, prompts, turns
+from .acp import Ask, AskFailed, Client, Stopped, escape
+from .answers import send_answer
+from .attachments import Attachment
 from .late import Late
 from .line import Line
+from .outbox import Outbox
+from .settings import NAME, Profile
 from .turns import Turn
 
 logger = logging.getLogger(__name__)
@@ -22,51 +25,90 @@ logger = logging.getLogger(__name__)
 _POLL_SECONDS = 0.1
 # How long a stopped turn keeps its session and slot while a tool ignores the interrupt.
 _UNWIND_SECONDS = 15
+_REFUSED_SECONDS = 10
 
 
-class BridgePlatform(BasePlatformAdapter):  # type: ignore[misc]
+class BridgePlatform(host.Platform):
+    """One profile's presence on the bridge. It runs on the gateway's loop, but for `_answer`."""
+
     # Otherwise `delegate_task` ends the turn before its result exists.
     supports_async_delivery = False
     # The bridge has checked the sender's token and its access rules.
     authorization_is_upstream = True
     SUPPORTS_MESSAGE_EDITING = False
 
-    def __init__(self, config: Any, line: Line, late: Late) -> None:
-        super().__init__(config, Platform(settings.NAME))
+    def __init__(
+        self, config: Any, ctx: Any, profile: Profile, line: Line, late: Late, outbox: Outbox
+    ) -> None:
+        super().__init__(config, Platform(NAME))
+        self.claim(profile.token())
+        self._ctx = ctx
+        self._profile = profile
         self._line = line
         self._late = late
+        self._outbox = outbox
         self._client: Client | None = None
+        self._supervisor: asyncio.Task[Any] | None = None
         self._turns: dict[str, Turn] = {}
         self._sessions: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._tasks: set[asyncio.Task[Any]] = set()
 
     async def connect(self, **_: Any) -> bool:
-        """Succeed whether or not the bridge is there: the client keeps dialling."""
-        self._host = Host(self.gateway_runner)
+        """Succeed whether or not the bridge is there: the client keeps dialling, and the state says so."""
+        self._host = host.Host(self.gateway_runner, self._ctx)
+        self._line.keep_context()
         try:
-            self._slots = asyncio.Semaphore(settings.capacity())
-            self._client = await asyncio.wrap_future(self._line.submit(self._line.open(self._answer)))
+            self._slots = asyncio.Semaphore(self._profile.capacity())
+            client = await self._open()
         except ValueError as error:
             logger.error("hermes-bridge cannot start: %s", error)
-            self._set_fatal_error("bad_settings", str(error), retryable=False)
+            await self.give_up("bad_settings", str(error), started=False)
             return False
         self._line.soon(self._late.attach, self._host)
-        self._mark_connected()
-        self._spawn(self._report_refusal(self._client))
+        self.correct_state()
+        self.publish_state()
+        self._supervisor = self._spawn(self._supervise(client))
         return True
 
     async def disconnect(self) -> None:
+        supervisor, self._supervisor = self._supervisor, None
+        if supervisor is not None and not self.has_fatal_error:
+            supervisor.cancel()
         if self._client is not None:
             await asyncio.wrap_future(self._line.submit(self._client.close()))
         self._mark_disconnected()
 
-    async def _report_refusal(self, client: Client) -> None:
-        try:
-            await asyncio.wrap_future(self._line.submit(client.wait_closed()))
-        except Stopped as error:
-            # The bridge may yet learn the token. Two copies that both retried would evict each other.
-            self._set_fatal_error(error.code.lower(), error.message, retryable=error.code == "UNAUTHORIZED")
-            await self._notify_fatal_error()
+    async def _open(self) -> Client:
+        def changed(problem: str | None) -> None:
+            self._host.loop.call_soon_threadsafe(self._connection_changed, problem)
+
+        self._client = await asyncio.wrap_future(self._line.submit(self._line.open(self._answer, changed)))
+        return self._client
+
+    def _connection_changed(self, problem: str | None) -> None:
+        if problem != self.problem:
+            self.problem = problem
+            if self._supervisor is not None and not self.has_fatal_error:
+                self.publish_state()
+
+    async def _supervise(self, client: Client) -> None:
+        """The client stops for good on a refused token, which the bridge may yet learn."""
+        while not self._host.has_adopted(self):  # until then, the gateway would not hear us give up
+            await asyncio.sleep(_POLL_SECONDS)
+        while True:
+            try:
+                return await asyncio.wrap_future(self._line.submit(client.wait_closed()))
+            except Stopped as error:
+                if error.code != "UNAUTHORIZED":  # two copies that both retried would evict each other
+                    return await self.give_up(error.code.lower(), error.message, started=True)
+                if error.message != self.problem and not client.address:  # or the client has logged it
+                    logger.error("%s Trying again every %d s.", error.message, _REFUSED_SECONDS)
+                self._connection_changed(error.message)
+            await asyncio.sleep(_REFUSED_SECONDS)
+            try:
+                client = await self._open()
+            except ValueError as error:
+                return await self.give_up("bad_settings", str(error), started=True)
 
     def _spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
         task = asyncio.create_task(work)
@@ -77,7 +119,7 @@ class BridgePlatform(BasePlatformAdapter):  # type: ignore[misc]
     async def _answer(self, ask: Ask) -> str:
         """The client's handler: it heartbeats for as long as this runs, and a cancel crosses both loops."""
         ask.progress("waiting for a turn")
-        turn = Turn(ask=ask)
+        turn = Turn(ask=ask, attachments=await attachments.receive(self._line, ask.files))
         try:
             await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self._take(turn), self._host.loop))
         except asyncio.CancelledError:
@@ -86,14 +128,18 @@ class BridgePlatform(BasePlatformAdapter):  # type: ignore[misc]
         if self._host.stopping and turn.text is None:
             # Left unanswered, the ask is delivered again when the gateway is back.
             await asyncio.Event().wait()
-        return turn.answer()
+        if ask.open:
+            await send_answer(turn, self._line, self._outbox)
+        return ""  # not sent: the ask has its outcome
 
     async def _take(self, turn: Turn) -> None:
         """Queue here too: a turn goes on for a while after `reply` or a cancel, unknown to the bridge."""
-        chat_id = f"{settings.NAME}:{turn.ask.conversation_id}:{escape(turn.ask.sender)}"
+        chat_id = f"{NAME}:{turn.ask.conversation_id}:{escape(turn.ask.sender)}"
         async with self._sessions.setdefault(chat_id, asyncio.Lock()), self._slots:
-            while self._host.starting:
+            while self._host.starting or not self._host.has_adopted(self):
                 await asyncio.sleep(_POLL_SECONDS)
+            self._check_route(self._source(chat_id, turn.ask))
+            await asyncio.to_thread(self._host.skip_onboarding, self._source(NAME, turn.ask))
             self._turns[chat_id] = turn
             running = self._spawn(self._run(chat_id, turn))
             try:
@@ -108,7 +154,7 @@ class BridgePlatform(BasePlatformAdapter):  # type: ignore[misc]
     async def _run(self, chat_id: str, turn: Turn) -> None:
         logger.info("Working on ask %s from %r", turn.ask.request_id, turn.ask.sender)
         turns.current.set(turn)
-        await self._dispatch(chat_id, turn.ask, prompts.asked(turn.ask))
+        await self._dispatch(chat_id, turn.ask, prompts.asked(turn.ask, turn.attachments), turn.attachments)
         await asyncio.sleep(0)  # lets Hermes' new task reach on_processing_start
         if turn.task is not None:
             await asyncio.wait([turn.task])
@@ -126,17 +172,28 @@ class BridgePlatform(BasePlatformAdapter):  # type: ignore[misc]
             while not turn.left_thread and time.monotonic() < end:
                 await asyncio.sleep(_POLL_SECONDS)
 
-    async def _dispatch(self, chat_id: str, ask: Ask, text: str) -> None:
-        source = self.build_source(
+    def _check_route(self, source: Any) -> None:
+        if source.profile not in (None, self._profile.name) or getattr(
+            source, "profile_route_rejected", False
+        ):
+            reason = (
+                f"Hermes' gateway.profile_routes would hand this ask to another profile than "
+                f"{self._profile.name!r}, which it was sent to. Remove the route that matches {NAME}."
+            )
+            logger.error("%s", reason)
+            raise AskFailed(reason)
+
+    def _source(self, chat_id: str, ask: Ask) -> Any:
+        return self.build_source(
             chat_id=chat_id,
             chat_name=ask.sender,
             user_id=ask.sender,
             user_name=ask.sender,
             message_id=ask.request_id,
         )
-        event = MessageEvent(text=text, source=source, message_id=ask.request_id)
-        if hasattr(event, "allow_gateway_control"):
-            event.allow_gateway_control = text == "/stop"
+
+    async def _dispatch(self, chat_id: str, ask: Ask, text: str, files: Sequence[Attachment] = ()) -> None:
+        event = host.event(text, self._source(chat_id, ask), files, message_id=ask.request_id)
         await super().handle_message(event)
 
     async def handle_message(self, event: Any) -> None:

@@ -16,3 +16,5 @@ optional_env:
     description: This copy's id (default random, kept in the Hermes home)
   - name: HERMES_BRIDGE_INSECURE
     description: Set to true to allow ws:// beyond loopback
+  - name: HERMES_BRIDGE_CA
+    description: A PEM file of the certificate authority that signed the bridge's certificate

@@ -1,86 +1,145 @@
 """The bridge's operations as native Hermes tools."""
 
 import json
-from concurrent.futures import wait
+from concurrent.futures import Future, wait
 from functools import partial
 from typing import Any
 
 from tools.interrupt import is_interrupted
 
-from . import prompts, settings
+from . import attachments, host, prompts
 from .acp import TOOLS, BridgeError, Operation
-from .attachments import FETCH_FILE, fetch
+from .attachments import FETCH_FILE
 from .calls import WAITING, Call
 from .late import Late
 from .line import Line
 from .origins import Origin, Origins
+from .outbox import Draft, Outbox
+from .settings import Profile
+
+OPERATIONS = {**TOOLS, FETCH_FILE.name: FETCH_FILE}
 
 _POLL_SECONDS = 0.1
 _WIND_UP_SECONDS = 2
 _NO_PEER_TEXT = ("reply", "list_agents")
+_NOT_FOR_MODELS = ("parent_id", "metadata")
 
 
 def _schema(operation: Operation) -> dict[str, Any]:
-    properties = {
-        name: field for name, field in operation.schema["properties"].items() if name != "parent_id"
-    }
+    given = operation.schema["properties"]
+    properties = {name: field for name, field in given.items() if name not in _NOT_FOR_MODELS}
+    if "files" in properties:
+        properties["files"] = properties["files"] | {"description": prompts.FILES}
     parameters = {**operation.schema, "properties": properties}
     return {"name": operation.name, "description": operation.description, "parameters": parameters}
 
 
 def _arguments(operation: Operation, given: dict[str, Any], origin: Origin) -> dict[str, Any]:
-    args: dict[str, Any] = operation.parse(given).model_dump(exclude_none=True)
+    offered = {name: value for name, value in given.items() if name not in _NOT_FOR_MODELS}
+    args: dict[str, Any] = operation.parse(offered).model_dump(exclude_none=True)
     if "parent_id" in operation.schema["properties"]:
         ask = origin.turn and origin.turn.ask
         args["parent_id"] = ask.request_id if ask and ask.open else None
-        args["message"] = prompts.without_token(args["message"])
-    return args | {name: prompts.redacted(args[name]) for name in ("answer", "error") if name in args}
+    return args
+
+
+def _text_field(args: dict[str, Any]) -> str | None:
+    return next((name for name in ("message", "error", "answer") if name in args), None)
+
+
+def _check_files(draft: Draft) -> None:
+    """The model can still put it right, so nothing goes without all its files."""
+    if draft.unsent:
+        raise ValueError(" ".join([*draft.report(), "So nothing was sent."]))
 
 
 class Tools:
-    def __init__(self, line: Line, late: Late, origins: Origins) -> None:
+    """Hermes calls a tool on its turn's thread. The work is handed to the line, and waited for."""
+
+    def __init__(self, profile: Profile, line: Line, late: Late, origins: Origins, outbox: Outbox) -> None:
+        self._profile = profile
         self._line = line
         self._late = late
         self._origins = origins
+        self._outbox = outbox
 
     def register(self, ctx: Any) -> None:
-        for operation in (*TOOLS.values(), FETCH_FILE):
+        for operation in OPERATIONS.values():
             ctx.register_tool(
                 name=operation.name,
                 toolset="bridge",
                 schema=_schema(operation),
                 handler=partial(self._handle, operation),
-                check_fn=settings.present,
+                check_fn=self._profile.is_configured,
             )
 
-    def _handle(self, operation: Operation, given: dict[str, Any], session_id: str = "", **_: Any) -> str:
-        """Runs on the turn's thread, which is the only one that can see an interrupt."""
+    def _handle(self, operation: Operation, given: dict[str, Any], session_id: str = "", **_: Any) -> Any:
         origin = self._origins.of(session_id)
+        if origin.home != self._profile.home:
+            return json.dumps({"error": self._profile.refusal(origin.home)})
         name, call = operation.name, Call(self._line, self._late, origin)
+        if name == "reply" and origin.turn:
+            origin.turn.reply_arrived = True
         try:
             args = _arguments(operation, given, origin)
-            future = self._line.submit(
-                call.run(name, args) if name in WAITING else self._run(name, args, origin)
-            )
-            while not (future.done() or is_interrupted()):
-                wait([future], _POLL_SECONDS)
-            self._line.soon(call.interrupted.set)
-            result = future.result(_WIND_UP_SECONDS)
+            draft = self._draft(args)
+            result = self._await(self._line.submit(self._run(name, args, draft, call, origin)), name, call)
         except TimeoutError:
             call.abandoned = True
             return json.dumps(
                 {"error": "Interrupted before the bridge answered. The call may yet take effect."}
             )
-        except (BridgeError, ValueError) as error:
+        except (BridgeError, ValueError, OSError) as error:
             return json.dumps({"error": str(error)})
+        if draft and draft.masked:
+            result = result | {"warning": prompts.masked_from(draft.masked)}
         if name in _NO_PEER_TEXT:
             return json.dumps(result, ensure_ascii=False)
-        return prompts.untrusted(name, result)
+        return attachments.tool_result(prompts.untrusted(name, result), call.attachments)
 
-    async def _run(self, name: str, args: dict[str, Any], origin: Origin) -> Any:
+    def _draft(self, args: dict[str, Any]) -> Draft | None:
+        field = _text_field(args)
+        if field is None:
+            return None
+        if field == "error":
+            if "files" in args:
+                raise ValueError("`files` go with an `answer`, not with an `error`. So nothing was sent.")
+            return self._outbox.mask(args[field])
+        draft = self._outbox.draft(args[field], args.get("files", ()))
+        _check_files(draft)
+        return draft
+
+    def _await(self, future: Future[Any], name: str, call: Call) -> Any:
+        """Only the turn's own thread can see an interrupt. Raises TimeoutError if that comes first."""
+        while not (future.done() or is_interrupted()):
+            if name in WAITING and host.person_wrote():
+                self._line.soon(call.stop_waiting)
+            wait([future], _POLL_SECONDS)
+        self._line.soon(call.interrupt)
+        return future.result(_WIND_UP_SECONDS)
+
+    async def _run(
+        self, name: str, args: dict[str, Any], draft: Draft | None, call: Call, origin: Origin
+    ) -> Any:
+        if draft:
+            args = await self._completed(args, draft)
+        if name in WAITING:
+            return await call.run(name, args)
         if name == FETCH_FILE.name:
-            return await self._line.use(lambda client: fetch(client, args["id"]))
+            call.attachments.append(await attachments.fetch(self._line, args["id"].strip()))
+            return call.attachments[0].shown()
         result = await self._line.perform(name, args)
         if name == "cancel_ask":
+            result, call.attachments = await attachments.with_files(self._line, result)
             self._late.shown(args["request_id"], origin.chat, result)
+        if name == "reply" and origin.turn and result.get("error") == "unknown_request":
+            origin.turn.reply = args  # the model has garbled the id of the ask that it is working on
         return result
+
+    async def _completed(self, args: dict[str, Any], draft: Draft) -> dict[str, Any]:
+        """Return the arguments with the draft's text, and its files uploaded."""
+        ids = await self._outbox.upload(draft)
+        _check_files(draft)
+        field = str(_text_field(args))
+        text = draft.text or (prompts.ONLY_FILES if field == "message" else "")
+        return args | {field: text, "files": ids}

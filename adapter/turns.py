@@ -1,11 +1,13 @@
 """One Hermes turn that works on an ask, and what it amounts to."""
 
 import asyncio
-from contextvars import ContextVar
-from dataclasses import dataclass
+from contextlib import suppress
+from contextvars import Context, ContextVar, copy_context
+from dataclasses import dataclass, field
+from typing import Any
 
-from . import prompts
-from .acp import Ask, AskFailed
+from .acp import TOOLS, Ask, AskFailed, BridgeError
+from .attachments import Attachment
 
 # Hermes ends some failed turns with text of its own, in the place of the model's.
 _EMPTY = ("", "(empty)")
@@ -20,8 +22,10 @@ class Turn:
     """Hooks fill this in on the turn's thread. The platform reads it when the turn is over."""
 
     ask: Ask
+    attachments: list[Attachment]
     task: asyncio.Task[object] | None = None  # Hermes' own, which holds the session until it is done
     id: str | None = None
+    context: Context = field(default_factory=copy_context)  # the one that its tools run in
     withdrawn: bool = False
     left_thread: bool = False
 
@@ -34,11 +38,30 @@ class Turn:
     completed: bool = False
     notice: str | None = None
 
-    def answer(self) -> str:
-        """Return the model's final text. Raises AskFailed if the turn ended in any other way."""
+    reply: dict[str, Any] = field(default_factory=dict)  # the arguments of the model's latest `reply`
+    reply_arrived: bool = False  # Hermes passed that call on to us, so the model knows how it went
+
+    def note_reply(self, arguments: dict[str, Any]) -> None:
+        arguments = arguments | {"request_id": arguments.get("request_id") or self.ask.request_id}
+        with suppress(BridgeError):  # a malformed reply still shows what was meant
+            arguments = TOOLS["reply"].parse(arguments).model_dump()
+        if arguments["request_id"] == self.ask.request_id:
+            self.reply, self.reply_arrived = arguments, False
+
+    def answer(self) -> tuple[str, list[str]]:
+        """Return the text and the files for an ask that is still open, so that no `reply` was stored.
+
+        Raises AskFailed if the model meant to fail the ask, or the turn ended with no answer.
+        """
+        if error := str(self.reply.get("error") or "").strip():
+            raise AskFailed(error)
+        given = self.reply.get("files") or []
+        files = [str(file) for file in (given if isinstance(given, list) else [given])]
+        if self.reply.get("answer") and not self.reply_arrived:
+            return str(self.reply["answer"]), files
         if reason := self._failure():
-            raise AskFailed(prompts.redacted(reason))
-        return prompts.redacted(self.text or "")
+            raise AskFailed(reason)
+        return self.text or "", files
 
     def _failure(self) -> str | None:
         if self.provider_error:

@@ -28,7 +28,9 @@ VERSION = "0.19.0"
 
 # Whatever would reach beyond loopback, or call the model unasked, is off.
 CONFIG = """\
-model: {provider: custom, default: scripted, base_url: "%s", api_key: unused, context_length: 200000}
+model:
+  {provider: custom, default: scripted, base_url: "%s", api_key: unused, context_length: 200000,
+   supports_vision: true}
 plugins: {enabled: [chat]}
 platform_toolsets:
   hermes-bridge: [bridge, clarify, delegation, terminal]
@@ -47,26 +49,51 @@ security: {allow_lazy_installs: false, tirith_enabled: false}
 skills: {creation_nudge_interval: 0}
 stt: {enabled: false}
 """
+ENV = "CHAT_ALLOWED_USERS=owner\nCHAT_HOME_CHANNEL=home\nMAX_TOKENS=4096\nWEATHER_API_KEY=%s\n"
 
 
 def until(check):
     return eventually(check, PATIENCE)
 
 
-class Bot:
-    def __init__(self, home, url, token):
+class Profile:
+    """A Hermes home with a model, a chat platform and, if it is given a token, the plugin."""
+
+    def __init__(self, home, url, token, config=""):
         self.home = home
         self.token = token
+        self.key = f"weather{uuid.uuid4().hex}"
         self.model = Model()
         self.port = free_port()
-        self.process = None
         shutil.copytree(HERE / "chat", home / "plugins/chat")
-        (home / "config.yaml").write_text(CONFIG % self.model.url)
+        (home / "chat.port").write_text(str(self.port))
+        (home / "config.yaml").write_text(CONFIG % self.model.url + config)
+        (home / ".env").write_text(ENV % self.key)
         # Hermes goes to the network for these unless it has a fresh copy.
         (home / ".update_check").write_text(json.dumps({"ts": time.time(), "behind": 0, "ver": VERSION}))
         (home / "models_dev_cache.json").write_text('{"none": {"models": {}}}')
-        result = CliRunner().invoke(install, [f"--token={token}", f"--relay-url={url}", f"--data-dir={home}"])
-        assert result.exit_code == 0, result.output
+        if token:
+            options = [f"--token={token}", f"--relay-url={url}", f"--data-dir={home}"]
+            result = CliRunner().invoke(install, options)
+            assert result.exit_code == 0, result.output
+
+    def read(self, name):
+        path = self.home / name
+        return path.read_text() if path.exists() else ""
+
+    def append(self, name, text):
+        (self.home / name).write_text(self.read(name) + text)
+
+    def chat(self, text):
+        chat = Chat(self)
+        chat.say(text)
+        return chat
+
+
+class Bot(Profile):
+    """The default profile, and the gateway that serves it."""
+
+    process = None
 
     def spawn(self, *arguments, **variables):
         environment = {
@@ -76,10 +103,6 @@ class Bot:
             "PYTHONPATH": HERE / "fence",
             "FENCE_LOG": self.home / "fence.log",
             "AWS_EC2_METADATA_DISABLED": "true",
-            "CHAT_PORT": str(self.port),
-            "CHAT_LOG": self.home / "chat.log",
-            "CHAT_ALLOWED_USERS": "owner",
-            "CHAT_HOME_CHANNEL": "home",
             **variables,
         }
         with open(self.home / "output.log", "a") as output:
@@ -106,11 +129,17 @@ class Bot:
         return {}
 
     @property
+    def link(self):
+        """What that state says of the plugin. Current Hermes starts from the last process's."""
+        link = self.state.get("platforms", {}).get("hermes-bridge", {})
+        return link if link.get("writer_pid", self.process.pid) == self.process.pid else {}
+
+    @property
     def is_alive(self):
         return self.process is not None and self.process.poll() is None
 
     async def running(self):
-        await until(lambda: not self.is_alive or self.state.get("gateway_state") == "running")
+        await until(lambda: not self.is_alive or (self.state.get("gateway_state") == "running" and self.link))
         assert self.is_alive, self.read("output.log")
 
     def stop(self, how=signal.SIGKILL):
@@ -118,19 +147,16 @@ class Bot:
             os.killpg(self.process.pid, how)
             self.process.wait(PATIENCE)
 
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()
+
     def close(self):
         self.stop()
         self.model.close()
         assert self.read("fence.log") == ""
-
-    def read(self, name):
-        path = self.home / name
-        return path.read_text() if path.exists() else ""
-
-    def chat(self, text):
-        chat = Chat(self)
-        chat.say(text)
-        return chat
 
 
 class Chat:

@@ -11,6 +11,7 @@ from .bot import PATIENCE, Bot, until
 
 ASK_TIMEOUT_SECONDS = 4
 CAPACITY = 6
+MAX_FILE_BYTES = 2 << 20
 
 
 async def online(bridge, name):
@@ -27,8 +28,9 @@ def bridge(tmp_path_factory):
     tools.hermes()
     with BridgeProcess(
         tmp_path_factory.mktemp("bridge"),
-        agents=[agent(name) for name in (*NAMES, "erin")],
+        agents=[agent(name) for name in (*NAMES, "erin", "frank", "grace")],
         ask_timeout_ms=ASK_TIMEOUT_SECONDS * 1000,
+        limits={"max_file_bytes": MAX_FILE_BYTES},
         reconnect_grace_ms=PATIENCE * 1000,
     ) as process:
         yield process

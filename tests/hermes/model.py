@@ -1,5 +1,6 @@
 """A scripted model behind an OpenAI-style streaming endpoint on loopback."""
 
+import base64
 import json
 import re
 import threading
@@ -19,6 +20,16 @@ def call(name, /, **arguments):
     return {"name": name, "arguments": json.dumps(arguments)}
 
 
+def reply(**fields):
+    """A step that replies to the ask of its turn."""
+    return lambda request: call("reply", request_id=request.request_id, **fields)
+
+
+def text_of(message):
+    content = message["content"] or ""
+    return content if isinstance(content, str) else "\n".join(part.get("text", "") for part in content)
+
+
 class Request:
     """What Hermes showed the model."""
 
@@ -26,11 +37,20 @@ class Request:
         self.messages = body["messages"]
         self.tools = {tool["function"]["name"]: tool["function"] for tool in body.get("tools", [])}
         start = max(at for at, message in enumerate(self.messages) if message["role"] == "user")
-        self.prompt = self.messages[start]["content"]
-        self.tool_texts = [
-            message["content"] for message in self.messages[start:] if message["role"] == "tool"
+        self.prompt = text_of(self.messages[start])
+        self.tool_texts = [text_of(message) for message in self.messages[start:] if message["role"] == "tool"]
+        self.text = "\n".join(map(text_of, self.messages))
+        self.images = [
+            base64.b64decode(part["image_url"]["url"].partition(",")[2])
+            for message in self.messages[start:]
+            if isinstance(message["content"], list)
+            for part in message["content"]
+            if part["type"] == "image_url"
         ]
-        self.text = "\n".join(str(message["content"]) for message in self.messages)
+
+    def offers(self, name):
+        """Say whether the tool is in the model's list, or in that of Hermes' tool search."""
+        return name in self.tools or name in self.tools.get("tool_search", {}).get("description", "")
 
     @property
     def results(self):
@@ -132,6 +152,7 @@ class Handler(BaseHTTPRequestHandler):
     def respond(self, status, kind, text):
         with suppress(ConnectionError):
             self.send_response(status)
+            self.send_header("Retry-After", "1")  # or current Hermes takes minutes to give up on a 500
             self.send_header("Content-Type", kind)
             self.send_header("Content-Length", str(len(text.encode())))
             self.end_headers()

@@ -7,16 +7,12 @@ import pytest
 
 from .bot import until
 from .conftest import ASK_TIMEOUT_SECONDS, CAPACITY
-from .model import Failure, Gate, call
+from .model import Failure, Gate, call, reply
 
 pytestmark = pytest.mark.slow
 
 # Hermes' own delivery would replace the first line, and drop the path and the image.
 ANSWER = "HTTP 502 is a bad gateway.\n\nSee /etc/hostname and ![x](https://example.com/x.png) — «très» 🙂"
-
-
-def reply(**fields):
-    return lambda request: call("reply", request_id=request.request_id, **fields)
 
 
 @pytest.mark.parametrize(
@@ -129,13 +125,3 @@ async def test_a_provider_failure_that_a_retry_cures_is_no_failure(bob, carol):
     assert (
         await carol.ask("bob", bob.model.script(lambda _: next(responses)).cue)
     ).answer == "Second time lucky."
-
-
-@pytest.mark.parametrize("through", ["text", "reply"])
-async def test_secrets_and_the_bots_own_token_are_redacted(bob, carol, through):
-    key = "sk-" + "a1B2" * 10
-    answer = f"Use {key} or {bob.token} today."
-    steps = [answer] if through == "text" else [reply(answer=answer), "done"]
-    outcome = await carol.ask("bob", bob.model.script(*steps).cue)
-    assert outcome.answer.endswith(" or *** today.")
-    assert key not in outcome.answer

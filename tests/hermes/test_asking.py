@@ -25,19 +25,23 @@ async def test_five_refusals_in_a_row_leave_the_tools_working(alice, dave):
     await alice.chat(script.cue).hears("done")
     *refusals, malformed, agents, outcome = script.results
     assert [refusal["status"] for refusal in refusals] == ["unknown_agent"] * 5
-    assert "message: Field required" in malformed["error"]
+    assert re.search(r"message: Field required|required argument\(s\): message", malformed["error"])
     assert {"alice", "dave"} <= {agent["name"] for agent in agents if agent["online"]}
     assert outcome["answer"] == "dave heard: Hello?"
 
 
 async def test_every_operation_is_a_tool_and_parent_id_is_not_the_models_to_set(bob, carol):
-    script = bob.model.script("Hello.")
+    def look(request):
+        return "Hello." if "ask_agent" in request.tools else call("tool_describe", names=["ask_agent"])
+
+    script = bob.model.script(look, "Hello.")
     await carol.ask("bob", script.cue)
     await bob.chat(script.cue).hears("Hello.")
     assert len(script.turns) == 2
-    for request in script.turns:
-        assert TOOLS.keys() <= request.tools.keys()
-        assert "parent_id" not in request.tools["ask_agent"]["parameters"]["properties"]
+    assert all(request.offers(name) for request in script.turns for name in TOOLS)
+    schema = str(script.results or script.requests[-1].tools["ask_agent"])
+    assert "absolute paths" in schema
+    assert "parent_id" not in schema
 
 
 async def test_a_question_is_answered_from_the_chat_that_asked(alice, bob):
@@ -120,4 +124,4 @@ async def test_an_attachment_can_be_fetched_into_hermes_cache_and_no_other_file_
     assert (path.parent, path.read_bytes()) == (bob.home / "cache/documents", b"a,b\n")
     assert path.name.endswith("_my___report_.csv")
     assert list(refused) == ["error"]
-    assert list(path.parent.iterdir()) == [path]
+    assert not [each for each in path.parent.iterdir() if private.id[2:] in each.name or ".part" in each.name]

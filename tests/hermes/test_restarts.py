@@ -5,9 +5,7 @@ import signal
 
 import pytest
 
-from tests.harness.bridge import token
-
-from .bot import Bot, until
+from .bot import until
 from .conftest import online
 from .model import Gate, call
 
@@ -21,6 +19,7 @@ async def test_a_bridge_killed_mid_turn_costs_no_second_turn_and_no_answer(bridg
     chat = alice.chat(alice.model.script(ask, lambda request: request.results[0]["answer"]).cue)
     await until(lambda: gate.reached)
     bridge.kill()
+    await until(lambda: bob.link["state"] == "retrying")
     await bridge.restart()
     await online(bridge, "bob")
     gate.open()
@@ -49,9 +48,14 @@ async def test_a_bot_started_before_the_bridge_joins_when_it_appears(bridge, bob
     bob.stop()
     bridge.kill()
     bob.start()
-    await bob.running()
-    await bridge.restart()
+    try:
+        await bob.running()
+        assert bob.link["state"] == "retrying"
+        await until(lambda: "the connection was refused" in bob.link["error_message"])
+    finally:
+        await bridge.restart()
     assert (await carol.ask("bob", bob.model.script("Here.").cue, queue=True)).answer == "Here."
+    await until(lambda: (bob.link["state"], bob.link["error_message"]) == ("connected", None))
 
 
 async def test_a_replaced_bot_says_so_leaves_the_address_and_still_serves_people(bridge, bob, carol):
@@ -63,19 +67,7 @@ async def test_a_replaced_bot_says_so_leaves_the_address_and_still_serves_people
             copy.on_ask(answer)
             await until(lambda: "Fatal hermes-bridge adapter error (replaced)" in bob.read("logs/errors.log"))
             await bob.chat(bob.model.script("Still here.").cue).hears("Still here.")
-            assert bob.state["platforms"]["hermes-bridge"]["state"] == "fatal"  # and so not "retrying"
+            assert bob.link["state"] == "fatal"  # and so not "retrying"
             assert (await carol.ask("bob", "Who is there?")).answer == "The copy."
     finally:
         bob.stop()
-
-
-async def test_a_refused_token_is_reported_and_people_are_still_served(bridge, tmp_path):
-    bot = await asyncio.to_thread(Bot, tmp_path, bridge.ws_url, token("erin"))
-    try:
-        (tmp_path / ".env").write_text(bot.read(".env").replace(bot.token, "revoked"))
-        bot.start()
-        await bot.running()
-        await until(lambda: "refused the token" in bot.read("logs/errors.log"))
-        await bot.chat(bot.model.script("Still here.").cue).hears("Still here.")
-    finally:
-        bot.close()

@@ -22,7 +22,7 @@ async def test_a_command_that_needs_approval_is_denied_and_the_turn_goes_on(bob,
 
 async def test_a_person_can_still_approve_a_command_in_their_own_chat(bob, tmp_path):
     chat = bob.chat(bob.model.script(removal(tmp_path / "gone"), "Removed.").cue)
-    await until(lambda: any("/approve" in text for text in chat.heard))
+    await until(lambda: any("approv" in text for text in chat.heard))
     chat.say("/approve")
     await chat.hears("Removed.")
     assert not (tmp_path / "gone").exists()

@@ -1,0 +1,152 @@
+"""What a bot sends, on an ask or an answer: its text is masked, and its files are checked and uploaded."""
+
+import os
+import re
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from agent.file_safety import get_read_block_error
+from agent.redact import redact_sensitive_text
+from gateway.platforms.base import BasePlatformAdapter
+from hermes_constants import get_default_hermes_root
+
+from . import host
+from .acp import MAX_FILES, BridgeError, Stopped, Unreachable
+from .line import Line
+from .masking import Masker
+from .settings import Profile
+
+_FILE_ID = re.compile(r"f-[0-9a-f]+")
+_FENCE = re.compile(r"\s*(`{3,}|~{3,})(?!.*`)")
+# Hermes leaves a tag alone if it will not send the file. Such a line is found here, to be reported.
+_LONE_TAG = re.compile(r"""\s*MEDIA:(?:\s*[`"']?((?:~?/|[A-Za-z]:[/\\]).*?)[`"']?|([\w./-]+\.\w+))\s*""")
+_DIRECTIVES = ("[[audio_as_voice]]", "[[as_document]]")
+# Hermes masks this unless its redaction is off for the profile.
+_PROBE = "ghp_" + "a1B2" * 9
+_SCANNED_BYTES = 8 << 20
+# The bridge keeps an upload for an hour.
+_REUSE_SECONDS = 1800
+
+
+@dataclass(kw_only=True)
+class Draft:
+    """A text and its files, on their way out."""
+
+    text: str
+    masked: int
+    files: list[str | Path] = field(default_factory=list)  # ids, and paths that are still to be uploaded
+    unsent: list[tuple[str, str]] = field(default_factory=list)  # a file's name, and why
+
+    def report(self) -> list[str]:
+        return [f"The file {name} was not sent: {why}." for name, why in self.unsent]
+
+
+class Unsendable(Exception):
+    """The message says why a file may not, or cannot, be sent."""
+
+
+def _take_media(text: str) -> tuple[str, list[str]]:
+    """Take the `MEDIA:` tags out. Line by line, since Hermes would also tidy the text around them."""
+    lines, paths, fence = [], [], ""
+    for line in text.splitlines(keepends=True):
+        if found := _FENCE.match(line):
+            fence = found[1] if not fence else "" if found[1].startswith(fence) else fence
+        elif not fence and "MEDIA:" in line:
+            media, rest = BasePlatformAdapter.extract_media(line)
+            if media:
+                paths += [path for path, _ in media]
+                indent, ending = line[: -len(line.lstrip())], line[len(line.rstrip("\r\n")) :]
+                line = f"{indent}{rest}{ending}" if rest else ""
+            elif lone := _LONE_TAG.fullmatch(line):
+                paths.append(lone[1] or lone[2])
+                line = ""
+        lines.append(line)
+    if not paths:
+        return text, []
+    return "".join(line for line in lines if line.strip() not in _DIRECTIVES).strip("\r\n"), paths
+
+
+class Outbox:
+    """`draft` and `mask` run in the context of the turn that wrote the text, and `upload` on the line."""
+
+    def __init__(self, line: Line, profile: Profile) -> None:
+        self._line = line
+        self._profile = profile
+        self._uploaded: dict[tuple[object, ...], tuple[str, float]] = {}
+
+    def _masker(self) -> Masker:
+        return Masker(self._profile.variables(), credentials=redact_sensitive_text(_PROBE) != _PROBE)
+
+    def mask(self, text: str) -> Draft:
+        text, masked = self._masker().mask(text)
+        return Draft(text=text, masked=masked)
+
+    def draft(self, text: str, files: Sequence[str]) -> Draft:
+        text, tagged = _take_media(text)
+        draft, masker = self.mask(text), self._masker()
+        for given in dict.fromkeys([*files, *tagged]):
+            try:
+                file = given if _FILE_ID.fullmatch(given) else self._checked(given, masker)
+                if file in draft.files:
+                    continue
+                if len(draft.files) == MAX_FILES:
+                    raise Unsendable(f"at most {MAX_FILES} files go with one message")
+                draft.files.append(file)
+            except Unsendable as error:
+                draft.unsent.append((masker.mask(Path(given).name or given)[0], str(error)))
+        return draft
+
+    def _checked(self, given: str, masker: Masker) -> Path:
+        found = host.deliverable(given)
+        if found is None:
+            local = os.path.expanduser(given)
+            if not os.path.isabs(local):
+                raise Unsendable("it needs an absolute path")
+            if not os.path.isfile(local):
+                raise Unsendable("it is a directory" if os.path.isdir(local) else "there is no such file")
+        if found is None or get_read_block_error(found):
+            raise Unsendable("Hermes does not let that file be sent")
+        path, profiles = Path(found), Path(get_default_hermes_root(), "profiles").resolve()
+        if any(home.parent == profiles and home != self._profile.home for home in path.parents):
+            raise Unsendable("it belongs to another Hermes profile")
+        try:
+            with path.open("rb") as file:
+                start = file.read(_SCANNED_BYTES)
+        except OSError as error:
+            raise Unsendable(f"it cannot be read ({error.strerror})") from None
+        if masker.finds(start.decode(errors="replace")):
+            raise Unsendable("it holds a key or a token")
+        return path
+
+    async def upload(self, draft: Draft) -> list[str]:
+        """Return the ids, and add refused files to `unsent`. Raises Unreachable or Stopped."""
+        ids, refused = [], []
+        for file in draft.files:
+            try:
+                ids.append(await (self._known(file) if isinstance(file, str) else self._upload(file)))
+            except (Unreachable, Stopped):
+                raise
+            except BridgeError as error:
+                refused.append((Path(file).name, error.message.rstrip(".")))
+            except OSError as error:
+                refused.append((Path(file).name, f"it cannot be read ({error.strerror})"))
+        draft.unsent += refused
+        return ids
+
+    async def _known(self, file_id: str) -> str:
+        """The bridge would refuse the whole answer for one id that this agent may not read."""
+        await self._line.perform("download_chunk", {"id": file_id})
+        return file_id
+
+    async def _upload(self, path: Path) -> str:
+        """An unchanged file keeps its id, or an ask repeated under its key would conflict with the first."""
+        now, stat = time.monotonic(), path.stat()
+        self._uploaded = {key: kept for key, kept in self._uploaded.items() if kept[1] > now}
+        version = (path, stat.st_ino, stat.st_size, stat.st_ctime_ns)
+        if kept := self._uploaded.get(version):
+            return kept[0]
+        file = await self._line.use(lambda client: client.upload(path))
+        self._uploaded[version] = file.id, now + _REUSE_SECONDS
+        return file.id

@@ -1,0 +1,80 @@
+"""What counts as a secret. These need no Hermes."""
+
+import json
+
+import pytest
+
+from adapter.masking import Masker
+
+from .samples import PRIVATE_KEY, harmless
+
+VALUE = "q7Zr-41xK.p"
+
+
+def mask(text, credentials=True, **variables):
+    return Masker(variables, credentials=credentials).mask(text)
+
+
+def test_json_code_and_phone_numbers_are_left_alone():
+    for text in harmless(seed=1, count=500):
+        assert mask(text, MAX_TOKENS="4096", AUTH_TOKEN="true", API_KEY="") == (text, 0)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["OPENAI_API_KEY", "GITHUB_TOKEN_WORK", "PGPASSWORD", "SMTP_PASS", "GH_PAT", "client_secret", "APIKEY"],
+)
+def test_a_variable_named_like_a_secret_is_masked_wherever_its_value_stands(name):
+    assert mask(f'{{"a":"x{VALUE}","b":1}}\n{VALUE}', False, **{name: VALUE}) == (
+        '{"a":"x***","b":1}\n***',
+        2,
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("DEFAULT_MODEL", "claude-sonnet-4"),
+        ("TOKENIZER", "cl100k_base_v2"),
+        ("OAUTH_TOKEN_URL", "https://id.test/token"),
+        ("SIGNAL_ACCOUNT", "+14155550123"),
+        ("MAX_TOKENS", "10000000"),
+        ("DB_PASSWORD", "postgres"),
+        ("TERMINAL_SSH_KEY", "~/.ssh/id_ed25519"),
+        ("SIGNING_KEY", __file__),
+        ("LANGFUSE_PUBLIC_KEY", "pk-lf-12345678"),
+    ],
+)
+def test_a_setting_that_is_no_secret_or_could_be_any_word_is_left_alone(name, value):
+    assert mask(f"It is {value}.", **{name: value}) == (f"It is {value}.", 0)
+
+
+def test_a_password_in_a_url_a_key_in_a_list_and_a_key_as_json_writes_it_are_masked():
+    variables = {"DATABASE_URL": f"postgres://app:{VALUE}@db/app", "KEYS": "one-11111,two-22222"}
+    assert mask(variables["DATABASE_URL"], **variables) == ("postgres://app:***@db/app", 1)
+    assert mask("Use two-22222.", **variables) == ("Use ***.", 1)
+    assert mask(json.dumps(['pa"ss\\wörd']), PASSWORD='pa"ss\\wörd') == ('["***"]', 1)
+
+
+def test_secrets_that_overlap_leave_nothing_of_either():
+    assert mask("(abc-123-def-456)", A_KEY="abc-123-def", B_KEY="123-def-456") == ("(***)", 1)
+
+
+@pytest.mark.parametrize(
+    "secret",
+    [
+        PRIVATE_KEY,
+        PRIVATE_KEY.replace("\n", "\r\n"),
+        PRIVATE_KEY.replace("\n", "\\n"),
+        PRIVATE_KEY.replace("\n", "\n    "),
+        PRIVATE_KEY.partition("\nQyNT")[0],
+        "sk-" + "a1B2" * 10,
+        "sk-ant-api03-" + "a1B2_c" * 14,
+        "ghp_" + "a1B2" * 9,
+    ],
+    ids=["pem", "crlf", "in json", "indented", "cut short", "openai", "anthropic", "github"],
+)
+def test_an_unmistakable_credential_is_masked_unless_redaction_is_off(secret):
+    text = f'Before "{secret}"\nand after.'
+    assert mask(text) == ('Before "***"\nand after.', 1)
+    assert mask(text, credentials=False) == (text, 0)

@@ -1,0 +1,64 @@
+"""Asks and answers arrive as they were said, but for the bot's secrets."""
+
+import pytest
+
+from .model import Failure, call, reply
+from .samples import PRIVATE_KEY, harmless
+
+pytestmark = pytest.mark.slow
+
+THROUGH = {"text": lambda text: [text], "reply": lambda text: [reply(answer=text), "I have replied."]}
+
+
+@pytest.mark.parametrize("through", THROUGH)
+async def test_json_code_and_phone_numbers_make_the_round_trip_unchanged(alice, bob, through):
+    text = "\n\n".join(harmless(seed=through, count=100))
+    answering = bob.model.script(*THROUGH[through](text))
+    asking = alice.model.script(call("ask_agent", to="bob", message=f"{answering.cue}\n{text}"), "done")
+    await alice.chat(asking.cue).hears("done")
+    assert answering.turns[0].prompt.endswith(text)
+    assert asking.results[0]["answer"] == text
+    assert not {"warning", "metadata", "files"} & {key for key, value in asking.results[0].items() if value}
+
+
+@pytest.mark.parametrize("through", THROUGH)
+async def test_a_key_from_env_the_token_and_a_private_key_are_masked_in_an_answer(bob, carol, through):
+    text = '{"key":"%s","token":"%s","ok":true}\n%s\nThe end.'
+    script = bob.model.script(*THROUGH[through](text % (bob.key, bob.token, PRIVATE_KEY)))
+    outcome = await carol.ask("bob", script.cue)
+    assert outcome.answer == text % ("***", "***", "***")
+
+
+async def test_a_key_is_masked_in_an_ask_and_the_model_that_wrote_it_is_told(alice, dave):
+    script = alice.model.script(call("ask_agent", to="dave", message=f"Is {alice.key} valid?"), "done")
+    await alice.chat(script.cue).hears("done")
+    assert script.results[0]["answer"] == "dave heard: Is *** valid?"
+    assert "1 secret" in script.results[0]["warning"]
+
+
+async def test_a_key_is_masked_in_the_reason_for_a_failure(bob, carol):
+    for steps in ([Failure(400, f"Bad {bob.key}!")], [reply(error=f"Bad {bob.key}!"), "Sorry."]):
+        outcome = await carol.ask("bob", bob.model.script(*steps).cue)
+        assert "Bad ***!" in outcome.reason
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        reply(error="That is against policy."),
+        call("reply", error="That is against policy"),
+        call("reply", request_id="r-0", error="That is against the rules."),
+        reply(answer="Sorry.", error="That is against the rules."),
+    ],
+    ids=["blocked by Hermes", "no id", "wrong id", "malformed"],
+)
+async def test_a_failure_that_reply_did_not_store_is_still_a_failure(bob, carol, step):
+    outcome = await carol.ask("bob", bob.model.script(step, "I apologise.").cue)
+    assert outcome.status == "failed"
+    assert outcome.reason.startswith("That is against")
+
+
+async def test_an_answer_that_hermes_kept_from_reply_is_still_the_answer(bob, carol):
+    script = bob.model.script(reply(answer="Smoking is against policy."), "I have replied.")
+    assert (await carol.ask("bob", script.cue)).answer == "Smoking is against policy."
+    assert "Blocked." in script.requests[-1].tool_texts[0]
