@@ -69,7 +69,7 @@ class Bus:
         """Return why no new ask can be stored just now, if that is so."""
         if self.reserve.spent:
             return "NATS storage is full"
-        return "History is at history.max_bytes and an open ask holds it" if self.retention.is_full else None
+        return "Open asks alone fill history.max_bytes" if self.retention.is_full else None
 
     async def open(self) -> None:
         """Connect and create what is missing. Raises StartupError."""

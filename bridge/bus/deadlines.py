@@ -66,6 +66,11 @@ class Deadlines:
         stored = await self.bucket.get(request_id)
         return stored is not None and not is_marker(stored)
 
+    async def holds(self, entry: Entry) -> bool:
+        """Like `has_entry`, but ask the server."""
+        stored = await self.bucket.get(entry.request_id)
+        return stored is not None and not is_marker(stored) and Entry.decode(stored.data).order == entry.order
+
     async def has_ended(self, entry: Entry) -> bool:
         """Say whether a bridge removed this entry after it saw the ask's outcome. Compaction forgets that."""
         stored = await self.bucket.get(entry.request_id)

@@ -18,6 +18,8 @@ from .subjects import Subjects
 
 _EXPIRED_AT_ONCE = 500
 
+AskTest = Callable[[str], Awaitable[bool]]  # of a request id
+
 
 class Chunk(NamedTuple):
     """A piece of a file, and the position from which to read the next."""
@@ -81,15 +83,20 @@ class FileStore:
     async def was_sent(self, file_id: str, name: str) -> bool:
         return await self._js.last(self._shares, self._reader(file_id, name)) is not None
 
-    async def expire(self, before: int, is_kept: Callable[[str], Awaitable[bool]]) -> None:
-        """Drop the shares made before this time, up to the first whose ask `is_kept`, and unused files."""
+    async def expire(self, before: int, is_kept: AskTest, is_open: AskTest) -> None:
+        """Drop the shares made before this time, up to the first whose ask `is_kept`, and unused files.
+
+        The share of an ask that `is_open` is made again, so that it holds back no other.
+        """
         seq = 1
         for _ in range(_EXPIRED_AT_ONCE):
             stored = await self._js.next(self._shares, seq)
             if stored is None or stored.time >= before:
                 break
             share = Share.decode_or_none(stored.data)
-            if share and share.request_id and await is_kept(share.request_id):
+            if share and share.request_id and await is_open(share.request_id):
+                await self._js.append(stored.subject, stored.data)
+            elif share and share.request_id and await is_kept(share.request_id):
                 break
             if share and stored.subject == self._subject("share", "use", share.file_id):
                 await self._drop_if_unused(share.file_id, stored.subject, stored.seq)

@@ -1,5 +1,7 @@
 """A refusal: an operation did nothing, and says why in an ordinary result."""
 
+import math
+
 from ..bus.errors import Unavailable
 from ..protocol.results import Refusal
 from ..protocol.sizes import Fields
@@ -17,6 +19,11 @@ class Refused(Exception):
 def unknown_request(request_id: str) -> Refused:
     """The same words for an id that does not exist and for one that is somebody else's."""
     return Refused("unknown_request", f"You have no ask {request_id[:60]!r}. See list_asks for yours.")
+
+
+def rate_limited(detail: str, retry_after_ms: int) -> Refused:
+    seconds = math.ceil(retry_after_ms / 1000)
+    return Refused("rate_limited", f"{detail}. Retry in {seconds} s.", retry_after_ms=retry_after_ms)
 
 
 def unavailable(error: Unavailable) -> Refused:

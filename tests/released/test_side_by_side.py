@@ -154,6 +154,26 @@ async def test_calls_messages_and_events_cross(bridges, asker, target):
         assert (await heard.get()).data == "1.2"
 
 
+async def test_the_release_delivers_an_ask_whose_record_retention_has_moved(names, tmp_path, nats_server):
+    sender, target = names
+    settings = {"nats": {"prefix": "moved"}, "history": {"max_bytes": 100_000}}
+    with together((TODAY, RELEASED), tmp_path, nats_server.url, **settings) as (today, released):
+        async with today.connect(sender, capacity=0) as asker:
+            held = await asker.ask(target, "held", queue=True, wait_seconds=0)
+            for _ in range(8):
+                filler = await asker.ask(target, "x" * 20_000, queue=True, wait_seconds=0)
+                await asker.cancel_ask(filler.request_id)
+
+            async def is_moved():
+                return (await anext(asker.replay())).message != "held"
+
+            await eventually(is_moved)
+            async with bare_session(released, target) as bot:
+                assert (await bot.next("ask"))["message"] == "held"
+                await reply(bot, held.request_id, "found")
+            assert (await asker.wait_for_answer(held.request_id)).answer == "found"
+
+
 @pytest.mark.parametrize("versions", ORDERS.values(), ids=list(ORDERS))
 async def test_asks_of_a_killed_bridge_are_finished_by_the_other(versions, names, tmp_path, nats_server):
     sender, target = names

@@ -53,7 +53,8 @@ class Stream:
         self.consumers_made = 0
 
     def store(self, subject, data, headers):
-        if "Nats-Expected-Last-Subject-Sequence" in headers and subject in self.last:
+        last_seq = self.last[subject].seq if subject in self.last else 0
+        if int(headers.get("Nats-Expected-Last-Subject-Sequence", last_seq)) != last_seq:
             return _error(10071)
         block = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
         message = Message(subject, len(self.log) + 1, time.time(), f"NATS/1.0\r\n{block}".encode(), data)

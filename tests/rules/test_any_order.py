@@ -254,7 +254,7 @@ def eager_compaction(monkeypatch):
     monkeypatch.setattr(bucket, "_MIN_GARBAGE", 1)
 
 
-async def spare_nothing(retention, cut):
+async def spare_nothing(retention, cut, state):
     return cut
 
 
@@ -265,7 +265,7 @@ def test_any_order_of_events_gives_exactly_one_outcome_and_leaves_nothing_open()
 @pytest.mark.parametrize(
     ("owner", "name", "broken", "complaint"),
     [
-        (jetstream, "_FIRST", {}, "a second outcome|delivered too often"),
+        (jetstream, "_ONLY_IF_FIRST", {}, "a second outcome|delivered too often"),
         (Heartbeats, "_extend", lambda *_: None, "timed out early"),
         (Deadlines, "remove", lambda *_: None, "left open"),
         (Session, "free_slots", 100, "over capacity"),

@@ -1,6 +1,7 @@
 """Orders of events that are too narrow to meet by chance on a real server."""
 
 import asyncio
+from functools import partial
 
 from bridge.bus.records import Claim
 from bridge.protocol import ids
@@ -13,12 +14,15 @@ from .timewarp import Timewarp
 from .world import MAX_ASK, QUEUE_TTL, SILENCE, World
 
 
-def in_a_world(scenario):
+def in_a_world(scenario=None, **settings):
+    if scenario is None:
+        return partial(in_a_world, **settings)
+
     def test(monkeypatch):
         warp = Timewarp()
         world = World(warp.dice)
         try:
-            warp.run(world.open())
+            warp.run(world.open(**settings))
             warp.run(scenario(world, monkeypatch))
             assert world.alarms.raised == []
         finally:

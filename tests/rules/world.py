@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+import re
 import time
 from collections import defaultdict
 from functools import partial
@@ -179,12 +180,19 @@ class World:
         return self.broker.streams["HERMES_HISTORY"]
 
     def records(self, kind):
-        """Return every `ask` or `end` record that history has had, in order, with when it was purged."""
-        return [
-            json.loads(message.data) | {"purged_at": self.history.purged_at.get(message.seq, float("inf"))}
-            for message in self.history.log
-            if message.subject.split(".")[2] == kind
-        ]
+        """Return every `ask` or `end` record that history has had, in order, with when it was purged.
+
+        A record that retention has copied is listed once, and was purged when its last copy was.
+        """
+        records = {}
+        for message in self.history.log:
+            if message.subject.split(".")[2] == kind:
+                copied = re.search(rb"Hermes-Copy-Of: (\d+)", message.headers)
+                purged_at = self.history.purged_at.get(message.seq, float("inf"))
+                records[int(copied[1]) if copied else message.seq] = json.loads(message.data) | {
+                    "purged_at": purged_at
+                }
+        return list(records.values())
 
     def latest(self, request_id):
         """Return the `identity` of the last ask with this id."""

@@ -49,21 +49,25 @@ async def test_the_newest_max_asks_stay_even_if_all_were_open_at_once(start_brid
         await shows(alice, ["25", "26", "27", "28", "29"])
 
 
-async def test_no_bridge_purges_past_an_open_ask_and_its_outcome_outlives_its_record(start_bridge):
-    first, second = (start_bridge(history={"max_asks": 2}) for _ in range(2))
+async def test_an_old_open_ask_holds_nothing_back_and_keeps_its_conversation_and_file(start_bridge):
+    first, second = (start_bridge(history={"max_asks": 3}) for _ in range(2))
     async with first.connect("alice") as alice, second.connect("bob") as bob:
         bob.on_ask(echo)
-        await alice.ask("bob", "before", queue=True)
-        held = await queue(alice, "held")
+        talk = (await alice.ask("bob", "before", queue=True)).conversation_id
+        file = await alice.upload(b"needed")
+        held = await queue(alice, "held", conversation_id=talk, files=[file.id])
         for message in "abcd":
             await alice.ask("bob", message)
-        await shows(alice, ["held", *"abcd"])
+        await shows(alice, ["c", "d", "held"])
         await first.restart()
-        async with second.connect("dave", capacity=0) as dave:
-            assert (await dave.list_asks(open_only=True))[0].message == "held"
-            assert (await dave.reply(held.request_id, "at last")).ok
-        await shows(alice, ["c", "d"])
-        assert (await alice.wait_for_answer(held.request_id)).answer == "at last"
+        async with second.connect("dave") as dave:
+
+            @dave.on_ask
+            async def read(ask):
+                return f"{ask.message}: {(await dave.download(ask.files[0])).decode()}"
+
+            assert (await alice.wait_for_answer(held.request_id)).answer == "held: needed"
+        assert (await alice.ask("bob", "after", conversation_id=talk)).ok
 
 
 async def test_asks_just_accepted_by_one_bridge_survive_the_purges_of_another(start_bridge):
@@ -95,7 +99,7 @@ async def test_a_large_max_asks_is_kept_to_within_two_in_a_hundred(start_bridge)
         await eventually(settled)
 
 
-async def test_max_bytes_takes_no_more_than_it_must_and_refuses_asks_while_an_open_one_holds_it(start_bridge):
+async def test_max_bytes_takes_no_more_than_it_must_and_an_open_ask_refuses_nobody(start_bridge):
     bridge = start_bridge(history={"max_bytes": 100_000})
     async with bridge.connect("alice") as alice, bridge.connect("bob") as bob:
         bob.on_ask(echo)
@@ -105,16 +109,34 @@ async def test_max_bytes_takes_no_more_than_it_must_and_refuses_asks_while_an_op
         await shows(alice, [*large[1:], *"0123456789"])
 
         held = await queue(alice, "held", idempotency_key="held")
-        await alice.ask("bob", "x" * 60_000)
-        await eventually(lambda: "History is over max_bytes" in bridge.log)
-        assert held.request_id in bridge.log.partition("History is over")[2]
-        refusal = await alice.call("$bridge", "ask_agent", {"to": "bob", "message": "more"})
-        assert (refusal["status"], "max_bytes" in refusal["detail"]) == ("unavailable", True)
+        for _ in range(4):
+            assert (await alice.ask("bob", "x" * 20_000)).ok
+
+        async def is_within_the_limit():
+            return (await stream_state(bridge)).bytes <= 100_000
+
+        await eventually(is_within_the_limit)
         assert (await queue(alice, "held", idempotency_key="held")).request_id == held.request_id
-        async with bridge.connect("dave", capacity=0) as dave:
-            assert (await dave.reply(held.request_id, "done")).ok
-        assert (await alice.ask("bob", "again")).ok
-        assert (await stream_state(bridge)).bytes <= 100_000
+        async with bridge.connect("dave") as dave:
+            dave.on_ask(echo)
+            assert (await alice.wait_for_answer(held.request_id)).answer == "held"
+
+
+async def test_a_quiet_agents_answer_outlasts_one_that_fills_history_and_only_that_one_waits(start_bridge):
+    bridge = start_bridge(history={"max_bytes": 1_000_000})
+    async with bridge.connect("alice") as alice, bridge.connect("bob") as bob:
+        alice.on_ask(echo)
+        bob.on_ask(echo)
+        uncollected = await alice.ask("alice", "keep me", wait_seconds=0)
+
+        async def is_refused():
+            outcome = await bob.ask("bob", "x" * 50_000)
+            return None if outcome.ok else outcome
+
+        refusal = await eventually(is_refused)
+        assert refusal.status == "rate_limited" and 3_500_000 < refusal.retry_after_ms <= 3_600_000
+        assert (await alice.ask("bob", "still served")).ok
+        assert (await alice.wait_for_answer(uncollected.request_id)).answer == "keep me"
 
 
 async def test_with_age_go_an_exchange_its_conversation_and_its_files_but_not_an_open_asks(start_bridge):

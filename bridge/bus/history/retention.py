@@ -1,4 +1,4 @@
-"""Purging the oldest history, and with it the index and files, but never past an open ask.
+"""Purging the oldest history, and with it the index and files, but no open ask and no quiet agent's news.
 
 Every bridge does this on its own. A purge names a sequence, so a late or repeated one takes nothing more.
 """
@@ -14,10 +14,12 @@ from ..deadlines import Deadlines
 from ..errors import Unavailable
 from ..files import FileStore
 from ..nats.cursor import collect, scan
-from ..nats.jetstream import JetStream, Stored, milliseconds
+from ..nats.jetstream import JetStream, milliseconds
 from ..records import Turn
 from .index import Index
-from .stream import History
+from .open_records import OpenRecords
+from .quiet_agents import QuietAgents
+from .stream import History, stored_size
 
 logger = logging.getLogger("bridge")
 
@@ -27,7 +29,6 @@ _TIDY_SECONDS = 2
 _SLACK = 0.01
 # Up to this `max_asks`, asks are counted one by one. Above it, as half the records.
 _COUNTED = 500
-_AT_ONCE = 16
 # An index record is never written longer than this before its ask's.
 _INDEX_LEAD_MS = 120_000
 # However fast history turns over, a file stays this long, for its uploader to send or its reader to fetch.
@@ -38,12 +39,6 @@ State = dict[str, Any]
 
 def _sequences(state: State) -> range:
     return range(state["first_seq"], state["last_seq"] + 1)
-
-
-def _stored_size(heading: Stored) -> int:
-    """What the server counts for a record that was read without its body."""
-    size = heading.header(b"Nats-Msg-Size") or "0"
-    return 34 + len(heading.subject) + len(heading.headers) - len(f"Nats-Msg-Size: {size}\r\n") + int(size)
 
 
 class Retention:
@@ -59,7 +54,8 @@ class Retention:
         index: Index,
         files: FileStore,
     ) -> None:
-        self.is_full = False  # history is over `max_bytes`, and an open ask is in the way
+        self.is_full = False  # the open asks alone take more than `max_bytes`
+        self.quiet_agents = QuietAgents(settings, js, clock, history)
         self._settings = settings
         self._max_age_ms = int(settings.max_age_days * 86_400_000)
         self._js = js
@@ -68,10 +64,7 @@ class Retention:
         self._deadlines = deadlines
         self._index = index
         self._files = files
-        # For each open ask, a sequence that its record is not before; exact for those in `_located`.
-        self._floors: dict[str, int] = {}
-        self._located: set[str] = set()
-        self._surveyed = 0  # every open ask with a record up to this sequence is in `_floors`
+        self._open = OpenRecords(clock, history, deadlines, index)
         self._counted = (0, 0)  # history's last sequence, and the cut that a count then gave
 
     async def run(self) -> None:
@@ -79,61 +72,49 @@ class Retention:
             try:
                 await self.trim()
             except Unavailable:
-                self._floors, self._located, self._surveyed = {}, set(), 0
+                self._open.forget()
             await asyncio.sleep(_PASS_SECONDS)
             await self._deadlines.bucket.synced.wait()
 
     async def trim(self) -> None:
-        """Bring history within its limits, as far as open asks allow. Raises Unavailable."""
-        stream = self._history.stream
-        state = await self._js.state(stream)
-        first = max(state["first_seq"], 1)
-        await self._survey(state["last_seq"])
-        blocked = any(self._floors[request_id] <= first for request_id in self._located)
-        if state["messages"] and not blocked:
-            wanted = max(await self._by_age(state), await self._by_count(state), await self._by_size(state))
-            if wanted > first:
-                cut = await self._spare_open(min(wanted, state["last_seq"] + 1))
-                if cut > first:
-                    await self._js.purge(stream, before=cut)
-                if blocked := cut < wanted:
-                    state = await self._js.state(stream)
-        self._set_full(blocked and state["bytes"] > self._settings.max_bytes)
+        """Bring history within its limits, as far as it may be. Raises Unavailable."""
+        state = await self._js.state(self._history.stream)
+        await self._open.survey(state["last_seq"])
+        was_holding, first = self.quiet_agents.is_holding, max(state["first_seq"], 1)
+        cut = max(await self._by_volume(state), await self._by_age(state) if state["messages"] else 0)
+        if cut > first and (cut := await self._spare_open(min(cut, state["last_seq"] + 1), state)) > first:
+            await self._js.purge(self._history.stream, before=cut)
+        if self.quiet_agents.is_holding and not was_holding:
+            logger.warning("History has filled within an hour, so those who filled it must wait to ask")
+        self._set_full(self._open.size > self._settings.max_bytes)
 
     def _set_full(self, is_full: bool) -> None:
         if is_full and not self.is_full:
-            oldest = min(self._floors, key=self._floors.__getitem__, default="")
-            logger.error("History is over max_bytes, so new asks are refused until ask %s ends", oldest)
+            logger.error("Open asks alone take more than history.max_bytes, so new asks are refused")
         elif self.is_full and not is_full:
             logger.info("History has room again")
         self.is_full = is_full
 
-    async def _survey(self, last_seq: int) -> None:
-        """Note every open ask whose record could be at or before `last_seq`.
+    async def _by_volume(self, state: State) -> int:
+        """Return the cut that `max_asks` and `max_bytes` want, as far as quiet agents allow."""
+        sequences = _sequences(state)
+        if state["messages"] and await self.quiet_agents.still_holds(sequences):
+            return 0
+        cut = max(await self._by_count(state), await self._by_size(state))
+        if cut > sequences.start:
+            return await self.quiet_agents.first_before(min(cut, sequences.stop), sequences, self._open)
+        self.quiet_agents.release()
+        return 0
 
-        An entry is written before its record, so once our copy of the bucket is current it has them all.
-        """
-        if last_seq < self._surveyed:  # the stream was made anew
-            self._floors, self._surveyed = {}, 0
-        if last_seq != self._surveyed:
-            await self._deadlines.bucket.catch_up()
-        known, fresh = self._floors, self._surveyed + 1
-        self._floors = {key: known.get(key, fresh) for key in self._deadlines.open_ids()}
-        self._located = {key for key in self._located if key in known and key in self._floors}
-        self._surveyed = last_seq
-
-    async def _spare_open(self, cut: int) -> int:
-        """Return `cut`, or the sequence of the oldest open ask's record if that comes first."""
-
-        async def locate(request_id: str) -> None:
-            if seq := await self._history.locate(request_id):
-                self._located.add(request_id)
-            self._floors[request_id] = seq or self._surveyed + 1
-
-        unsure = [key for key, floor in self._floors.items() if floor < cut and key not in self._located]
-        for start in range(0, len(unsure), _AT_ONCE):
-            await asyncio.gather(*map(locate, unsure[start : start + _AT_ONCE]))
-        return min([cut, *self._floors.values()])
+    async def _spare_open(self, cut: int, state: State) -> int:
+        """Move open asks from before `cut`. Return `cut`, or the sequence of one that is still there."""
+        if await self._open.first_before(cut, state["first_seq"]) == cut:
+            return cut
+        # While open asks are most of history, they would be copied round and round for little gain.
+        too_large = state["bytes"] > self._settings.max_bytes
+        if state["bytes"] >= 2 * self._open.size if too_large else state["messages"] > 2 * len(self._open):
+            await self._open.move(cut, young_too=too_large)
+        return await self._open.first_before(cut, state["first_seq"])
 
     async def _by_age(self, state: State) -> int:
         oldest = self._clock.wall() - self._max_age_ms
@@ -144,7 +125,7 @@ class Retention:
     async def _by_count(self, state: State) -> int:
         limit, end = self._settings.max_asks, int(state["last_seq"]) + 1
         # An ended ask has two records, and an open one has one.
-        records = max(2 * limit - len(self._floors), limit)
+        records = max(2 * limit - len(self._open), limit)
         if state["messages"] <= records * (1 + _SLACK):
             return 0
         if limit > _COUNTED:
@@ -166,7 +147,7 @@ class Retention:
                 for heading in batch:
                     if not cut and heading.seq != state["first_seq"]:
                         return 0  # another bridge has purged since, so `excess` is out of date
-                    cut, excess = heading.seq + 1, excess - _stored_size(heading)
+                    cut, excess = heading.seq + 1, excess - stored_size(heading)
                     if excess <= 0:
                         return cut
         return cut
@@ -183,7 +164,7 @@ class Retention:
                     purged_until = milliseconds(state["first_ts"]) if state["messages"] else now
                     await self._trim_index(purged_until)
                 before = max(now - self._max_age_ms, min(purged_until, now - _FILE_MS))
-                await self._files.expire(before, self._is_kept)
+                await self._files.expire(before, self._is_kept, self._deadlines.is_open)
 
     async def _trim_index(self, until: int) -> None:
         stream = self._index.stream

@@ -1,9 +1,12 @@
 """The history stream: an ask's record and its outcome, each written once."""
 
 from collections.abc import Iterable
+from contextlib import suppress
+from typing import NamedTuple
 
 from ...protocol.escaping import escape
 from .. import reuse
+from ..errors import Rejected
 from ..nats.cursor import collect
 from ..nats.jetstream import JetStream, Stored
 from ..records import AskRecord, EndRecord, Heading
@@ -11,17 +14,48 @@ from ..subjects import Subjects
 
 # `<from> <to>`, escaped as in subjects, so that one agent's records can be found without their bodies.
 PARTIES = "Hermes-Parties"
+# Marks the copy of an open ask's record that retention made, and gives the original's sequence.
+COPY_OF = "Hermes-Copy-Of"
 
 _BATCH = 1000
+
+
+class Place(NamedTuple):
+    """From where history must be kept for an ask, and the time and size of its record."""
+
+    seq: int
+    stored_at: int
+    size: int
 
 
 def _headers(record: Heading) -> dict[str, str]:
     return {PARTIES: f"{escape(record.sender)} {escape(record.to)}"}
 
 
+def parties_of(stored: Stored) -> list[str]:
+    """Return a record's asker and target, escaped, by its header alone."""
+    return (stored.header(PARTIES.encode()) or "").split(" ")
+
+
 def is_between(stored: Stored, names: Iterable[str]) -> bool:
     """Say whether each of these agents is the asker or the target of a record, by its header alone."""
-    return set(map(escape, names)).issubset((stored.header(PARTIES.encode()) or "").split())
+    return set(map(escape, names)).issubset(parties_of(stored))
+
+
+def original_seq(stored: Stored) -> int:
+    """Return the sequence at which a record was first stored."""
+    return int(stored.header(COPY_OF.encode()) or stored.seq)
+
+
+def is_copy(stored: Stored) -> bool:
+    return original_seq(stored) != stored.seq
+
+
+def stored_size(stored: Stored) -> int:
+    """Return what the server counts for a record, even one that was read without its body."""
+    size = 34 + len(stored.subject) + len(stored.headers) + len(stored.data)
+    body = stored.header(b"Nats-Msg-Size")
+    return size + int(body) - len(f"Nats-Msg-Size: {body}\r\n") if body else size
 
 
 class History:
@@ -75,6 +109,38 @@ class History:
         """Return the sequence of the ask's record."""
         stored = await self._js.last(self.stream, self._subjects.ask(request_id))
         return stored.seq if stored else None
+
+    async def place_of(self, request_id: str) -> Place | None:
+        """A copy can land after the ask's outcome, which must not go while the ask seems open."""
+        if not (record := await self._js.last(self.stream, self._subjects.ask(request_id))):
+            return None
+        outcome = await self._outcome_beside(record) if is_copy(record) else None
+        return Place(min(record.seq, (outcome or record).seq), record.time, stored_size(record))
+
+    async def copy_ask(self, request_id: str, *, before: int) -> None:
+        """Store an ask's record again, if it is before this sequence and has no outcome."""
+        record = await self._js.last(self.stream, self._subjects.ask(request_id))
+        if record and record.seq < before and not await self._outcome_beside(record):
+            headers = {
+                PARTIES: " ".join(parties_of(record)),
+                COPY_OF: str(original_seq(record)),
+                # This stops a late write from bringing back a purged ask. Two copies would do no harm.
+                "Nats-Expected-Last-Subject-Sequence": str(record.seq),
+            }
+            with suppress(Rejected):
+                await self._js.append(record.subject, record.data, headers)
+
+    async def _outcome_beside(self, record: Stored) -> Stored | None:
+        outcome = await self._js.last(self.stream, self._subjects.end(record.subject.rpartition(".")[2]))
+        return None if outcome is None or reuse.precedes(outcome, record) else outcome
+
+    async def find_copy(self, request_id: str) -> int | None:
+        """Return the sequence of the ask's record, if that is a copy."""
+        record = await self._js.last(self.stream, self._subjects.ask(request_id))
+        return record.seq if record and is_copy(record) else None
+
+    async def drop_copy(self, request_id: str, seq: int) -> None:
+        await self._js.purge(self.stream, before=seq + 1, subject=self._subjects.ask(request_id))
 
     async def has_outcome(self, request_id: str) -> bool:
         return await self._js.last(self.stream, self._subjects.end(request_id)) is not None

@@ -139,7 +139,7 @@ class Checks:
         if full:
             return Finding("storage", "fail", f"{held}; the store is full, so asks are refused.", _ROOM_FIX)
         if state["bytes"] > self._config.history.max_bytes * _OVERRUN:
-            fix = "Cancel the open ask that the bridge's log names, or raise history.max_bytes."
+            fix = "Raise history.max_bytes. Open asks, or quiet agents' answers of the last hour, hold it."
             return Finding("storage", "fail", f"{held}, which is over history.max_bytes.", fix)
         if behind := [peer["name"] for peer in cluster.get("replicas", ()) if not peer["current"]]:
             fix = "Start those nodes, and check the routes between them."

@@ -76,9 +76,13 @@ class Tracker:
             return self.track_accepted(record.entry())
         # Read in the reverse order of an ask's last steps (outcome, marker, purge), so as to miss none.
         has_ended = await deadlines.has_ended(record)
+        stray_copy = None if await deadlines.holds(record) else await history.find_copy(record.request_id)
         if end := await history.outcome_of(record):
             return end
         if await history.read_ask(record.request_id) != record:
+            return None
+        if stray_copy:  # retention made it just as the ask ended, and has purged the outcome since
+            await history.drop_copy(record.request_id, stray_copy)
             return None
         if not has_ended:
             return self.track_accepted(record.entry())

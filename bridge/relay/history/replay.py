@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from operator import itemgetter
 
 from ...bus.history.scanner import Extent, Pair, Scanner
+from ...bus.history.stream import is_copy, original_seq
 from ...protocol import arguments, ids
 from ...protocol.addresses import fold
 from ...protocol.sizes import MAX_FRAME_BYTES, Fields, encode
@@ -62,7 +63,12 @@ def _place(pair: Pair, order: arguments.Order) -> int:
     """Return the sequence at which an exchange is read in this order; 0 if there is none yet."""
     if pair.ask is None or (order == "ended" and not pair.has_outcome):
         return 0
-    return max(pair.ask.seq, pair.end.seq) if pair.end and order in ("ended", "changed") else pair.ask.seq
+    return _last_change(pair) if order in ("ended", "changed") else pair.ask.seq
+
+
+def _last_change(pair: Pair) -> int:
+    """That retention has copied an open ask's record is no change."""
+    return max(original_seq(stored) for stored in (pair.ask, pair.end) if stored)
 
 
 def _end_of(extent: Extent) -> Position:
@@ -173,14 +179,15 @@ class Replay:
             reading.warning = _ARCHIVE_DOWN
 
     async def _in_stream(self, fields: Fields, extent: Extent) -> bool:
-        near = fields["started_at"] > extent.first_at - _LATE_MS and ids.is_request_id(fields["request_id"])
-        return near and await self._scanner.ask(fields["request_id"]) is not None
+        # An ask may be in the stream however old it is, for as long as it is open.
+        near = fields.get("ended_at", extent.first_at) > extent.first_at - _LATE_MS
+        return near and ids.is_request_id(id_ := fields["request_id"]) and bool(await self._scanner.ask(id_))
 
     async def _beginning(self, selection: Selection) -> int | None:
         """Return the sequence at which the selected ask or conversation begins, if the stream has it."""
         first = selection.request_id or ids.first_ask_of(selection.conversation_id or "")
         stored = await self._scanner.ask(first) if ids.is_request_id(first) else None
-        return stored.seq if stored else None
+        return stored.seq if stored and not is_copy(stored) else None
 
     async def _recent(self, reading: _Reading) -> AsyncGenerator[Step]:
         listed = None if reading.follows else await self._listed(reading.selection)
@@ -255,7 +262,7 @@ class Replay:
             async for part, pairs in walk:
                 if names:
                     pairs = [pair for pair in pairs if pair.is_between(names)]
-                async for seq, fields in self._in_order(reading, pairs):
+                async for seq, fields in self._in_order(reading, part, pairs):
                     yield Position("stream", seq, last_at), fields
                 yield Position("stream", part[0] if backwards else part[-1], last_at), None
         end, position = _end_of(reading.extent), reading.position
@@ -265,14 +272,16 @@ class Replay:
         ):
             yield end, None
 
-    async def _in_order(self, reading: _Reading, pairs: list[Pair]) -> AsyncGenerator[tuple[int, Fields]]:
+    async def _in_order(
+        self, reading: _Reading, part: range, pairs: list[Pair]
+    ) -> AsyncGenerator[tuple[int, Fields]]:
         """Yield the selected exchanges whose place is in the part of the stream that these came from."""
         placed = []
         for pair in pairs:
             if pair.ask and not reading.follows:
                 placed.append((pair.ask.seq, pair))
-            elif reading.follows:
-                placed.append((max(stored.seq for stored in (pair.ask, pair.end) if stored), pair))
+            elif reading.follows and (seq := _last_change(pair)) in part:
+                placed.append((seq, pair))
         placed.sort(key=itemgetter(0), reverse=reading.backwards)
         for start in range(0, len(placed), _LOOKUPS):
             some = placed[start : start + _LOOKUPS]

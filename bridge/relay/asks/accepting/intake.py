@@ -13,7 +13,7 @@ from ...agents.directory import Directory
 from ...agents.events import Events
 from ...callers import Caller
 from ...files.access import Files
-from ...refusals import Refused
+from ...refusals import Refused, rate_limited
 from .. import outcomes
 from ..ask import Ask
 from ..ending.ender import Ender
@@ -117,6 +117,9 @@ class Intake:
     async def _admit(self, caller: Caller, args: AskAgent, request_id: str, fingerprint: str) -> Ask:
         if lack := self._bus.lack_of_room():
             raise Refused("unavailable", f"{lack}, so this ask was not made. Try again later.")
+        if delay_ms := self._bus.retention.quiet_agents.delay_ms(caller.name):
+            detail = "Your asks have filled history within an hour, and would push out other agents' answers"
+            raise rate_limited(detail, delay_ms)
         entry = await self._admission.admit(caller, args, request_id, fingerprint)
         self._guards.count(caller.name)
         return self._tracker.track(entry)
