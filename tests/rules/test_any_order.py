@@ -97,6 +97,14 @@ class AskRules(RuleBasedStateMachine):
         for _ in range(0 if bot.relay else times):
             self.play(once(), 0.01)
 
+    @rule(bot=bots, bridge=bridges, times=st.integers(1, 3))
+    def flap_while_an_ask_waits(self, bot, bridge, times):
+        if self.world.bots[bot].relay:
+            self.disconnect_or_reconnect(bot, bridge, False, 0.01)
+        self.ask(bridge, bot, True, None, 0.2)
+        self.flap(bot, bridge, 0.4, times)
+        self.disconnect_or_reconnect(bot, bridge, False, 1.5)
+
     @rule(bot=bots, which=picks, to=st.sampled_from(["bob", "carol", "alice"]), lag=lags)
     def ask_on(self, bot, which, to, lag):
         bot = self.world.bots[bot]
