@@ -44,6 +44,11 @@ class Deadlines:
     def __contains__(self, request_id: str) -> bool:
         return request_id in self.bucket.values
 
+    @property
+    def is_loading(self) -> bool:
+        """Whether the changes now reported are what the bucket already held, and not news."""
+        return not self.bucket.synced.is_set()
+
     def open_ids(self) -> list[str]:
         return [key for key in self.bucket.values if "." not in key]
 
@@ -104,7 +109,7 @@ class Deadlines:
         return claim
 
     async def release(self, request_id: str, claim: Claim) -> Claim:
-        """Mark a claim as released. Only the bridge that won it may, so this write races with nobody."""
+        """Mark a claim as released, which only the bridge that won it can decide."""
         released = claim.model_copy(update={"released": True})
         await self.bucket.put(f"{request_id}.{claim.number}", released.encode())
         return released

@@ -125,6 +125,9 @@ class Claim(Record):
     instance: str | None = None
     session_id: str | None = None
     order: int | None = None  # the ask's; see `reuse`
+    # If it withholds the ask: how that is to end, for whichever bridge gets to end it.
+    status: str | None = None
+    reason: str | None = None
     released: bool | None = None  # the ask was never written to the session, so this is no delivery
 
 

@@ -11,6 +11,9 @@ the new one:
 | Its outcome, which is purged a bit later   | The new ask's outcome   | `is_leftover_outcome` |
 
 Each is dealt with when it is met. Looking for them before every ask would cost each ask a read.
+
+A bridge that missed the end of the earlier ask may also still have it open. So the relay never goes by an id
+alone: it compares `Entry.order`, which no two asks share, and history decides which is the current one.
 """
 
 from .nats.bucket import Bucket, is_marker

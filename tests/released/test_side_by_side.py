@@ -2,13 +2,17 @@
 
 import asyncio
 import itertools
+import time
 from contextlib import contextmanager
 
 import pytest
 
+from bridge.bus.records import Claim
+
 from ..harness.asks import CAST, bare_session, cast
 from ..harness.bots import original_bot
 from ..harness.bridge import eventually
+from ..harness.store import store_of
 from .versions import RELEASED, TODAY
 
 _names = iter(CAST)
@@ -197,3 +201,14 @@ async def test_asks_of_a_killed_bridge_are_finished_by_the_other(versions, names
                 assert (following["request_id"], following["attempt"]) == (waiting, 1)
                 assert (await replying.reply(waiting, "B")).ok
             assert [(await asker.wait_for_answer(one)).answer for one in (given, waiting)] == ["A", "B"]
+
+
+async def test_ask_whose_claim_was_released_is_delivered_on_either_bridge(bridges, asker, target):
+    request_id = (await asker.ask(target, "Hello?", queue=True, wait_seconds=0)).request_id
+    unused = Claim(number=1, at=time.time_ns() // 10**6, instance="one", session_id="gone", released=True)
+    async with store_of(bridges[0]) as store:
+        await store.bus.deadlines.bucket.put(f"{request_id}.1", unused.encode())
+    async with bare_session(bridges[1], target, instance_id="one") as bot:
+        assert (await bot.next("ask"))["request_id"] == request_id
+        await reply(bot, request_id, "Hello.")
+    assert (await asker.wait_for_answer(request_id)).answer == "Hello."

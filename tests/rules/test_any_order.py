@@ -235,10 +235,14 @@ class AskRules(RuleBasedStateMachine):
         while any(left_open().values()):
             assert self.warp.now < limit, f"left open: {left_open()}"
             self.warp.run(asyncio.sleep(1))
+        self.check()
+        self.children_ended_with_their_parents()
+
+    def check(self):
+        self.no_open_ask_is_purged()
         self.each_ask_has_at_most_one_outcome_and_everybody_is_told_that_one()
         self.deliveries_keep_to_one_instance_and_its_capacity()
         self.no_ask_is_ended_before_its_time()
-        self.children_ended_with_their_parents()
 
     def children_ended_with_their_parents(self):
         ends, latest = {identity(end): end for end in self.world.records("end")}, {}
@@ -270,25 +274,74 @@ def test_any_order_of_events_gives_exactly_one_outcome_and_leaves_nothing_open()
     run_state_machine_as_test(AskRules, settings=SEEDED)
 
 
+def race(machine):
+    machine.ask(0, "carol", False, None, 0.2)
+    machine.reply_and_cancel(0, 0, 0)
+
+
+def long_work(machine):
+    machine.ask(0, "carol", False, None, 0.2)
+    machine.heartbeat(4)
+
+
+def crowd(machine):
+    for to in ("carol", "carol", "dave"):
+        machine.ask(0, to, True, None, 0.2)
+
+
+def flapping(machine):
+    machine.disconnect_or_reconnect("carol@1", 0, False, 0.2)
+    machine.ask(0, "carol", True, None, 0.2)
+    machine.flap("carol@1", 0, 0.4, 2)
+    machine.disconnect_or_reconnect("carol@1", 1, False, 1.5)
+
+
+def key_used_again(machine):
+    machine.ask(0, "carol", True, "k", 0.2)
+    machine.reply(0, 0, "answer", 0.2)
+    machine.play(purge_first_record(machine.world), 0.1)
+    machine.ask(1, "carol", True, "k", 0.1)
+    machine.reply(0, 0, "answer", 0.2)
+
+
+async def purge_first_record(world):
+    world.history.purge(seq=2)
+
+
+def play_out(events):
+    machine = AskRules()
+    try:
+        machine.start(seed=0, max_asks=1 if events is crowd else None)
+        events(machine)
+        machine.check()
+    finally:
+        machine.teardown()
+
+
+BROKEN_RULES = {
+    "last write wins": (jetstream, "_ONLY_IF_FIRST", {}, race, "a second outcome|delivered too often"),
+    "deaf to heartbeats": (Heartbeats, "_extend", lambda *_: None, long_work, "timed out early"),
+    "entry kept": (Deadlines, "remove", lambda *_: None, race, "left open"),
+    "no capacity": (Session, "free_slots", 100, crowd, "over capacity"),
+    "short queue": (rules, "expires_at", lambda entry, _: entry.started_at + 1000, crowd, "expired early"),
+    "no deadline": (rules, "next_deadline", lambda *_: rules.NEVER, crowd, "left open"),
+    "claim kept": (Claims, "mark_unused", lambda *_: None, flapping, "a delivery that never was"),
+    "old outcome kept": (
+        reuse,
+        "is_leftover_outcome",
+        lambda *_: False,
+        key_used_again,
+        "left open",
+    ),
+    "open ask purged": (Retention, "_spare_open", spare_nothing, crowd, "purged while open"),
+}
+
+
 @pytest.mark.parametrize(
-    ("owner", "name", "broken", "complaint"),
-    [
-        (jetstream, "_ONLY_IF_FIRST", {}, "a second outcome|delivered too often"),
-        (Heartbeats, "_extend", lambda *_: None, "timed out early"),
-        (Deadlines, "remove", lambda *_: None, "left open"),
-        (Session, "free_slots", 100, "over capacity"),
-        (rules, "expires_at", lambda entry, _: entry.started_at + 1000, "expired early"),
-        (rules, "next_deadline", lambda *_: rules.NEVER, "left open"),
-        (Claims, "mark_unused", lambda *_: None, "never reached its bot|a delivery that never was"),
-        (reuse, "is_leftover_outcome", lambda *_: False, "another ask's outcome|left open"),
-        (Retention, "_spare_open", spare_nothing, "purged while open"),
-    ],
-    ids=[
-        *("last write wins", "deaf to heartbeats", "entry kept", "no capacity", "short queue", "no deadline"),
-        *("claim kept", "old outcome kept", "open ask purged"),
-    ],
+    ("owner", "name", "broken", "events", "complaint"), BROKEN_RULES.values(), ids=BROKEN_RULES
 )
-def test_rule_that_is_broken_on_purpose_is_caught(monkeypatch, owner, name, broken, complaint):
+def test_rule_that_is_broken_on_purpose_is_caught(monkeypatch, owner, name, broken, events, complaint):
+    play_out(events)
     monkeypatch.setattr(owner, name, broken)
     with pytest.raises(AssertionError, match=complaint):
-        run_state_machine_as_test(AskRules, settings=settings(SEEDED, max_examples=500))
+        play_out(events)

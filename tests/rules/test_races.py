@@ -3,15 +3,26 @@
 import asyncio
 from functools import partial
 
-from bridge.bus.records import Claim
+from bridge.bus.errors import Unavailable
+from bridge.bus.records import Claim, Entry
 from bridge.protocol import ids
+from bridge.relay.asks.ending import rules
 from bridge.relay.asks.ending.recovery import ORPHAN_SECONDS
+from bridge.relay.asks.state import AskState, Phase
 from bridge.relay.callers import Caller
 from bridge.relay.history import cursors
 
 from .broker import Consumer
 from .timewarp import Timewarp
-from .world import MAX_ASK, QUEUE_TTL, SILENCE, World
+from .world import CONFIG, GRACE, MAX_ASK, QUEUE_TTL, SILENCE, World
+
+HEADING = {
+    "request_id": f"r-{0:024}",
+    "conversation_id": "c",
+    "sender": "alice",
+    "to": "carol",
+    "started_at": 0,
+}
 
 
 def in_a_world(scenario=None, **settings):
@@ -256,4 +267,88 @@ async def test_claim_left_by_an_earlier_ask_with_the_key_is_no_delivery(world, m
     await relay.bus.deadlines.bucket.put(f"{request_id}.1", leftover.encode())
     await ask(relay, "alice", "carol", idempotency_key="k")
     await asyncio.sleep(0.5)
+    assert list(world.attempts.values()) == [[1]]
+
+
+def test_grace_after_an_outage_begins_when_the_outage_ends():
+    entry = Entry(**HEADING, order=1, fingerprint="f")
+    state = AskState(Phase.QUEUED, heard_at=0, offline_since=0)
+    deadline = rules.next_deadline(entry, state, rules.Target.HUNG_UP, rules.Moment(3, 2, 0), CONFIG)
+    assert (deadline.status, deadline.at) == ("agent_disconnected", 2 + GRACE)
+
+
+async def withheld_by_the_first_bridge(world, monkeypatch, meanwhile):
+    """Queue an ask. When the first bridge has withheld it and the second has seen that, call `meanwhile`."""
+    first, second = world.relays
+    end, request_id = first.bus.history.end, (await ask(first, "alice", "dave"))["request_id"]
+
+    async def cannot_claim(entry, claim):
+        raise Unavailable("The claim was lost")
+
+    async def after_a_while(outcome):
+        if outcome.request_id == request_id:
+            await asyncio.sleep(0.2)
+            assert second.asks.get(request_id).state.phase is Phase.WITHHELD
+            await meanwhile()
+        return await end(outcome)
+
+    monkeypatch.setattr(second.bus.deadlines, "claim", cannot_claim)
+    monkeypatch.setattr(first.bus.history, "end", after_a_while)
+    return request_id
+
+
+@in_a_world
+async def test_withheld_ask_that_has_left_history_is_not_ended_again(world, monkeypatch):
+    async def cut_off():
+        world.relays[1].bus.wire.up.clear()
+
+    await withheld_by_the_first_bridge(world, monkeypatch, cut_off)
+    await asyncio.sleep(QUEUE_TTL + 1)
+    world.history.purge()
+    world.relays[1].bus.wire.up.set()
+    await asyncio.sleep(20)
+    assert [end["status"] for end in world.records("end")] == ["expired"]
+    assert not world.relays[1].asks.all()
+
+
+@in_a_world
+async def test_withheld_ask_ends_as_was_meant_though_its_bridge_hangs(world, monkeypatch):
+    request_id = await withheld_by_the_first_bridge(world, monkeypatch, asyncio.Event().wait)
+    first = world.relays[0]
+    first.tasks.spawn(
+        first.dispatcher._tracker._ender.end_undelivered(first.asks.get(request_id), "cancelled", "No {x}.")
+    )
+    await asyncio.sleep(3)
+    assert [(end["status"], end["reason"]) for end in world.records("end")] == [("cancelled", "No {x}.")]
+
+
+@in_a_world
+async def test_unreadable_record_holds_up_no_other_ask_after_a_restart(world, monkeypatch):
+    bus, bot = world.relays[0].bus, world.bots["carol@1"]
+    bot.disconnect()
+    entry = Entry(**HEADING, order=1, fingerprint="f", queue=True)
+    await bus.deadlines.create(entry)
+    await bus.js.append(bus.subjects.ask(entry.request_id), b'{"v": 2}')
+    await world.crash(0)
+    await bot.connect(world.relays[0])
+    asked = await ask(world.relays[0], "alice", "carol")
+    await asyncio.sleep(2)
+    assert bot.hand == [asked["request_id"]]
+
+
+@in_a_world
+async def test_release_outlasts_a_compaction_that_rewrites_its_claim(world, monkeypatch):
+    bot, bucket = world.bots["carol@1"], world.relays[1].bus.deadlines.bucket
+    bot.disconnect()
+    await bot.connect(world.relays[0], original=True, reads=False)
+    key = (await ask(world.relays[0], "alice", "carol"))["request_id"] + ".1"
+    await asyncio.sleep(1)
+    unreleased = bucket.values[key].data
+    bot.disconnect()
+    await asyncio.sleep(0.2)
+    await bucket.put(key, unreleased)
+    await asyncio.sleep(0.2)
+    await world.crash(1)
+    await bot.connect(world.relays[1], original=True)
+    await asyncio.sleep(1)
     assert list(world.attempts.values()) == [[1]]

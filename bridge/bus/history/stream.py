@@ -83,19 +83,21 @@ class History:
         other = await self._js.write_first(self.stream, subject, record.encode(), _headers(record))
         if other is None:
             return record
-        return await self._own_outcome(other, record) or await self.end(record)
+        if winner := await self._own_outcome(other, record):
+            return winner
+        await self._js.purge(self.stream, before=other.seq + 1, subject=subject)
+        return await self.end(record)
 
     async def outcome_of(self, ask: Heading) -> EndRecord | None:
         stored = await self._js.last(self.stream, self._subjects.end(ask.request_id))
         return await self._own_outcome(stored, ask) if stored else None
 
     async def _own_outcome(self, stored: Stored, ask: Heading) -> EndRecord | None:
-        """Return the outcome, or purge it if it is left over from an earlier ask with the same id."""
+        """Return the outcome, unless it is left over from an earlier ask with the same id."""
         end = EndRecord.decode_for(ask, stored.data, stored.time)
         if end.started_at != ask.started_at:
             record = await self._js.last(self.stream, self._subjects.ask(ask.request_id))
             if reuse.is_leftover_outcome(stored, record, ask):
-                await self._js.purge(self.stream, before=stored.seq + 1, subject=stored.subject)
                 return None
         return end
 

@@ -46,7 +46,7 @@ class AskState(NamedTuple):
 
     @property
     def is_accepted(self) -> bool:
-        """Whether the ask is known to be in history, and is still to be answered."""
+        """Whether the ask is known to be in history, and has been neither withheld nor ended."""
         return self.phase is Phase.QUEUED or self.phase is Phase.DELIVERED
 
     @property
@@ -69,7 +69,7 @@ def accepted(state: AskState) -> AskState:
 
 
 def record_missing(state: AskState) -> AskState:
-    """History was read, and does not have the ask's record yet."""
+    """History was read, and has no record of the ask that this bridge can use."""
     return state._replace(phase=Phase.STORING) if state.phase is Phase.LOADED else state
 
 

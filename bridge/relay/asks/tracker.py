@@ -8,7 +8,7 @@ from ...bus import reuse
 from ...bus.bus import Bus
 from ...bus.deadlines import ClaimWritten, EntryRemoved, EntryWritten
 from ...bus.errors import Unavailable
-from ...bus.records import AskRecord, EndRecord, Entry
+from ...bus.records import AskRecord, Claim, EndRecord, Entry
 from ...protocol.ids import is_request_id
 from ...protocol.sizes import Fields
 from ...tasks import Tasks
@@ -57,7 +57,10 @@ class Tracker:
         return ask
 
     async def find(self, request_id: str) -> Ask | EndRecord | None:
-        """Return the ask if it is open, or its outcome, reading history if need be. Raises Unavailable."""
+        """Return an open ask, or an ended one's outcome. Raises Unavailable.
+
+        An ask that this bridge does not have is read from history, and tracked from then on.
+        """
         if not is_request_id(request_id):
             return None
         if (ask := self._asks.get(request_id)) and ask.state.is_accepted:
@@ -116,11 +119,19 @@ class Tracker:
 
     def _bucket_changed(self, change: EntryWritten | ClaimWritten | EntryRemoved) -> None:
         match change:
-            case EntryWritten(entry) if not self._ender.has_ended(entry):
-                is_loading = not self._bus.deadlines.bucket.synced.is_set()
-                ask = self.track(entry, Phase.LOADED if is_loading else Phase.STORING)
+            case EntryWritten(entry) if not self._ender.is_being_removed(entry):
+                ask = self.track(entry, Phase.LOADED if self._bus.deadlines.is_loading else Phase.STORING)
                 if ask.entry.order == entry.order:
                     self._asks.noted(ask, entry.note)
             case ClaimWritten(request_id, claim):
                 if (known := self._asks.get(request_id)) and not reuse.is_leftover_claim(claim, known.entry):
                     self._asks.claim_stored(known, claim)
+                    if not claim.released and any(
+                        c.released and c.number == claim.number for c in known.state.claims
+                    ):
+                        self._tasks.spawn(self._release_again(request_id, claim))
+
+    async def _release_again(self, request_id: str, claim: Claim) -> None:
+        """Compaction rewrites each claim, perhaps from a copy that is older than its release."""
+        with suppress(Unavailable):
+            await self._bus.deadlines.release(request_id, claim)

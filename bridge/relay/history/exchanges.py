@@ -46,6 +46,8 @@ def abridged(fields: Fields, limit: int) -> Fields:
 
 @dataclass(frozen=True, kw_only=True)
 class Selection:
+    """The filters of a history query."""
+
     parties: frozenset[str] = frozenset()  # each of them is the asker or the target
     request_id: str | None = None
     conversation_id: str | None = None

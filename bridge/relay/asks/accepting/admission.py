@@ -49,7 +49,7 @@ class Admission:
             order=order,
             fingerprint=fingerprint,
             queue=args.queue or None,
-            instance=instance or (None if question else self._routing.least_busy(to)),
+            instance=instance or (None if question else self._routing.choose_instance(to)),
             affinity=None if instance is None else "named" if named else "conversation",
             parent_id=parent.request_id if parent else None,
             root_id=(parent.root_id or parent.request_id) if parent else None,

@@ -33,7 +33,7 @@ class Routing:
         finally:
             self._reserved.difference_update(asks)
 
-    def least_busy(self, agent: str) -> str | None:
+    def choose_instance(self, agent: str) -> str | None:
         """Return the instance with the fewest asks among those with a free slot. Equals take turns."""
         sessions = list(self._presence.instances(agent).values())
         start = self._turns[agent] = (self._turns[agent] + 1) % max(len(sessions), 1)

@@ -7,12 +7,12 @@ from ....bus.bus import Bus
 from ....bus.channels import Ended
 from ....bus.deadlines import ClaimWritten, EntryRemoved, EntryWritten
 from ....bus.records import Claim, EndRecord, Entry
-from ....protocol.results import Ending
 from ....protocol.sizes import Fields, decode
 from ...agents.events import Events
 from .. import outcomes
 from ..ask import Ask
 from ..open_asks import OpenAsks
+from ..state import Phase
 
 logger = logging.getLogger("bridge")
 
@@ -31,10 +31,11 @@ class Ender:
         bus.channels.outcomes.subscribe(self._outcome_heard)
         bus.deadlines.changes.subscribe(self._bucket_changed)
 
-    async def end(self, ask: Ask, status: Ending, **fields: object) -> EndRecord:
+    async def end(self, ask: Ask, status: str, **fields: object) -> EndRecord:
         """Race to store the ask's outcome, and return the winner. Raises Unavailable.
 
-        `fields` are the EndRecord's. Every status but `ok` needs a `reason`, which the asker reads.
+        `status` is a `protocol.results.Ending`, and `fields` are the EndRecord's. Every status but `ok` needs
+        a `reason`, which the asker reads.
         """
         ended_at = max(self._bus.clock.wall(), ask.entry.started_at)
         ours = EndRecord.of(
@@ -50,21 +51,20 @@ class Ender:
             self.close(ask, outcome, winner)
         return winner
 
-    async def end_undelivered(self, ask: Ask, status: Ending, reason: str) -> None:
+    async def end_undelivered(self, ask: Ask, status: str, reason: str) -> None:
         """End an ask only if no bot has had it, and see to it that none will. Raises Unavailable.
 
         It races any delivery for the ask's next claim. If a delivery wins, the ask goes on.
         """
         if ask.state.claim is None:
-            nobody = Claim(
-                number=ask.state.next_claim_number, at=self._bus.clock.wall(), order=ask.entry.order
-            )
+            number, now = ask.state.next_claim_number, self._bus.clock.wall()
+            nobody = Claim(number=number, at=now, order=ask.entry.order, status=status, reason=reason)
             self._asks.claim_stored(ask, await self._bus.deadlines.claim(ask.entry, nobody))
-        if ask.state.claim and not ask.state.claim.session_id:
+        if ask.state.phase is Phase.WITHHELD:
             await self.end(ask, status, reason=reason)
 
     async def read_outcome(self, ask: Ask) -> Fields | None:
-        """Return the ask's outcome, from history if we have not heard it. Raises Unavailable."""
+        """Return the ask's outcome. If history has one that we had not heard of, close the ask."""
         if not ask.state.outcome and (end := await self._bus.history.outcome_of(ask.entry)):
             outcome = outcomes.ended(end)
             self.close(ask, outcome, end)
@@ -77,7 +77,7 @@ class Ender:
             self._bus.deadlines.remove(ask.id, end)
         self._mark_ended(ask, outcome)
 
-    def has_ended(self, entry: Entry) -> bool:
+    def is_being_removed(self, entry: Entry) -> bool:
         """Say whether an entry in the bucket is that of an ask which has just ended."""
         ended = self._being_removed.get(entry.request_id)
         return ended is not None and ended[0] == entry.order
@@ -88,7 +88,7 @@ class Ender:
             await asyncio.sleep(1)
             due = self._bus.clock.now() - _REMOVAL_SECONDS
             for request_id in [key for key, (_, ended_at) in self._being_removed.items() if ended_at < due]:
-                if (entry := self._bus.deadlines.entry(request_id)) and self.has_ended(entry):
+                if (entry := self._bus.deadlines.entry(request_id)) and self.is_being_removed(entry):
                     self._bus.deadlines.remove(request_id)
                 else:
                     del self._being_removed[request_id]

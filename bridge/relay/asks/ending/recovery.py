@@ -3,6 +3,8 @@
 import logging
 
 from ....bus.bus import Bus
+from ....bus.errors import Unreadable
+from ....bus.records import EndRecord
 from ...refusals import unknown_request
 from ..ask import Ask
 from ..open_asks import OpenAsks
@@ -46,8 +48,12 @@ class Recovery:
         self._track_successor(ask)
 
     async def _check_record(self, ask: Ask) -> None:
-        clock, was_accepted = self._bus.clock, ask.state.is_accepted
-        record = await self._bus.history.read_ask(ask.id)
+        clock, had_record = self._bus.clock, not ask.state.is_unconfirmed
+        try:
+            record = await self._bus.history.read_ask(ask.id)
+        except Unreadable:
+            self._asks.record_missing(ask)  # or it would hold up the asks behind it
+            raise
         if not self._asks.is_open(ask):
             return
         if record:
@@ -56,10 +62,10 @@ class Recovery:
                 await self._restore_entry(found)
             else:
                 await self._ender.read_outcome(ask)
-        elif was_accepted and await self._has_left_history(ask):
+        elif had_record and await self._has_left_history(ask):
             # It ended while this bridge was away. To end it would be to end it twice.
             self._ender.close(ask, unknown_request(ask.id).outcome)
-        elif was_accepted:  # NATS has lost its store. The ask can still be answered
+        elif had_record:  # NATS has lost its store. The ask can still be answered
             await self._restore_entry(ask)
         elif clock.now() - max(ask.opened_at, clock.recovered_at) > ORPHAN_SECONDS:
             # It gets an outcome, and is not just deleted, because its record may still be on the way.
@@ -78,8 +84,8 @@ class Recovery:
 
     async def _check_parent(self, ask: Ask, parent_id: str) -> None:
         if not self._asks.get(parent_id):
-            parent = await self._bus.history.read_end(parent_id)
-            if parent and parent.status != "ok":
+            parent = await self._tracker.find(parent_id)
+            if isinstance(parent, EndRecord) and parent.status != "ok":
                 reason = f"The ask that it was part of ended as {parent.status}."
                 await self._ender.end(ask, "cancelled", reason=reason)
 

@@ -6,14 +6,13 @@ from typing import NamedTuple
 
 from ....bus.records import Entry
 from ....config import Config
-from ....protocol.results import Ending
 from ..state import AskState, Phase
 
 MAX_DELIVERIES = 3
 # Outlasts the longest pause in the original plugin's backoff, which is 60 s.
 OUTAGE_GRACE_SECONDS = 75
-# Time for another bridge to release a claim that it never used, before we count it as the last delivery.
-_RELEASE_SECONDS = 1
+# Time for the bridge that made a claim to follow it up, by releasing it or by ending the ask.
+_SETTLE_SECONDS = 1
 
 
 class Target(enum.Enum):
@@ -46,12 +45,13 @@ class Deadline(NamedTuple):
     """How and when an ask ends if nothing more happens."""
 
     at: float  # witnessed seconds
-    status: Ending
+    status: str  # a `protocol.results.Ending`
     reason: str  # with {to} for the target, and {seconds} for the limit
     seconds: float = 0
+    undelivered: bool = False  # it promises that no bot had the ask, so a delivery that comes first stops it
 
     def explain(self, to: str) -> str:
-        return self.reason.format(to=to, seconds=f"{self.seconds:g} s")
+        return self.reason.replace("{seconds}", f"{self.seconds:g} s").replace("{to}", to)
 
 
 NEVER = Deadline(math.inf, "timeout", "")
@@ -64,7 +64,7 @@ def expires_at(entry: Entry, config: Config) -> int:
 def next_deadline(entry: Entry, state: AskState, target: Target, moment: Moment, config: Config) -> Deadline:
     """Return the earliest of the deadlines that apply in the ask's phase."""
     if state.phase is Phase.WITHHELD:  # the bridge that withheld it may have died before ending it
-        return _expiry(entry, moment, config)._replace(at=state.heard_at + _RELEASE_SECONDS)
+        return _withheld(entry, state, moment, config)
     if not state.is_accepted:
         return NEVER
     if entry.question:
@@ -83,18 +83,25 @@ def _at_target(state: AskState, target: Target, moment: Moment, config: Config) 
             return _silence(state, moment, config)
         case Target.BACK_WITHOUT_IT if state.deliveries >= MAX_DELIVERIES:
             reason = f"{{to}} was given this ask {MAX_DELIVERIES} times and dropped it each time."
-            return Deadline(max(state.heard_at, moment.recovered_at) + _RELEASE_SECONDS, "failed", reason)
+            return Deadline(max(state.heard_at, moment.recovered_at) + _SETTLE_SECONDS, "failed", reason)
         case Target.HUNG_UP | Target.CUT_OFF:
             return _absence(state, target, moment, config)
         case _:
             return NEVER
 
 
+def _withheld(entry: Entry, state: AskState, moment: Moment, config: Config) -> Deadline:
+    """End it as its claim says. Older releases withhold an ask to expire it, and their claims say nothing."""
+    at, claim = state.heard_at + _SETTLE_SECONDS, state.claim
+    if claim and claim.status and claim.reason:
+        return Deadline(at, claim.status, claim.reason)
+    return _expiry(entry, moment, config)._replace(at=at)
+
+
 def _expiry(entry: Entry, moment: Moment, config: Config) -> Deadline:
     reason = "{to} was offline or busy for {seconds}, so the ask was never delivered."
-    return Deadline(
-        moment.witnessed(expires_at(entry, config)), "expired", reason, config.queue_ttl_ms / 1000
-    )
+    at = moment.witnessed(expires_at(entry, config))
+    return Deadline(at, "expired", reason, config.queue_ttl_ms / 1000, undelivered=True)
 
 
 def _absence(state: AskState, target: Target, moment: Moment, config: Config) -> Deadline:

@@ -137,8 +137,8 @@ class Watcher:
             return
         if time.monotonic() - began > _STALL_SECONDS:
             self._asks.outage_noticed(ask)
-        elif deadline.status == "expired":
-            await self._ender.end_undelivered(ask, "expired", deadline.explain(ask.entry.to))
+        elif deadline.undelivered:
+            await self._ender.end_undelivered(ask, deadline.status, deadline.explain(ask.entry.to))
         else:
             await self._ender.end(ask, deadline.status, reason=deadline.explain(ask.entry.to))
 
