@@ -22,7 +22,8 @@ OPERATIONS = {**TOOLS, FETCH_FILE.name: FETCH_FILE}
 _POLL_SECONDS = 0.1
 _WIND_UP_SECONDS = 2
 _NO_PEER_TEXT = ("reply", "list_agents")
-_NOT_FOR_MODELS = ("parent_id", "metadata")
+# The last three are for hosts with no disk. Here files go by path, through the outbox and its checks.
+_NOT_FOR_MODELS = ("parent_id", "metadata", "text_files", "read_file", "read_from")
 
 
 def _schema(operation: Operation) -> dict[str, Any]:
@@ -93,6 +94,12 @@ class Tools:
             return json.dumps({"error": str(error)})
         if draft and draft.masked:
             result = result | {"warning": prompts.masked_from(draft.masked)}
+        if ignored := [
+            key[:60] for key in given if key not in _schema(operation)["parameters"]["properties"]
+        ]:
+            result = (result if isinstance(result, dict) else {"result": result}) | {
+                "ignored_arguments": ignored
+            }
         if name in _NO_PEER_TEXT:
             return json.dumps(result, ensure_ascii=False)
         return attachments.tool_result(prompts.untrusted(name, result), call.attachments)

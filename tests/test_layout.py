@@ -14,10 +14,11 @@ from packaging.utils import canonicalize_name
 
 from .harness.docs import ROOT
 
-BELOW_BUS = {"protocol", "config", "tasks", "emitter"}
+BELOW_BUS = {"protocol", "config", "tasks", "emitter", "logs"}
 MAY_IMPORT = {
     "tasks": set(),
     "emitter": set(),
+    "logs": set(),
     "protocol": set(),
     "client": {"protocol"},
     "config": {"protocol"},

@@ -38,6 +38,20 @@ class Heartbeat(NamedTuple):
     note: str | None
 
 
+class CallCancelled(NamedTuple):
+    """An MCP client has cancelled a call. `key` is a digest of the agent and the call's id."""
+
+    key: str
+
+
+class Collection(NamedTuple):
+    """An ask is uncollected, since the call with this digest was dropped; or with None, it is collected."""
+
+    asker: str
+    request_id: str
+    dropped_call: str | None
+
+
 @lru_cache(maxsize=4096)
 def _name(token: str) -> str:
     """A malformed token gives a name that nobody has."""
@@ -55,6 +69,8 @@ class Channels:
         self.outcomes = Emitter[Ended]()
         self.heartbeats = Emitter[Heartbeat]()
         self.events = Emitter[bytes]()
+        self.cancelled_calls = Emitter[CallCancelled]()
+        self.collections = Emitter[Collection]()
         self._wire = wire
         self._subjects = subjects
 
@@ -64,6 +80,7 @@ class Channels:
         await listen(under("inbox", "*", "*"), self._outcome_heard)
         await listen(under("heartbeat", "*", "*"), self._heartbeat_heard)
         await listen(under("event", ">"), lambda delivery: self.events.emit(delivery.data))
+        await listen(under("call", "*"), self._call_heard)
 
     def publish_frame(self, to: Address, data: bytes) -> None:
         self._wire.publish(self._subjects.agent(to), data)
@@ -79,6 +96,19 @@ class Channels:
 
     def publish_event(self, topic: str, data: bytes) -> None:
         self._wire.publish(self._subjects.event(topic), data)
+
+    def publish_cancelled_call(self, cancelled: CallCancelled) -> None:
+        self._wire.publish(self._subjects.under("call", "cancelled"), encode(cancelled._asdict()))
+
+    def publish_collection(self, change: Collection) -> None:
+        self._wire.publish(self._subjects.under("call", "collection"), encode(change._asdict()))
+
+    def _call_heard(self, delivery: Delivery) -> None:
+        kind, fields = delivery.subject.rpartition(".")[2], decode(delivery.data)
+        if kind == "cancelled":
+            self.cancelled_calls.emit(CallCancelled(fields["key"]))
+        elif kind == "collection":
+            self.collections.emit(Collection(*(fields[name] for name in Collection._fields)))
 
     def _frame_heard(self, delivery: Delivery) -> None:
         _, _, agent, instance = delivery.subject.split(".")

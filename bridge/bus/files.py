@@ -3,6 +3,7 @@
 upload.<id>                  an upload under way, so that another bridge can clear it away
 share.use.<id>               the file was uploaded or sent; it stays as long as any of these
 share.reader.<id>.<name>     it was sent to `name`
+share.text.<digest>          the file that holds a text which came inside a call
 """
 
 import asyncio
@@ -12,7 +13,8 @@ from typing import NamedTuple
 from ..protocol.escaping import escape
 from ..protocol.results import FileInfo
 from .nats.jetstream import JetStream
-from .nats.objects import Objects, StoredFile
+from .nats.objects import Objects
+from .nats.objects import StoredFile as StoredFile
 from .records import Share, UploadRecord
 from .subjects import Subjects
 
@@ -82,6 +84,48 @@ class FileStore:
 
     async def was_sent(self, file_id: str, name: str) -> bool:
         return await self._js.last(self._shares, self._reader(file_id, name)) is not None
+
+    async def id_of_text(self, key: str) -> str | None:
+        stored = await self._js.last(self._shares, self._subject("share", "text", key))
+        share = Share.decode_or_none(stored.data) if stored else None
+        return share.file_id if share else None
+
+    async def remember_text(self, key: str, file_id: str, *, replacing: str | None) -> str:
+        """Record which file holds a text, and return its id: another copy's, if that was recorded first."""
+        subject, record = self._subject("share", "text", key), Share(file_id=file_id).encode()
+        if replacing:
+            await self._js.append(subject, record)
+        elif await self._js.write_first(self._shares, subject, record) and (
+            first := await self.id_of_text(key)
+        ):
+            await self.objects.drop_description(file_id)
+            await self.objects.drop_chunks(file_id)
+            return first
+        return file_id
+
+    async def delete(self, file: StoredFile, is_open: Callable[[str, int], Awaitable[bool]] | None) -> bool:
+        """Delete a file. Return False if it was sent with an ask that `is_open`, given its id and that time.
+
+        As in `_drop_if_unused`, the uses are read again after the description has gone.
+        """
+        uses, seq = self._subject("share", "use", file.info.id), 1
+
+        async def is_carried() -> bool:
+            nonlocal seq
+            while is_open and (stored := await self._js.next(self._shares, seq, uses)):
+                share, seq = Share.decode_or_none(stored.data), stored.seq + 1
+                if share and share.request_id and await is_open(share.request_id, stored.time):
+                    return True
+            return False
+
+        if await is_carried():
+            return False
+        await self.objects.drop_description(file.info.id)
+        if await is_carried():
+            await self.objects.describe(file)
+            return False
+        await self.objects.drop_chunks(file.info.id)
+        return True
 
     async def expire(self, before: int, is_kept: AskTest, is_open: AskTest) -> None:
         """Drop the shares made before this time, up to the first whose ask `is_kept`, and unused files.

@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from .addresses import check_pattern
+from .ids import is_file_id
 from .results import Ending
 from .sizes import decode
 
@@ -65,10 +66,16 @@ def _file_ids(value: object) -> object:
     """Also take ids with commas between them, and files as a result lists them."""
     files = _list_in_text(value)
     if isinstance(files, str):
-        return files.split(",")
+        ids = files.split(",")
+        return ids if all(is_file_id(one.strip()) for one in ids) else [files]  # in Hermes it may be a path
     if isinstance(files, list):
         return [file.get("id") if isinstance(file, dict) else file for file in files]
     return files
+
+
+def _objects(value: object) -> object:
+    value = _from_json(value)
+    return [value] if isinstance(value, dict) else value
 
 
 def _from_json(value: object) -> object:
@@ -108,7 +115,42 @@ class Waiting(Arguments):
     )
 
 
-class AskOptions(Waiting):
+class TextFile(Arguments):
+    """A file that comes inside a call."""
+
+    name: str = Field(min_length=1, max_length=255, description="Such as notes.md.")
+    text: str = Field(description="All of its content.")
+
+
+class Attachments(Arguments):
+    """The files that go with an ask or an answer."""
+
+    files: Annotated[FileIds | None, Blank] = Field(default=None, description="Ids of files to attach.")
+    text_files: Annotated[list[TextFile] | None, BeforeValidator(_objects), Blank] = Field(
+        default=None, description="Text of your own to attach as files."
+    )
+
+    @model_validator(mode="after")
+    def _few_files(self) -> Self:
+        if self.text_files and len(self.text_files) + len(self.files or ()) > MAX_FILES:
+            raise ValueError(f"attach at most {MAX_FILES} files")
+        return self
+
+
+class Reading(Arguments):
+    """Asks for the content of one of the files that the result lists."""
+
+    read_file: Annotated[Trimmed | None, Blank] = Field(
+        default=None,
+        description="The id of an attached file to read. Its entry in `files` gains `text`, or `base64` "
+        "if it is not text, and `next` if there is more.",
+    )
+    read_from: Annotated[Annotated[int, Field(ge=0, le=2**53 - 1)] | None, Blank] = Field(
+        default=None, description="To read on in that file: the `next` of the last piece."
+    )
+
+
+class AskOptions(Attachments, Waiting):
     message: str = Field(
         min_length=1, description="What to ask. The other agent sees none of your context, so include it."
     )
@@ -121,7 +163,6 @@ class AskOptions(Waiting):
     parent_id: Annotated[Trimmed | None, Blank] = Field(
         default=None, description="The request_id of the ask that you are working on, if this is part of it."
     )
-    files: Annotated[FileIds | None, Blank] = Field(default=None, description="Ids of files to attach.")
 
 
 class AskAgent(AskOptions):
@@ -139,7 +180,7 @@ class AskAgents(AskOptions):
     )
 
 
-class WaitForAnswer(Waiting):
+class WaitForAnswer(Reading, Waiting):
     request_id: Trimmed = Field(description="The request_id of an ask that you made.")
 
 
@@ -147,13 +188,12 @@ class CancelAsk(Arguments):
     request_id: Trimmed = Field(description="The request_id of an ask that you made.")
 
 
-class Reply(Arguments):
+class Reply(Attachments):
     request_id: Trimmed = Field(description="The request_id that came with the ask or question.")
     answer: str | None = Field(default=None, description="Your complete answer.")
     error: Annotated[str | None, Empty] = Field(
         default=None, description="In place of an answer: why you cannot give one."
     )
-    files: Annotated[FileIds | None, Blank] = Field(default=None, description="Ids of files to attach.")
 
     @model_validator(mode="before")
     @classmethod
@@ -179,7 +219,7 @@ class ListAgents(Arguments):
     pass
 
 
-class ListAsks(Arguments):
+class ListAsks(Reading):
     open_only: Annotated[bool | None, Blank] = Field(
         default=None, description="Leave out asks that have ended."
     )
@@ -248,3 +288,7 @@ class UploadFinish(Arguments):
 class DownloadChunk(Arguments):
     id: Trimmed
     position: Annotated[int, Field(ge=0, lt=2**63)] = 0
+
+
+class DeleteFile(Arguments):
+    id: Trimmed

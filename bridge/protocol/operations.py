@@ -33,6 +33,10 @@ class Operation:
     destructive: bool = False
     open_world: bool = True  # it reaches other agents, or returns what they wrote
 
+    @property
+    def title(self) -> str:
+        return self.name.replace("_", " ").capitalize()
+
     @cached_property
     def schema(self) -> dict[str, Any]:
         """The arguments as models are offered them."""
@@ -200,6 +204,15 @@ _TABLE = [
         result=results.FileChunk,
         tool=False,
         read_only=True,
+    ),
+    Operation(
+        name="delete_file",
+        description="Delete a file that you uploaded, unless an open ask carries it. The admin: any file.",
+        arguments=arguments.DeleteFile,
+        result=results.Receipt,
+        tool=False,
+        destructive=True,
+        open_world=False,
     ),
 ]
 

@@ -6,10 +6,11 @@ own list, and an object with no properties.
 
 from typing import Any
 
-from .arguments import Arguments, NotForModels
+from .arguments import Arguments, Attachments, NotForModels, Reading
 
 Schema = dict[str, Any]
 
+_OFFERED_LAST = {*Attachments.model_fields, *Reading.model_fields}
 _KEYWORDS = {
     *("type", "description", "enum", "required"),
     *("minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems"),
@@ -21,6 +22,7 @@ def tool_schema(model: type[Arguments]) -> Schema:
     schema = model.model_json_schema()
     required = sorted(schema.get("required", []), key=lambda name: name != "to")
     offered = [name for name, field in model.model_fields.items() if NotForModels not in field.metadata]
+    offered.sort(key=lambda name: name in _OFFERED_LAST)
     properties = {
         name: _portable(schema["properties"][name], schema.get("$defs", {}))
         for name in dict.fromkeys([*required, *offered])

@@ -19,6 +19,7 @@ class Caller:
     session: Session | None = None  # if it calls over ACP
     joins_repeats: bool = False  # the door's clients retry with no key, so a repeated ask joins the open one
     gone: bool = False
+    waiting_for: set[str] = field(default_factory=set)  # request ids, for reporting progress
     on_leave: set[Callable[[], None]] = field(default_factory=set)
 
     @property

@@ -13,6 +13,7 @@ from ..protocol.errors import BridgeError
 from ..protocol.operations import OPERATIONS
 from ..protocol.sizes import Fields
 from ..tasks import Tasks
+from .agents.authentication import Authenticator
 from .agents.directory import Directory
 from .agents.events import Events
 from .agents.operations import AgentOperations, describe_agents
@@ -32,9 +33,12 @@ from .asks.open_asks import OpenAsks
 from .asks.operations import AskOperations
 from .asks.progress import Progress
 from .asks.tracker import Tracker
+from .asks.uncollected import Uncollected
 from .asks.waits import Waits
 from .callers import Caller
 from .files.access import Files
+from .files.deletion import Deletion
+from .files.inline import InlineFiles
 from .files.operations import FileOperations
 from .files.uploads import Uploads
 from .history.exchanges import Archive
@@ -58,6 +62,7 @@ class Relay:
         self.bus = bus
         self.tasks = tasks = Tasks()
         self.directory = directory = Directory(config, shared_admin_token)
+        self.authenticator = Authenticator(directory)
         self.events = events = Events(bus, directory)
         self.sessions = sessions = Sessions(bus, directory, events)
         self.files = files = Files(bus.files)
@@ -88,10 +93,22 @@ class Relay:
         waits = Waits(config, bus, directory, asks, ender, waiters)
 
         self.replay = Replay(bus.scanner, archive, directory, asks)
+        inline_files, uncollected = InlineFiles(bus.files, files, uploads), Uncollected(bus.channels, tracker)
         self._handlers = _handlers(
-            AskOperations(config.limits, bus.history, asks, intake, tracker, waits, ender, files),
+            AskOperations(
+                config.limits,
+                bus.history,
+                asks,
+                intake,
+                tracker,
+                waits,
+                ender,
+                files,
+                inline_files,
+                uncollected,
+            ),
             AgentOperations(directory, bus.presence, events),
-            FileOperations(files, uploads),
+            FileOperations(files, uploads, Deletion(bus, files, tracker)),
             HistoryOperations(self.replay),
         )
         self._loops = (
@@ -130,9 +147,13 @@ class Relay:
             raise BridgeError(
                 "METHOD_NOT_FOUND", f"No operation {name[:60]!r}. Known: {', '.join(OPERATIONS)}."
             )
+        operation = OPERATIONS[name]
+        operation.check_caller("admin" if caller.is_admin else "agent", has_session=bool(caller.session))
+        ignored = operation.unknown_arguments(args)
         self._performing += 1
         try:
-            return await self._handlers[name](caller, OPERATIONS[name].parse(args))
+            result = await self._handlers[name](caller, operation.parse(args))
+            return result | {"ignored_arguments": ignored} if ignored and isinstance(result, dict) else result
         except Unavailable as error:
             raise BridgeError("UNAVAILABLE", f"{error}.") from None
         except BridgeError:

@@ -41,7 +41,13 @@ async def test_every_operation_is_a_tool_and_parent_id_is_not_the_models_to_set(
     assert all(request.offers(name) for request in script.turns for name in TOOLS)
     schema = str(script.results or script.requests[-1].tools["ask_agent"])
     assert "absolute paths" in schema
-    assert "parent_id" not in schema
+    assert "parent_id" not in schema and "text_files" not in schema
+
+
+async def test_argument_that_the_model_guessed_is_named_in_the_result(alice):
+    script = alice.model.script(call("ask_agent", to="nobody", message="Hello?", timeout=5), "done")
+    await alice.chat(script.cue).hears("done")
+    assert script.results[0]["ignored_arguments"] == ["timeout"]
 
 
 async def test_a_question_is_answered_from_the_chat_that_asked(alice, bob):

@@ -1,5 +1,7 @@
 """Arguments as weak models send them, and the schemas that models are offered."""
 
+import json
+from dataclasses import replace
 from typing import Annotated
 
 import pytest
@@ -9,6 +11,7 @@ from bridge.protocol.arguments import Arguments, Blank, JsonObject, NotForModels
 from bridge.protocol.errors import BridgeError
 from bridge.protocol.operations import OPERATIONS, TOOLS, Operation
 
+IDS = ["f-" + digit * 24 for digit in "12"]
 NULLS = ["null", "NULL", " None ", "undefined"]
 REQUIRED = {"to": "bob", "message": "Hello?", "request_id": "r-1", "answer": "Hello."}
 # What the `Schema` object of Gemini's function declarations has. OpenAI and Anthropic take all of it.
@@ -74,9 +77,15 @@ def test_one_name_may_come_as_a_list_of_one(given, name):
     assert parse("ask_agent", to=given, message="Hello?").to == name
 
 
-@pytest.mark.parametrize("given", ['["f-1", "f-2"]', "f-1, f-2", [{"id": "f-1", "name": "a.txt"}, "f-2"]])
+@pytest.mark.parametrize(
+    "given", [json.dumps(IDS), ", ".join(IDS), [{"id": IDS[0], "name": "a.txt"}, IDS[1]]]
+)
 def test_file_ids_may_come_in_the_forms_that_models_write(given):
-    assert parse("ask_agent", to="bob", message="Hello?", files=given).files == ["f-1", "f-2"]
+    assert parse("ask_agent", to="bob", message="Hello?", files=given).files == IDS
+
+
+def test_path_with_a_comma_stays_one_file():
+    assert parse("reply", request_id="r", answer="", files="/tmp/a, b.txt").files == ["/tmp/a, b.txt"]
 
 
 def test_object_may_come_as_json_text_and_keeps_its_integers_and_order():
@@ -124,3 +133,14 @@ def test_row_does_not_contradict_itself(operation):
     assert (operation.repeat == "with_key") == ("idempotency_key" in operation.arguments.model_fields)
     assert not (operation.read_only and (operation.destructive or operation.repeat != "always"))
     assert not operation.tool or ("agent" in operation.roles and not operation.needs_session)
+
+
+@pytest.mark.parametrize(
+    ("role", "other", "needed"), [("admin", "agent", "the admin"), ("agent", "admin", "an agent's")]
+)
+def test_row_for_one_role_refuses_the_other(role, other, needed):
+    operation = replace(SAMPLE, roles=(role,))
+    operation.check_caller(role, has_session=False)
+    with pytest.raises(BridgeError, match=f"sample needs {needed} token") as refused:
+        operation.check_caller(other, has_session=True)
+    assert refused.value.code == "FORBIDDEN"

@@ -2,7 +2,6 @@
 
 from ...bus.presence import Presence
 from ...protocol import arguments
-from ...protocol.errors import BridgeError
 from ...protocol.sizes import Fields
 from ..callers import Caller
 from .directory import Directory
@@ -20,8 +19,7 @@ def describe_agents(directory: Directory, presence: Presence) -> list[Fields]:
 
 
 def _session(caller: Caller) -> Session:
-    if caller.session is None:
-        raise BridgeError("METHOD_NOT_FOUND", "This operation needs an ACP session.")
+    assert caller.session  # the row has `needs_session`
     return caller.session
 
 

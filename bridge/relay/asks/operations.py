@@ -13,6 +13,7 @@ from ...protocol.results import Ending
 from ...protocol.sizes import MAX_FRAME_BYTES, Fields, encode
 from ..callers import Caller
 from ..files.access import Files
+from ..files.inline import InlineFiles
 from ..refusals import Refused, unavailable, unknown_request
 from . import listing, outcomes
 from .accepting.guards import check_size
@@ -21,6 +22,7 @@ from .ask import Ask
 from .ending.ender import Ender
 from .open_asks import OpenAsks
 from .tracker import Tracker
+from .uncollected import Uncollected, call_digest
 from .waits import Waits
 
 
@@ -50,6 +52,8 @@ class AskOperations:
         waits: Waits,
         ender: Ender,
         files: Files,
+        inline_files: InlineFiles,
+        uncollected: Uncollected,
     ) -> None:
         self._limits = limits
         self._history = history
@@ -59,42 +63,58 @@ class AskOperations:
         self._waits = waits
         self._ender = ender
         self._files = files
+        self._inline_files = inline_files
+        self._uncollected = uncollected
 
     async def ask_agent(self, caller: Caller, args: arguments.AskAgent) -> Fields:
-        deadline = self._waits.deadline(caller, args.wait_seconds)
         try:
-            ask = await self._intake.accept(caller, args)
+            args = await self._inline_files.store(caller, args)
         except Refused as refusal:
             return refusal.outcome
-        return await self._waits.wait(caller, ask, deadline)
+        call = call_digest(caller, args)
+        return self._uncollected.returning(caller, await self._ask(caller, args, call), call)
 
     async def ask_agents(self, caller: Caller, args: arguments.AskAgents) -> Fields:
-        group = Caller(name=caller.name, joins_repeats=caller.joins_repeats, gone=caller.gone)
+        try:
+            args = await self._inline_files.store(caller, args)
+        except Refused as refusal:
+            return {"ok": False, "results": {to[:300]: refusal.outcome for to in args.to}}
+        group = Caller(
+            name=caller.name,
+            joins_repeats=caller.joins_repeats,
+            gone=caller.gone,
+            waiting_for=caller.waiting_for,
+        )
         targets: dict[Address, str] = {}
         for to in args.to:
             name, instance = Address.parse(to)
             targets.setdefault(Address(fold(name), instance), to)
 
-        async def ask(target: Address, to: str) -> Fields:
+        async def ask(target: Address, to: str) -> tuple[Fields, str | None]:
             key = args.idempotency_key and digest(args.idempotency_key, str(target))
             one = arguments.AskAgent.model_validate(args.__dict__ | {"to": to, "idempotency_key": key})
-            outcome = await self.ask_agent(group, one)
+            call = call_digest(caller, one)
+            outcome = await self._ask(group, one, call)
             if outcome["status"] == "question":
                 group.leave()  # the question would time out while the others were waited for
-            return outcome
+            return outcome, call
 
         caller.on_leave.add(group.leave)
         try:
-            results = await asyncio.gather(*(ask(target, to) for target, to in targets.items()))
+            asked = await asyncio.gather(*(ask(target, to) for target, to in targets.items()))
         finally:
             caller.on_leave.discard(group.leave)
+        results = [self._uncollected.returning(caller, outcome, call) for outcome, call in asked]
         named = dict(zip((to[:300] for to in targets.values()), results, strict=True))
         return {"ok": all(result["ok"] for result in results), "results": _fitted(named)}
 
     async def wait_for_answer(self, caller: Caller, args: arguments.WaitForAnswer) -> Fields:
         deadline = self._waits.deadline(caller, args.wait_seconds)
         try:
-            return await self._waits.wait(caller, await self._asked_by(caller, args.request_id), deadline)
+            outcome = await self._waits.wait(caller, await self._asked_by(caller, args.request_id), deadline)
+            if outcome["status"] not in ("pending", "question"):
+                (outcome,) = await self._inline_files.read(caller, args, [outcome])
+            return self._uncollected.returning(caller, outcome)
         except Refused as refusal:
             return refusal.outcome
         except Unavailable as error:
@@ -106,7 +126,7 @@ class AskOperations:
             if isinstance(found, Ask):
                 who = "The admin" if caller.is_admin else caller.name
                 found = await self._ender.end(found, "cancelled", reason=f"{who} cancelled the ask.")
-            return outcomes.ended(found)
+            return self._uncollected.returning(caller, outcomes.ended(found))
         except Refused as refusal:
             return refusal.outcome
         except Unavailable as error:
@@ -122,7 +142,18 @@ class AskOperations:
         return {"ok": False, "error": refused["error"], "detail": refused["detail"]}
 
     async def list_asks(self, caller: Caller, args: arguments.ListAsks) -> list[Fields]:
-        return await listing.list_asks(caller, args, self._asks, self._history)
+        listed = await listing.list_asks(caller, args, self._asks, self._history)
+        return await self._inline_files.read(caller, args, listed)
+
+    async def _ask(self, caller: Caller, args: arguments.AskAgent, call: str | None) -> Fields:
+        deadline = self._waits.deadline(caller, args.wait_seconds)
+        try:
+            ask = await self._uncollected.find(caller, call) or await self._intake.accept(caller, args)
+        except Refused as refusal:
+            return refusal.outcome
+        except Unavailable as error:
+            return unavailable(error).outcome
+        return await self._waits.wait(caller, ask, deadline)
 
     async def _asked_by(self, caller: Caller, request_id: str) -> Ask | EndRecord:
         found = await self._tracker.find(request_id)
@@ -137,6 +168,7 @@ class AskOperations:
         found = await self._tracker.find(args.request_id)
         if found is None or _heading(found).to != caller.name:
             raise unknown_request(args.request_id)
+        args = await self._inline_files.store(caller, args)
         if isinstance(found, Ask):
             self._asks.heard(found)  # a reply that is slow to store is not silence
             files = None

@@ -45,6 +45,7 @@ class Waits:
         if isinstance(ask, EndRecord):
             return outcomes.ended(ask)
         outcome, confirmed = None, True
+        caller.waiting_for.add(ask.id)
         try:
             while self._asks.is_open(ask) and self._waiters.may_wait(caller):
                 if self._asks.by_parent[ask.id] and (question := await self._question(ask)):
@@ -57,6 +58,8 @@ class Waits:
                     await self._waiters.sleep(ask.id, caller, deadline)
         except (Unavailable, TimeoutError):
             confirmed = False
+        finally:
+            caller.waiting_for.discard(ask.id)
         is_delivered = ask.state.phase is Phase.DELIVERED
         return (
             outcome

@@ -1,12 +1,13 @@
-"""Who may read a file: its uploader, and those it was sent to. To anyone else its id is unknown."""
+"""Who may read a file: its uploader, those it was sent to, and the admin. To others its id is unknown."""
 
 import asyncio
 import hashlib
 from collections.abc import AsyncGenerator, Collection, Sequence
 
 from ...bus.errors import Unavailable
-from ...bus.files import Chunk, FileStore
+from ...bus.files import Chunk, FileStore, StoredFile
 from ...bus.records import Share
+from ...protocol.addresses import ADMIN
 from ...protocol.errors import BridgeError
 from ...protocol.ids import is_file_id
 from ...protocol.results import FileInfo
@@ -32,10 +33,13 @@ class Files:
 
     async def find(self, reader: str, file_id: str) -> FileInfo:
         """Raises UnknownFile."""
+        return (await self.find_stored(reader, file_id)).info
+
+    async def find_stored(self, reader: str, file_id: str) -> StoredFile:
         file = await self._store.objects.find(file_id) if is_file_id(file_id) else None
-        if file is None or not (file.owner == reader or await self._store.was_sent(file_id, reader)):
+        if file is None or not (reader in (file.owner, ADMIN) or await self._store.was_sent(file_id, reader)):
             raise UnknownFile(file_id)
-        return file.info
+        return file
 
     async def send(
         self, sender: str, file_ids: Sequence[str], readers: Collection[str], request_id: str | None = None

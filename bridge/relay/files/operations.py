@@ -6,15 +6,17 @@ from ...protocol import arguments
 from ...protocol.sizes import CHUNK_BYTES, Fields
 from ..callers import Caller
 from .access import Files
+from .deletion import Deletion
 from .uploads import Uploads
 
 
 class FileOperations:
     """Each public method is the operation of that name in `protocol.operations`."""
 
-    def __init__(self, files: Files, uploads: Uploads) -> None:
+    def __init__(self, files: Files, uploads: Uploads, deletion: Deletion) -> None:
         self._files = files
         self._uploads = uploads
+        self._deletion = deletion
 
     async def upload_start(self, caller: Caller, args: arguments.UploadStart) -> Fields:
         file_id = await self._uploads.start(caller, args.name or "file", args.size)
@@ -33,3 +35,6 @@ class FileOperations:
         more = chunk.next_position if chunk and len(chunk.data) == CHUNK_BYTES else None
         data = base64.b64encode(chunk.data if chunk else b"").decode()
         return {"file": file.model_dump(), "data": data, "next": more}
+
+    async def delete_file(self, caller: Caller, args: arguments.DeleteFile) -> Fields:
+        return await self._deletion.delete(caller, args.id)

@@ -1,0 +1,78 @@
+"""Asks whose caller went away before it was told their id.
+
+An MCP client that gives up on a long call sends it again, with no idempotency key. It should then get the
+first ask, though that may have been answered meanwhile. This is a best effort: running bridges tell each
+other of such asks, and store nothing.
+"""
+
+import time
+from typing import NamedTuple
+
+from ...bus.channels import Channels, Collection
+from ...bus.records import EndRecord
+from ...protocol.arguments import AskAgent
+from ...protocol.ids import digest
+from ...protocol.sizes import Fields
+from ..callers import Caller
+from .ask import Ask
+from .tracker import Tracker
+
+KEPT_SECONDS = 3600
+_MAX_PER_AGENT = 1000
+
+
+class _Dropped(NamedTuple):
+    """An ask that its asker knows nothing of, and a digest of the call that made it."""
+
+    call: str
+    at: float
+
+
+def call_digest(caller: Caller, args: AskAgent) -> str | None:
+    """Return what a retry of this call would have in common with it, if it is one that may be joined."""
+    if caller.joins_repeats and args.idempotency_key is None:
+        return digest(args.model_dump(exclude={"wait_seconds"}, exclude_none=True))
+    return None
+
+
+class Uncollected:
+    """Remembers each agent's dropped calls, until it is given their outcomes or an hour has passed."""
+
+    def __init__(self, channels: Channels, tracker: Tracker) -> None:
+        self._channels = channels
+        self._tracker = tracker
+        self._dropped: dict[str, dict[str, _Dropped]] = {}  # by asker and request id, oldest first
+        channels.collections.subscribe(self._apply)
+
+    async def find(self, caller: Caller, call: str | None) -> Ask | EndRecord | None:
+        """Return the ask of a dropped call that this one repeats, if it is open or was answered."""
+        dropped = self._dropped.get(caller.name)
+        if not (dropped and call):
+            return None
+        oldest = time.monotonic() - KEPT_SECONDS
+        for request_id in [id_ for id_, one in dropped.items() if one.call == call and one.at > oldest]:
+            found = await self._tracker.find(request_id)
+            if isinstance(found, Ask) or (found and found.status == "ok"):
+                return found
+        return None
+
+    def returning(self, caller: Caller, outcome: Fields, call: str | None = None) -> Fields:
+        """Note whether anyone is there to get this outcome, and return it."""
+        request_id = outcome.get("request_id", "")
+        if caller.gone and call and request_id:
+            self._share(Collection(caller.name, request_id, call))
+        elif not caller.gone and request_id in self._dropped.get(caller.name, ()):
+            self._share(Collection(caller.name, request_id, None))
+        return outcome
+
+    def _share(self, change: Collection) -> None:
+        self._apply(change)
+        self._channels.publish_collection(change)
+
+    def _apply(self, change: Collection) -> None:
+        dropped = self._dropped.setdefault(change.asker, {})
+        dropped.pop(change.request_id, None)
+        if change.dropped_call:
+            dropped[change.request_id] = _Dropped(change.dropped_call, time.monotonic())
+        if len(dropped) > _MAX_PER_AGENT:
+            del dropped[next(iter(dropped))]

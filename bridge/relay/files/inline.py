@@ -1,0 +1,94 @@
+"""Files inside a call and its result, for hosts that have the tools and no way to upload or download."""
+
+import base64
+import codecs
+from typing import TypeVar
+
+from ...bus.errors import Unavailable
+from ...bus.files import FileStore
+from ...protocol import arguments
+from ...protocol.errors import BridgeError
+from ...protocol.ids import digest
+from ...protocol.results import FileInfo, Refusal
+from ...protocol.sizes import CHUNK_BYTES, Fields
+from ..callers import Caller
+from ..refusals import Refused, unavailable
+from .access import Files, UnknownFile
+from .uploads import Uploads
+
+PIECE_BYTES = 32 * 1024  # hosts cut a tool's result that is much longer
+
+Attaching = TypeVar("Attaching", bound=arguments.Attachments)
+
+
+class InlineFiles:
+    """Stores a call's `text_files`, and puts a piece of its `read_file` into the result."""
+
+    def __init__(self, store: FileStore, files: Files, uploads: Uploads) -> None:
+        self._store = store
+        self._files = files
+        self._uploads = uploads
+
+    async def store(self, caller: Caller, args: Attaching) -> Attaching:
+        """Return the arguments with each text as an id in `files`. Raises Refused."""
+        if not args.text_files:
+            return args
+        try:
+            stored = [await self._store_once(caller.name, file) for file in args.text_files]
+        except BridgeError as error:
+            status: Refusal = "rate_limited" if error.code == "RATE_LIMITED" else "message_too_large"
+            raise Refused(status, error.message, **error.details) from None
+        except Unavailable as error:
+            raise unavailable(error) from None
+        return args.model_copy(update={"files": [*(args.files or ()), *stored], "text_files": None})
+
+    async def _store_once(self, owner: str, file: arguments.TextFile) -> str:
+        """The same text gets the same id again, so that a repeated call is seen to be one."""
+        key = digest(owner, file.name, file.text)
+        earlier = await self._store.id_of_text(key)
+        if earlier and await self._store.objects.find(earlier):
+            return earlier
+        uploader, data = Caller(name=owner), file.text.encode()
+        file_id = await self._uploads.start(uploader, file.name, len(data))
+        await self._uploads.write(uploader, file_id, 0, data)
+        await self._uploads.finish(uploader, file_id, None)
+        return await self._store.remember_text(key, file_id, replacing=earlier)
+
+    async def read(self, caller: Caller, args: arguments.Reading, holders: list[Fields]) -> list[Fields]:
+        """Return the asks or outcomes, with the piece added where the file is first listed."""
+        if args.read_file is None:
+            return holders
+        for index, holder in enumerate(holders):
+            if any(file["id"] == args.read_file for file in holder.get("files", ())):
+                piece = await self._piece(await self._files.find(caller.name, args.read_file), args.read_from)
+                files = [file | piece if file["id"] == args.read_file else file for file in holder["files"]]
+                return [*holders[:index], holder | {"files": files}, *holders[index + 1 :]]
+        listed = ", ".join([file["id"] for holder in holders for file in holder.get("files", ())][:32])
+        raise BridgeError(
+            "INVALID_ARGS", f"read_file must be the id of a file in the result, which has {listed or 'none'}."
+        )
+
+    async def _piece(self, file: FileInfo, cursor: int | None) -> Fields:
+        """A cursor is a chunk's position in the store, times the size of a chunk, plus an offset in it."""
+        position, offset = divmod(cursor or 0, CHUNK_BYTES)
+        chunk = await self._files.chunk(file, position)
+        if chunk is None:
+            if file.size and not cursor:
+                raise UnknownFile(file.id)
+            return {"text": ""}
+        data = chunk.data[offset:]
+        if len(data) <= PIECE_BYTES and (following := await self._files.chunk(file, chunk.next_position)):
+            data += following.data
+        piece, size = _decode(data[:PIECE_BYTES], is_last=len(data) <= PIECE_BYTES)
+        # An offset past the chunk's end carries into the position, which then finds the next chunk.
+        cursor = (chunk.next_position - 1) * CHUNK_BYTES + offset + size
+        return piece if size == len(data) else piece | {"next": cursor}
+
+
+def _decode(data: bytes, *, is_last: bool) -> tuple[Fields, int]:
+    """Return the piece and how many bytes it holds. A character that is cut is left for the next piece."""
+    try:
+        text = codecs.getincrementaldecoder("utf-8")().decode(data, is_last)
+    except UnicodeDecodeError:
+        return {"base64": base64.b64encode(data).decode()}, len(data)
+    return {"text": text}, len(text.encode())
