@@ -45,6 +45,8 @@ acp:
   tcp: null                           # host:port
   unix: null                          # the path of a socket
 
+allowed_origins: []                   # for /mcp, beside its own host and loopback
+
 ui:
   public: false                       # true: anyone may read the page
 

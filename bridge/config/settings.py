@@ -151,6 +151,7 @@ class Config(Section):
     nats: Nats = Nats()
     acp: Acp = Acp()
     tls: Tls | None = None
+    allowed_origins: list[str] = []
     ui: Ui = Ui()
     db: Database | None = None
     langfuse: Langfuse | None = None

@@ -81,7 +81,6 @@ async def test_only_malformed_calls_are_errors_and_they_name_the_cause(bridge, a
         ("wait_for_answer", {"request_id": "r", "wait_seconds": "soon"}, "wait_seconds"),
         ("reply", {"request_id": "r"}, "answer"),
         ("reply", {"request_id": "r", "answer": "a", "error": "e"}, "not both"),
-        ("ask", {}, "ask_agent"),
     ]
     async with mcp_tools(bridge, asker, mode=mode) as tools:
         for name, arguments, cause in calls:

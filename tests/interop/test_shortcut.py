@@ -29,8 +29,9 @@ class Answer(NamedTuple):
 
     @property
     def meaning(self):
-        """As text, because 1, 1.0 and True are equal in Python."""
-        return self.status, json.dumps(self.messages(), sort_keys=True, default=repr)
+        """As text, because 1, 1.0 and True are equal in Python. Progress, which is timed, is left out."""
+        messages = [one for one in self.messages() if not (isinstance(one, dict) and "method" in one)]
+        return self.status, json.dumps(messages, sort_keys=True, default=repr)
 
 
 async def send(door, request):
@@ -66,7 +67,7 @@ async def doors(bridge, monkeypatch):
         return ask.message
 
     served = mcp.McpDoor(bridge.relay)
-    monkeypatch.setattr(mcp, "Shortcut", lambda start, sdk: sdk)
+    monkeypatch.setattr(mcp, "Shortcut", lambda calls, sdk: sdk)
     plain = mcp.McpDoor(bridge.relay)
     async with served.running(), plain.running(), connect(bridge.urls["memory"], token=token("bob")) as bob:
         bob.on_ask(echo)

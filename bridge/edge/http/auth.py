@@ -3,6 +3,8 @@
 from starlette.requests import HTTPConnection
 from starlette.responses import JSONResponse
 
+from ...relay.relay import Relay
+
 
 def bearer(connection: HTTPConnection) -> str | None:
     """Return the token; None if there is no Authorization header, and "" if it is of another kind."""
@@ -11,6 +13,16 @@ def bearer(connection: HTTPConnection) -> str | None:
         return None
     scheme, _, token = header.encode("latin-1").decode(errors="replace").partition(" ")
     return token.strip() if scheme.lower() == "bearer" else ""
+
+
+def address_of(connection: HTTPConnection) -> str:
+    """Behind a trusted proxy this is what X-Forwarded-For says, which may be any text."""
+    return connection.client.host[:64] if connection.client else "an unknown address"
+
+
+def authenticate(relay: Relay, connection: HTTPConnection) -> str | None:
+    """Return the owner of the bearer token. A wrong token is counted and logged."""
+    return relay.authenticator.owner(bearer(connection), address_of(connection))
 
 
 def unauthorized() -> JSONResponse:

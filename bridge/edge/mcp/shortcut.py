@@ -5,15 +5,19 @@ holds this module to the SDK's answers.
 """
 
 import asyncio
-from collections.abc import Callable
+from typing import NamedTuple
 
 from mcp import types
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from ...protocol.operations import TOOLS
 from ...protocol.sizes import MAX_INPUT_BYTES, decode, encode
-from ...relay.callers import Caller
+from ..http.disconnect import leaving_on_disconnect
+from . import events
+from .calls import ToolCall, ToolCalls
 
+AGENT = "hermes_bridge.agent"  # the key of the caller's name in the ASGI scope
 # An answer within this time goes as plain JSON. After it, a stream with pings keeps proxies from giving up.
 QUICK_SECONDS = 3
 PING_SECONDS = 10
@@ -21,14 +25,14 @@ PING_SECONDS = 10
 _VERSIONS = {None, *(version.encode() for version in HANDSHAKE_PROTOCOL_VERSIONS)}
 _ENVELOPE = {"jsonrpc", "id", "method", "params"}
 _PARAMS = {"name", "arguments", "_meta"}
-_STREAM = [
-    (b"content-type", b"text/event-stream"),
-    (b"cache-control", b"no-cache, no-transform"),
-    (b"x-accel-buffering", b"no"),
-]
 
-Running = asyncio.Task[tuple[str, bool]]
-Start = Callable[[Scope, types.CallToolRequestParams], tuple[Caller, Running]]
+
+class _Started(NamedTuple):
+    """A running call, and all that must be kept of its request in order to answer it."""
+
+    id: types.RequestId
+    progress_token: types.ProgressToken | None
+    call: ToolCall
 
 
 def _is_plain(scope: Scope) -> bool:
@@ -53,83 +57,64 @@ def _tool_call(body: bytes) -> tuple[types.RequestId, types.CallToolRequestParam
         meta = params.get("_meta", {})
         familiar = fields.keys() == _ENVELOPE and params.keys() <= _PARAMS
         if request.method == "tools/call" and familiar and meta.keys() <= {"progressToken"}:
-            return request.id, types.CallToolRequestParams.model_validate(params)
+            call = types.CallToolRequestParams.model_validate(params)
+            return (request.id, call) if call.name in TOOLS else None
     except (ValueError, AttributeError):
         pass
     return None
 
 
-def _response(request_id: types.RequestId, running: Running) -> bytes:
-    text, malformed = running.result()
-    result = {"content": [{"type": "text", "text": text}], "isError": malformed}
-    return encode({"jsonrpc": "2.0", "id": request_id, "result": result})
-
-
-def _one_line(json: bytes) -> bytes:
-    """Escape the line breaks that JSON allows in a string: some clients split an event's text at them."""
-    for char in "\x85\u2028\u2029":
-        json = json.replace(char.encode(), b"\\u%04x" % ord(char))
-    return json
-
-
-def _body(data: bytes, *, more: bool) -> Message:
-    return {"type": "http.response.body", "body": data, "more_body": more}
+def _response(started: _Started) -> bytes:
+    texts, is_error = started.call.task.result()
+    result = {"content": [{"type": "text", "text": text} for text in texts], "isError": is_error}
+    return encode({"jsonrpc": "2.0", "id": started.id, "result": result})
 
 
 class Shortcut:
     """ASGI middleware that answers the usual tool calls itself, in front of the SDK."""
 
-    def __init__(self, start: Start, sdk: ASGIApp) -> None:
-        self._start = start
+    def __init__(self, calls: ToolCalls, sdk: ASGIApp) -> None:
+        self._calls = calls
         self._sdk = sdk
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if not _is_plain(scope):
-            return await self._pass_on(scope, receive, send)
+            return await self._sdk(scope, receive, send)
         parts = [await receive()]
         while parts[-1].get("more_body"):
             parts.append(await receive())
-        call = _tool_call(b"".join(part.get("body", b"") for part in parts))
-        if call is None:
 
-            async def replay() -> Message:
-                return parts.pop(0) if parts else await receive()
+        async def replay() -> Message:
+            return parts.pop(0) if parts else await receive()
 
-            return await self._pass_on(scope, replay, send)
-        request_id, (caller, running) = call[0], self._start(scope, call[1])
-        parts, call = [], None  # a waiting call should not hold its message
-        try:
-            await asyncio.wait([running], timeout=QUICK_SECONDS)
-            if not running.done():
-                return await self._stream(request_id, running, receive, send)
-        finally:
-            caller.leave()
-        response = _response(request_id, running)
-        headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(response))]
-        await send({"type": "http.response.start", "status": 200, "headers": headers})
-        await send(_body(response, more=False))
+        started = self._start(scope[AGENT], b"".join(part.get("body", b"") for part in parts))
+        if started is None:
+            return await self._sdk(scope, replay, send)
+        parts.clear()  # a waiting call should not hold its message
+        with leaving_on_disconnect(started.call.caller, receive):
+            await asyncio.wait([started.call.task], timeout=QUICK_SECONDS)
+            if not started.call.task.done():
+                return await self._stream(started, send)
+        response = _response(started)
+        length = b"%d" % len(response)
+        await send(events.start([(b"content-type", b"application/json"), (b"content-length", length)]))
+        await send(events.body(response, more=False))
 
-    async def _pass_on(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def escaping(message: Message) -> None:
-            streamed = message.get("more_body")
-            await send(_body(_one_line(message["body"]), more=True) if streamed else message)
+    def _start(self, agent: str, body: bytes) -> _Started | None:
+        if not (found := _tool_call(body)):
+            return None
+        call_id, params = found
+        token = params.meta.get("progress_token") if params.meta else None
+        return _Started(call_id, token, self._calls.start(agent, call_id, params.name, params.arguments))
 
-        await self._sdk(scope, receive, escaping)
-
-    async def _stream(
-        self, request_id: types.RequestId, running: Running, receive: Receive, send: Send
-    ) -> None:
-        await send({"type": "http.response.start", "status": 200, "headers": _STREAM})
-        disconnect = asyncio.ensure_future(receive())
-        try:
-            while not running.done():
-                if disconnect.done():
-                    return
-                await send(_body(b": ping\r\n\r\n", more=True))
-                await asyncio.wait(
-                    [running, disconnect], timeout=PING_SECONDS, return_when=asyncio.FIRST_COMPLETED
-                )
-        finally:
-            disconnect.cancel()
-        data = _one_line(_response(request_id, running))
-        await send(_body(b"event: message\r\ndata: %s\r\n\r\n" % data, more=False))
+    async def _stream(self, started: _Started, send: Send) -> None:
+        await send(events.start(events.STREAM_HEADERS))
+        if started.progress_token is not None:
+            async for seconds, message in self._calls.progress(started.call, first_in=0):
+                params = {"progressToken": started.progress_token, "progress": seconds, "message": message}
+                notification = {"jsonrpc": "2.0", "method": "notifications/progress", "params": params}
+                await send(events.body(events.event(encode(notification)), more=True))
+        while not started.call.task.done():
+            await send(events.body(events.PING, more=True))
+            await asyncio.wait([started.call.task], timeout=PING_SECONDS)
+        await send(events.body(events.event(_response(started)), more=False))

@@ -1,0 +1,127 @@
+"""Tool calls under way. The shortcut and the SDK both run theirs here, so they cannot differ."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from typing import Any, NamedTuple
+
+from mcp import types
+
+from ...bus.channels import CallCancelled
+from ...protocol.errors import BridgeError
+from ...protocol.ids import digest
+from ...protocol.operations import TOOLS
+from ...protocol.sizes import encode
+from ...relay.callers import Caller
+from ...relay.relay import Relay
+
+# A waiting call looks for a new progress note this often, and reports at least every few looks.
+LOOK_SECONDS = 3
+_LOOKS_PER_REPORT = 3
+
+
+class ToolResult(NamedTuple):
+    """The text blocks of a result. The first is its JSON, unless the call was malformed."""
+
+    texts: list[str]
+    is_error: bool
+
+
+class Progress(NamedTuple):
+    """What a waiting call tells its client. `seconds` only grows, as MCP requires."""
+
+    seconds: int
+    message: str
+
+
+class ToolCall(NamedTuple):
+    """A running operation, and the caller through which its wait can be ended."""
+
+    caller: Caller
+    task: asyncio.Task[ToolResult]
+
+
+class ToolCalls:
+    """Starts tool calls, reports their progress, and ends their waits when a client cancels them."""
+
+    def __init__(self, relay: Relay) -> None:
+        self._relay = relay
+        self._running: dict[str, set[Caller]] = {}  # by a digest of the agent and the JSON-RPC id
+        relay.bus.channels.cancelled_calls.subscribe(self._end_waits)
+
+    def start(self, agent: str, call_id: object, name: str, args: dict[str, Any] | None) -> ToolCall:
+        """`name` must be in TOOLS."""
+        caller, key = Caller(name=agent, joins_repeats=True), digest(agent, call_id)
+        same_id = self._running.setdefault(key, set())
+        same_id.add(caller)
+
+        def forget(_: object) -> None:
+            same_id.remove(caller)
+            if not same_id:
+                del self._running[key]
+
+        task = self._relay.tasks.spawn(self._perform(caller, name, args))
+        task.add_done_callback(forget)
+        return ToolCall(caller, task)
+
+    def cancel(self, agent: str, call_id: object) -> None:
+        """End the wait, on whichever bridge has it. The ask goes on: a client's timeout also cancels.
+
+        Two clients with one token may use the same id, so the call is still answered, with `pending`.
+        """
+        cancelled = CallCancelled(digest(agent, call_id))
+        self._end_waits(cancelled)
+        self._relay.bus.channels.publish_cancelled_call(cancelled)
+
+    def _end_waits(self, cancelled: CallCancelled) -> None:
+        for caller in self._running.get(cancelled.key, ()):
+            caller.leave()
+
+    async def progress(self, call: ToolCall, *, first_in: float) -> AsyncIterator[Progress]:
+        """Yield whenever the note changes, and at least every 9 s, until the call is done."""
+        await asyncio.wait([call.task], timeout=first_in)
+        looks, reported_at, reported = 0, 0, None
+        while not call.task.done():
+            message = self._describe_wait(call.caller)
+            if message != reported or looks - reported_at >= _LOOKS_PER_REPORT:
+                reported_at, reported = looks, message
+                yield Progress((looks + 1) * LOOK_SECONDS, message)
+            await asyncio.wait([call.task], timeout=LOOK_SECONDS)
+            looks += 1
+
+    def _describe_wait(self, caller: Caller) -> str:
+        asks = filter(None, map(self._relay.asks.get, caller.waiting_for))
+        notes = sorted((ask.entry.to, ask.state.note or "") for ask in asks)
+        if len(notes) == 1:
+            return notes[0][1] or f"Waiting for {notes[0][0]}"
+        return "; ".join(f"{to}: {note or 'no answer yet'}" for to, note in notes) or "Waiting"
+
+    async def _perform(self, caller: Caller, name: str, args: dict[str, Any] | None) -> ToolResult:
+        ignored = TOOLS[name].unknown_arguments(args)
+        try:
+            result = await self._relay.perform(caller, name, args)
+        except BridgeError as error:
+            if error.code != "UNAVAILABLE":
+                return ToolResult([error.message], is_error=True)
+            result = {"ok": False, "error": "unavailable", "detail": error.message}
+        texts = [encode(result).decode()]
+        if ignored and isinstance(result, list):  # an object names them itself
+            texts.append(encode({"ignored_arguments": ignored}).decode())
+        return ToolResult(texts, is_error=False)
+
+
+def tool_list() -> list[types.Tool]:
+    return [
+        types.Tool(
+            name=tool.name,
+            title=tool.title,
+            description=tool.description,
+            input_schema=tool.schema,
+            annotations=types.ToolAnnotations(
+                read_only_hint=tool.read_only,
+                destructive_hint=tool.destructive,
+                idempotent_hint=tool.repeat == "always",
+                open_world_hint=tool.open_world,
+            ),
+        )
+        for tool in TOOLS.values()
+    ]

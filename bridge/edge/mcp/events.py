@@ -1,0 +1,34 @@
+"""Server-sent events, as streamable HTTP uses them."""
+
+from starlette.types import Message
+
+STREAM_HEADERS = [
+    (b"content-type", b"text/event-stream"),
+    (b"cache-control", b"no-cache, no-transform"),
+    (b"x-accel-buffering", b"no"),
+]
+PING = b": ping\r\n\r\n"
+
+
+def one_line(json: bytes) -> bytes:
+    """Escape the line breaks that JSON allows in a string: some clients split an event's text at them."""
+    for char in "\x85\u2028\u2029":
+        json = json.replace(char.encode(), b"\\u%04x" % ord(char))
+    return json
+
+
+def event(json: bytes) -> bytes:
+    return b"event: message\r\ndata: %s\r\n\r\n" % one_line(json)
+
+
+def data_of(event: bytes) -> bytes:
+    """Return an event's JSON, or nothing for a ping."""
+    return b"".join(line[5:].strip() for line in event.splitlines() if line.startswith(b"data:"))
+
+
+def start(headers: list[tuple[bytes, bytes]]) -> Message:
+    return {"type": "http.response.start", "status": 200, "headers": headers}
+
+
+def body(data: bytes, *, more: bool) -> Message:
+    return {"type": "http.response.body", "body": data, "more_body": more}
