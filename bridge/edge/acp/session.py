@@ -12,6 +12,7 @@ from ...protocol.errors import BridgeError
 from ...protocol.frames import InvalidFrame, error_frame, sized, stamped
 from ...protocol.ids import random_id
 from ...protocol.links import Link
+from ...protocol.operations import OPERATIONS
 from ...protocol.sizes import Fields, encode
 from ...relay.agents.messaging import recipients
 from ...relay.agents.session import Session
@@ -187,7 +188,10 @@ class AcpConnection(ClientConnection):
         try:
             result = await self.relay.perform(self._caller, method, args)
             to = str(self.session.address) if self.session else ""
-            answer = sized(stamped("response", reply_to=call_id, to=to, payload={"result": result}))
+            payload = {"result": result}
+            if isinstance(result, list) and (ignored := OPERATIONS[method].unknown_arguments(args)):
+                payload["ignored_arguments"] = ignored  # an object names them itself
+            answer = sized(stamped("response", reply_to=call_id, to=to, payload=payload))
         except BridgeError as error:
             answer = encode(error_frame(error, call_id))
         finally:

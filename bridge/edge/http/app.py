@@ -10,6 +10,7 @@ from starlette.routing import BaseRoute, Route, WebSocketRoute
 from ...bus.history.feed import Feed
 from ...relay.relay import Relay
 from ..acp import websocket
+from ..api.door import ApiDoor
 from ..mcp.door import McpDoor
 from ..page.routes import Page
 from . import files
@@ -29,6 +30,7 @@ def create_app(relay: Relay, mcp: McpDoor, feeds: list[Feed]) -> Starlette:
         Route("/mcp", mcp),
         Route("/mcp/", mcp),
         WebSocketRoute("/bridge/connect", partial(websocket.connect, relay)),
+        *ApiDoor(relay).routes(),
         *files.routes(relay),
         Route("/health", health),
         Route("/ready", ready),

@@ -1,4 +1,4 @@
-"""`POST /files?name=…` and `GET /files/{id}`, both streamed."""
+"""`POST /files?name=…` and `GET /files/{id}`, both streamed, and `DELETE /files/{id}`."""
 
 import asyncio
 import logging
@@ -14,41 +14,38 @@ from ...bus.errors import Unavailable
 from ...protocol.errors import BridgeError
 from ...protocol.operations import OPERATIONS
 from ...relay.callers import Caller
-from ...relay.files.uploads import IDLE_SECONDS, QUOTA
+from ...relay.files.uploads import IDLE_SECONDS
 from ...relay.relay import Relay
-from .auth import bearer, unauthorized
+from .auth import authenticate, unauthorized
+from .errors import error_response
 
 logger = logging.getLogger("bridge")
 
 Handler = Callable[[Relay, Caller, Request], Awaitable[Response]]
 
-_STATUS = {"NOT_FOUND": 404, "TIMEOUT": 408, "TOO_LARGE": 413, "RATE_LIMITED": 429, "UNAVAILABLE": 503}
+_DELETE_STATUS = {"unknown_file": 404, "forbidden": 403, "file_in_use": 409}
 
 
 def routes(relay: Relay) -> list[Route]:
     def guarded(handler: Handler) -> Callable[[Request], Awaitable[Response]]:
         async def endpoint(request: Request) -> Response:
-            name = relay.directory.owner(bearer(request))
+            name = authenticate(relay, request)
             if name is None:
                 return unauthorized()
             try:
                 return await handler(relay, Caller(name=name), request)
             except Unavailable as error:
-                return _refusal(BridgeError("UNAVAILABLE", f"{error}."))
+                return error_response(BridgeError("UNAVAILABLE", f"{error}."))
             except BridgeError as error:
-                return _refusal(error)
+                return error_response(error)
 
         return endpoint
 
     return [
         Route("/files", guarded(_upload), methods=["POST"]),
         Route("/files/{id}", guarded(_download), methods=["GET"]),
+        Route("/files/{id}", guarded(_delete), methods=["DELETE"]),
     ]
-
-
-def _refusal(error: BridgeError) -> Response:
-    status = 507 if error.details == QUOTA else _STATUS.get(error.code, 400)
-    return JSONResponse({"error": error.code.lower(), "detail": error.message}, status)
 
 
 async def _upload(relay: Relay, caller: Caller, request: Request) -> Response:
@@ -82,6 +79,11 @@ async def _download(relay: Relay, caller: Caller, request: Request) -> Response:
     if request.method == "HEAD":
         return Response(headers=headers)
     return _Download(relay.files.read(file), headers=headers)
+
+
+async def _delete(relay: Relay, caller: Caller, request: Request) -> Response:
+    receipt = await relay.perform(caller, "delete_file", request.path_params)
+    return JSONResponse(receipt, 200 if receipt["ok"] else _DELETE_STATUS[receipt["error"]])
 
 
 class _Download(StreamingResponse):

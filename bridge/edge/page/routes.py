@@ -21,7 +21,7 @@ from ...protocol.sizes import Fields, encode
 from ...relay.callers import Caller
 from ...relay.history.exchanges import abridged
 from ...relay.relay import Relay
-from ..http.auth import bearer, unauthorized
+from ..http.auth import address_of, bearer, unauthorized
 from . import signin
 
 _STATIC = Path(__file__).parent / "static"
@@ -71,6 +71,7 @@ class Page:
         return [
             Route("/ui", self.index),
             # Relative, like every address in the page, so that a proxy may put the bridge under any path.
+            Route("/", RedirectResponse("ui")),
             Route("/ui/", RedirectResponse("../ui")),
             Route("/ui/static/{name}", self.static),
             *(Route(f"/ui/api/{read.__name__}", self._for_readers(read)) for read in reads),
@@ -182,10 +183,10 @@ class Page:
         except ClientDisconnect:
             return unauthorized()
         credential = body.decode(errors="replace").strip()
-        if relay.directory.owner(credential or bearer(request)) != ADMIN and not signin.is_valid(
-            relay, "link", credential
-        ):
-            return unauthorized()
+        if not signin.is_valid(relay, "link", credential):
+            owner = relay.authenticator.owner(credential or bearer(request), address_of(request))
+            if owner != ADMIN:
+                return unauthorized()
         # Behind a proxy that ends TLS, only the browser knows the scheme.
         secure = request.url.scheme == "https" or request.headers.get("origin", "").startswith("https:")
         signin.set_cookie(relay, response, secure=secure)

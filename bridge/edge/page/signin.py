@@ -12,7 +12,7 @@ from starlette.responses import Response
 
 from ...protocol.addresses import ADMIN
 from ...relay.relay import Relay
-from ..http.auth import bearer
+from ..http.auth import authenticate
 
 LINK_SECONDS = 3600
 COOKIE_SECONDS = 7 * 24 * 3600
@@ -56,8 +56,10 @@ def _cookie_name(relay: Relay) -> str:
 
 def is_admin(relay: Relay, request: HTTPConnection) -> bool:
     """Say whether the request has the admin token as its bearer, or the cookie of a sign-in."""
-    if relay.directory.owner(bearer(request)) == ADMIN:
-        return True
+    return authenticate(relay, request) == ADMIN or has_cookie(relay, request)
+
+
+def has_cookie(relay: Relay, request: HTTPConnection) -> bool:
     return is_valid(relay, "cookie", request.cookies.get(_cookie_name(relay), ""))
 
 

@@ -1,0 +1,1 @@
+"""The operations as plain HTTP, and their OpenAPI document."""

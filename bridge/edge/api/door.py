@@ -1,0 +1,109 @@
+"""`POST /api/OPERATION`: the arguments are the JSON body, and the result is the response."""
+
+import asyncio
+import codecs
+import json
+from typing import Any
+
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
+
+from ...protocol.errors import BridgeError
+from ...protocol.operations import OPERATIONS
+from ...protocol.sizes import MAX_INPUT_BYTES, decode, encode, readable
+from ...relay.callers import Caller
+from ...relay.relay import Relay
+from ..http.auth import authenticate, unauthorized
+from ..http.disconnect import leaving_on_disconnect
+from ..http.errors import error_body, error_response
+from .openapi import IGNORED_HEADER, document
+
+# A call that is still waiting sends a line break this often, or a proxy would cut it off. The first one
+# commits the status to 200, so this is longer than NATS may take to fail.
+KEEP_ALIVE_SECONDS = 12
+_BODY_SECONDS = 60
+_JSON = "application/json"
+
+
+class ApiDoor:
+    """The ASGI app that runs one operation for each request."""
+
+    def __init__(self, relay: Relay) -> None:
+        self._relay = relay
+
+    def routes(self) -> list[Route]:
+        return [
+            Route("/api/openapi.json", _serve_document),
+            Route("/api/{operation}", self, methods=["POST"]),
+        ]
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope, receive)
+        agent, name = authenticate(self._relay, request), request.path_params["operation"]
+        if agent is None:
+            return await unauthorized()(scope, receive, send)
+        try:
+            args = await _read_arguments(request)
+        except BridgeError as error:
+            return await error_response(error)(scope, receive, send)
+        ignored = OPERATIONS[name].unknown_arguments(args) if name in OPERATIONS else []
+        headers = {IGNORED_HEADER: json.dumps(ignored).replace("\x7f", "\\u007f")} if ignored else {}
+        caller = Caller(name=agent)
+        running = self._relay.tasks.spawn(self._perform(caller, name, args))
+        del args  # a waiting call should not hold its message
+        with leaving_on_disconnect(caller, receive):
+            await asyncio.wait([running], timeout=KEEP_ALIVE_SECONDS)
+            if not running.done():
+                return await _stream(running, headers, send)
+        if isinstance(result := running.result(), BridgeError):
+            return await error_response(result)(scope, receive, send)
+        await Response(encode(result), headers=headers, media_type=_JSON)(scope, receive, send)
+
+    async def _perform(self, caller: Caller, name: str, args: dict[str, Any]) -> Any:
+        """Return the result, or the error. The task may outlive its request, so it does not raise."""
+        try:
+            return await self._relay.perform(caller, name, args)
+        except BridgeError as error:
+            return error
+
+
+async def _serve_document(_: Request) -> Response:
+    return Response(document(), media_type=_JSON)
+
+
+async def _read_arguments(request: Request) -> dict[str, Any]:
+    """The Content-Type is not looked at: `curl -d` calls any body a form. Raises BridgeError."""
+    too_large = BridgeError("TOO_LARGE", f"The body is over {readable(MAX_INPUT_BYTES)}. Send it as a file.")
+    if int(request.headers.get("content-length", 0)) > MAX_INPUT_BYTES:
+        raise too_large
+    body = bytearray()
+    try:
+        async with asyncio.timeout(_BODY_SECONDS):
+            async for chunk in request.stream():
+                body += chunk
+                if len(body) > MAX_INPUT_BYTES:
+                    raise too_large
+    except (ClientDisconnect, TimeoutError):
+        raise BridgeError("TIMEOUT", "The rest of the body did not come.") from None
+    try:
+        args = decode(bytes(body).removeprefix(codecs.BOM_UTF8).strip() or b"{}")
+    except ValueError as error:
+        raise BridgeError("INVALID_ARGS", f"The body is not JSON in UTF-8: {error}.") from None
+    if not isinstance(args, dict):
+        raise BridgeError("INVALID_ARGS", "The body must be a JSON object of the arguments.")
+    return args
+
+
+async def _stream(running: asyncio.Task[Any], headers: dict[str, str], send: Send) -> None:
+    """JSON may begin with white space, so any client reads this as the plain result."""
+    headers = headers | {"Content-Type": _JSON, "X-Accel-Buffering": "no"}
+    raw = [(name.lower().encode(), value.encode()) for name, value in headers.items()]
+    await send({"type": "http.response.start", "status": 200, "headers": raw})
+    while not running.done():
+        await send({"type": "http.response.body", "body": b"\n", "more_body": True})
+        await asyncio.wait([running], timeout=KEEP_ALIVE_SECONDS)
+    if isinstance(result := running.result(), BridgeError):
+        result = {"ok": False, **error_body(result)}
+    await send({"type": "http.response.body", "body": encode(result)})
