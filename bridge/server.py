@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import AsyncExitStack
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -12,8 +13,9 @@ from .bus.history.feed import Feed
 from .config import Config
 from .edge.acp import streams
 from .edge.acp.nats import NatsDoor
-from .edge.http.app import create_app
+from .edge.http.app import create_app, has_token
 from .edge.http.server import http_door
+from .edge.listeners import Listeners
 from .edge.mcp.door import McpDoor
 from .edge.sockets import tls_context
 from .relay.relay import Relay
@@ -80,16 +82,21 @@ class Bridge:
 
     async def _open_doors(self, feeds: list[Feed]) -> None:
         config, stack, relay = self.config, self._stack, self.relay
-        tls = tls_context(config.tls)
+        tls, listeners = tls_context(config.tls), Listeners(has_tls=config.tls is not None)
         self.urls["memory"] = stack.enter_context(streams.memory_door(relay))
         if address := config.acp.tcp_address:
-            self.urls["tcp"] = await stack.enter_async_context(streams.tcp_door(relay, *address, tls))
+            self.urls["tcp"] = await stack.enter_async_context(
+                streams.tcp_door(relay, listeners, *address, tls)
+            )
         if config.acp.unix:
-            self.urls["unix"] = await stack.enter_async_context(streams.unix_door(relay, config.acp.unix))
+            self.urls["unix"] = await stack.enter_async_context(
+                streams.unix_door(relay, listeners, config.acp.unix)
+            )
         if self._port is not None:
             mcp = McpDoor(relay)
             await stack.enter_async_context(mcp.running())
-            door = http_door(create_app(relay, mcp, feeds), self._host, self._port, tls)
+            app = create_app(relay, mcp, feeds, listeners)
+            door = http_door(app, listeners, partial(has_token, relay), self._host, self._port, tls)
             self.urls["http"] = await stack.enter_async_context(door)
         await NatsDoor(relay).open()
         stack.push_async_callback(relay.drain, _DRAIN_SECONDS)

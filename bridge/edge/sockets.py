@@ -7,12 +7,14 @@ import ssl
 from ..bus.errors import StartupError
 from ..config.settings import Tls
 
+BACKLOG = 4096
+
 
 def bind(host: str, port: int, setting: str) -> socket.socket:
     try:
         family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         both_families = address[0] == "::" and socket.has_dualstack_ipv6()
-        return socket.create_server(address, family=family, backlog=4096, dualstack_ipv6=both_families)
+        return socket.create_server(address, family=family, backlog=BACKLOG, dualstack_ipv6=both_families)
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
             raise StartupError(

@@ -96,7 +96,10 @@ class NatsDoor:
         if _LINK.fullmatch(link_id) and name in self._relay.directory.agents:
             link = NatsLink(self._relay.bus.wire, self._relay.bus.subjects.recv(name, link_id))
             link.take(delivery.data)
-            key, session = f"{token}.{link_id}", AcpConnection(self._relay, link, name=name)
+            key, session = (
+                f"{token}.{link_id}",
+                AcpConnection(self._relay, link, f"the NATS user {name!r}", name=name),
+            )
             self._sessions[key] = session, link
             self._relay.tasks.spawn(session.run()).add_done_callback(lambda _: self._sessions.pop(key))
 

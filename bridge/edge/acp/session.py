@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import logging
 import time
+from collections.abc import Callable
 
 from ...bus.errors import Unavailable
 from ...protocol import frames
@@ -31,10 +32,22 @@ class AcpConnection(ClientConnection):
     """Speaks ACP with one client: its hello, and then each of its frames."""
 
     def __init__(
-        self, relay: Relay, link: Link, *, token: str | None = None, name: str | None = None
+        self,
+        relay: Relay,
+        link: Link,
+        peer: str,
+        admit: Callable[[], None] | None = None,
+        *,
+        token: str | None = None,
+        name: str | None = None,
     ) -> None:
-        """`token` is one that the transport carried; `name`, an identity that it vouches for."""
+        """`peer` says where the client is, for the log, and `admit` is called once its token is accepted.
+
+        `token` is one that the transport carried; `name`, an identity that it vouches for.
+        """
         super().__init__(relay, link)
+        self._peer = peer
+        self._admit = admit
         self._token = token
         self._name = name
         self._caller = Caller(name="")
@@ -77,7 +90,10 @@ class AcpConnection(ClientConnection):
         relay, token = self.relay, self._token or hello.token or ""
         name = relay.directory.owner(token)
         if name is None or self._name not in (None, name):
+            relay.authenticator.refuse(self._peer)
             raise BridgeError("UNAUTHORIZED", "The bridge refused the token.")
+        if self._admit:
+            self._admit()
         if hello.agent_id and fold(hello.agent_id) != fold(name):
             raise BridgeError("UNAUTHORIZED", f"That token is not the token of {hello.agent_id!r}.")
         address = Address(name, hello.instance_id or random_id()[:8])

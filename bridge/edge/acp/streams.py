@@ -5,46 +5,77 @@ import socket
 import ssl
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from functools import partial
 from pathlib import Path
+from typing import cast
 
 from ...bus.errors import StartupError
 from ...client.streams import MemoryLink, StreamLink
 from ...client.transports import in_process
-from ...protocol.frames import HELLO_SECONDS
+from ...protocol.errors import BridgeError
+from ...protocol.frames import error_frame
 from ...protocol.links import Link
-from ...protocol.sizes import MAX_INPUT_BYTES
+from ...protocol.sizes import MAX_INPUT_BYTES, encode, readable
 from ...relay.relay import Relay
-from ..sockets import bind, url_of
+from ..listeners import MAX_STRANGER_BYTES, Listeners, Peer
+from ..sockets import BACKLOG, bind, url_of
 from .session import AcpConnection
 
 
+class _LineProtocol(asyncio.StreamReaderProtocol):
+    """Starts an ACP connection, and holds it to a stranger's limits until its hello has been checked."""
+
+    def __init__(self, relay: Relay, peer: Peer) -> None:
+        self._reader = asyncio.StreamReader(MAX_INPUT_BYTES)
+        super().__init__(self._reader)
+        self._relay = relay
+        self._peer = peer
+        self._hello = bytearray()  # kept from the reader until it is whole, so that it can be freed at once
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        self._output = cast(asyncio.Transport, transport)
+        self._peer.connected(self._output)
+        writer = asyncio.StreamWriter(self._output, self, self._reader, asyncio.get_running_loop())
+        link = StreamLink(self._reader, writer)
+        self._relay.tasks.spawn(AcpConnection(self._relay, link, self._peer.address, self._peer.admit).run())
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self._hello.clear()
+        self._peer.disconnected()
+
+    def data_received(self, data: bytes) -> None:
+        if not self._peer.is_stranger:
+            super().data_received(data)
+        elif not self._peer.received(len(data)):
+            self._refuse()
+        else:
+            data = data if self._hello else data.lstrip()  # blank lines may come first
+            self._hello += data
+            if b"\n" in data:
+                self._peer.pause_until_admitted()
+                super().data_received(bytes(self._hello))
+                self._hello.clear()
+
+    def _refuse(self) -> None:
+        if not self._output.is_closing():
+            error = BridgeError("TOO_LARGE", f"The hello is over {readable(MAX_STRANGER_BYTES)}.")
+            self._output.write(encode(error_frame(error)) + b"\n")
+            self._output.close()
+
+
 @asynccontextmanager
-async def _serving(relay: Relay, listener: socket.socket, tls: ssl.SSLContext | None) -> AsyncIterator[None]:
-    def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        relay.tasks.spawn(AcpConnection(relay, StreamLink(reader, writer)).run())
-
-    server = await asyncio.start_server(
-        accept,
-        sock=listener,
-        limit=MAX_INPUT_BYTES,
-        ssl=tls,
-        ssl_handshake_timeout=HELLO_SECONDS if tls else None,
-    )
-    try:
-        yield
-    finally:
-        server.close()
-
-
-@asynccontextmanager
-async def tcp_door(relay: Relay, host: str, port: int, tls: ssl.SSLContext | None) -> AsyncIterator[str]:
+async def tcp_door(
+    relay: Relay, listeners: Listeners, host: str, port: int, tls: ssl.SSLContext | None
+) -> AsyncIterator[str]:
     with bind(host, port, "acp.tcp") as listener:
-        async with _serving(relay, listener, tls):
+        async with listeners.accepting(listener, tls, partial(_LineProtocol, relay)):
             yield url_of(listener, "tls" if tls else "tcp")
 
 
 @asynccontextmanager
-async def unix_door(relay: Relay, path: Path) -> AsyncIterator[str]:
+async def unix_door(relay: Relay, listeners: Listeners, path: Path) -> AsyncIterator[str]:
     with socket.socket(socket.AF_UNIX) as listener:
         try:
             if path.is_socket():
@@ -53,10 +84,11 @@ async def unix_door(relay: Relay, path: Path) -> AsyncIterator[str]:
                         raise StartupError(f"acp.unix: another process is listening on {path}.")
                 path.unlink()  # left by a bridge that was killed
             listener.bind(str(path))
+            listener.listen(BACKLOG)
         except OSError as error:
             raise StartupError(f"acp.unix: cannot listen on {path}: {error.strerror or error}.") from None
         try:
-            async with _serving(relay, listener, None):
+            async with listeners.accepting(listener, None, partial(_LineProtocol, relay)):
                 yield f"unix://{path}"
         finally:
             path.unlink(missing_ok=True)
@@ -66,7 +98,7 @@ async def unix_door(relay: Relay, path: Path) -> AsyncIterator[str]:
 def memory_door(relay: Relay) -> Iterator[str]:
     def accept() -> Link:
         near, far = MemoryLink.pair()
-        relay.tasks.spawn(AcpConnection(relay, far).run())
+        relay.tasks.spawn(AcpConnection(relay, far, "this process").run())
         return near
 
     name = relay.bus.presence.bridge_id

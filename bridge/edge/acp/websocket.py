@@ -11,7 +11,7 @@ from ...protocol.addresses import ADMIN, Address
 from ...protocol.frames import SUBPROTOCOL, InvalidFrame
 from ...protocol.links import LinkClosed
 from ...relay.relay import Relay
-from ..http.auth import bearer, unauthorized
+from ..http.auth import address_of, authenticate, bearer, unauthorized
 from .original import INSTANCE, OriginalConnection
 from .session import AcpConnection
 
@@ -41,15 +41,18 @@ class WebSocketLink:
 
     async def close(self) -> None:
         with suppress(*_GONE):
-            await asyncio.wait_for(self._socket.close(), 1)
+            # Not `wait_for`: its task and the error would form a cycle that keeps the socket's buffers.
+            async with asyncio.timeout(1):
+                await self._socket.close()
 
 
 async def connect(relay: Relay, socket: WebSocket) -> None:
     token = bearer(socket)
-    name = relay.directory.owner(token)
+    name = authenticate(relay, socket)
     if SUBPROTOCOL in socket.scope["subprotocols"] and (name or token is None):
         await socket.accept(SUBPROTOCOL)
-        await AcpConnection(relay, WebSocketLink(socket), token=token).run()
+        link, admit = WebSocketLink(socket), socket.state.peer.admit
+        await AcpConnection(relay, link, address_of(socket), admit, token=token).run()
     elif token and name and name != ADMIN:
         await _serve_original(relay, socket, name, token)
     else:

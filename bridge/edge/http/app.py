@@ -3,7 +3,7 @@
 from functools import partial
 
 from starlette.applications import Starlette
-from starlette.requests import Request
+from starlette.requests import HTTPConnection, Request
 from starlette.responses import JSONResponse
 from starlette.routing import BaseRoute, Route, WebSocketRoute
 
@@ -11,13 +11,21 @@ from ...bus.history.feed import Feed
 from ...relay.relay import Relay
 from ..acp import websocket
 from ..api.door import ApiDoor
+from ..listeners import Listeners
 from ..mcp.door import McpDoor
 from ..page.routes import Page
+from ..page.signin import has_cookie
 from . import files
+from .auth import bearer
 from .metrics import Metrics
 
 
-def create_app(relay: Relay, mcp: McpDoor, feeds: list[Feed]) -> Starlette:
+def has_token(relay: Relay, request: HTTPConnection) -> bool:
+    """Say whether a request is from an agent or the admin. Its route decides what that sender may do."""
+    return relay.directory.owner(bearer(request)) is not None or has_cookie(relay, request)
+
+
+def create_app(relay: Relay, mcp: McpDoor, feeds: list[Feed], listeners: Listeners) -> Starlette:
     async def health(_: Request) -> JSONResponse:
         return JSONResponse({"status": "ok"})
 
@@ -34,7 +42,7 @@ def create_app(relay: Relay, mcp: McpDoor, feeds: list[Feed]) -> Starlette:
         *files.routes(relay),
         Route("/health", health),
         Route("/ready", ready),
-        Route("/metrics", Metrics(relay, feeds).serve),
+        Route("/metrics", Metrics(relay, feeds, listeners).serve),
         *Page(relay).routes(),
     ]
     return Starlette(routes=routes)

@@ -16,6 +16,7 @@ from ...bus.history.feed import Feed
 from ...protocol.results import Ending, Refusal
 from ...relay.agents.events import Announcement
 from ...relay.relay import Relay
+from ..listeners import Cause, Listeners
 from ..page.signin import is_admin
 from .auth import unauthorized
 
@@ -30,9 +31,10 @@ class Metrics:
     A counter covers only this bridge, so sum it over bridges. Most gauges are the same on every bridge.
     """
 
-    def __init__(self, relay: Relay, feeds: list[Feed]) -> None:
+    def __init__(self, relay: Relay, feeds: list[Feed], listeners: Listeners) -> None:
         self._relay = relay
         self._feeds = feeds
+        self._listeners = listeners
         self._registry = registry = CollectorRegistry()
 
         def by_status(name: str, meaning: str, statuses: object) -> dict[str, Counter]:
@@ -84,6 +86,20 @@ class Metrics:
             up.add_metric([feed.name], not feed.failing)
             skipped.add_metric([feed.name], feed.skipped)
         yield from (up, skipped)
+        yield from self._strangers()
+
+    def _strangers(self) -> Iterator[Metric]:
+        refused, listeners = self._relay.authenticator.refused_count, self._listeners
+        yield CounterMetricFamily("hermes_bridge_refused_tokens", "Wrong tokens presented.", refused)
+        yield GaugeMetricFamily(
+            "hermes_bridge_strangers", "Connections that have shown no token yet.", listeners.stranger_count
+        )
+        dropped = CounterMetricFamily(
+            "hermes_bridge_strangers_dropped", "Connections closed before a token was seen.", labels=["cause"]
+        )
+        for cause in get_args(Cause):
+            dropped.add_metric([cause], listeners.dropped[cause])
+        yield dropped
 
     async def _measure(self, feed: Feed) -> None:
         try:

@@ -2,14 +2,18 @@
 
 import asyncio
 import ssl
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from functools import partial
 
 import uvicorn
+from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp
 
 from ...protocol.sizes import MAX_INPUT_BYTES
+from ..listeners import Listeners
 from ..sockets import bind, url_of
+from .protocols import HttpProtocol, WebSocketProtocol
 
 
 class _Server(uvicorn.Server):
@@ -22,15 +26,22 @@ class _Server(uvicorn.Server):
 
 
 @asynccontextmanager
-async def http_door(app: ASGIApp, host: str, port: int, tls: ssl.SSLContext | None) -> AsyncIterator[str]:
+async def http_door(
+    app: ASGIApp,
+    listeners: Listeners,
+    has_token: Callable[[HTTPConnection], bool],
+    host: str,
+    port: int,
+    tls: ssl.SSLContext | None,
+) -> AsyncIterator[str]:
+    """Serve `app`, and yield its URL. `has_token` says whether a request's sender is known."""
     config = uvicorn.Config(
         app,
-        http="httptools",
+        ws=WebSocketProtocol,
         lifespan="off",
         log_config=None,
         access_log=False,  # it would print query strings
         server_header=False,
-        backlog=4096,
         timeout_keep_alive=75,
         timeout_graceful_shutdown=1,
         ws_max_size=MAX_INPUT_BYTES,
@@ -39,15 +50,17 @@ async def http_door(app: ASGIApp, host: str, port: int, tls: ssl.SSLContext | No
         ws_ping_timeout=60,
     )
     config.load()
-    config.ssl = tls
     server = _Server(config)
     with bind(host, port, "--port or PORT") as listener:
         url = url_of(listener, "https" if tls else "http")
-        serving = asyncio.create_task(server.serve([listener]))
+        serving = asyncio.create_task(server.serve(sockets=[]))  # `listeners` accepts in its place
         try:
             while not server.started and not serving.done():
                 await asyncio.sleep(0.01)
-            yield url
+            protocol = partial(HttpProtocol, config, server.server_state, has_token)
+            async with listeners.accepting(listener, tls, protocol):
+                yield url
         finally:
+            listener.close()
             server.should_exit = True
             await serving

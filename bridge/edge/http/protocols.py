@@ -1,0 +1,177 @@
+"""uvicorn's HTTP and WebSocket protocols, with the limits that they lack.
+
+These override methods that uvicorn does not document, so its minor version is held.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from http import HTTPStatus
+from typing import Any, cast
+
+from starlette.requests import HTTPConnection
+from uvicorn import Config
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
+from uvicorn.server import ServerState
+
+from ...protocol.sizes import encode, readable
+from ..listeners import MAX_STRANGER_BYTES, Peer
+
+MAX_HEAD_BYTES = 64 * 1024  # the request line and the headers
+MAX_HEADERS = 128
+# For a request that needs no token, such as a search on a public page, to be answered and read.
+_RESPONSE_SECONDS = 60
+_SLICE_BYTES = 1024
+# What a stranger is charged for each frame or chunk: a tiny one takes 6 bytes to send, and more to handle.
+_PIECE_COST_BYTES = 256
+_HEAD_TOO_LARGE = f"A request's head may have {MAX_HEADERS} headers and {readable(MAX_HEAD_BYTES)}."
+
+# uvicorn logs these for each bad request, so anyone could fill the log with them.
+_NOISE = ("Invalid HTTP request", "Unsupported upgrade request", "Invalid UTF-8 sequence")
+_logger = logging.getLogger("uvicorn.error.hermes_bridge")
+_logger.addFilter(lambda record: not str(record.msg).startswith(_NOISE))
+
+
+class _Refused(Exception):
+    """Stops the parser, after the refusal has been sent."""
+
+
+class HttpProtocol(HttpToolsProtocol):
+    """Caps every request's head, and holds a connection to a stranger's limits until it shows a token."""
+
+    def __init__(
+        self, config: Config, state: ServerState, has_token: Callable[[HTTPConnection], bool], peer: Peer
+    ) -> None:
+        super().__init__(config, state, app_state={"peer": peer})
+        self.logger = _logger
+        self._peer = peer
+        self._has_token = has_token
+        self._unparsed_bytes = 0  # since the parser last gave a whole head or some of a body
+        self._discarded_bytes = 0
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._peer.connected(transport)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self._peer.disconnected()
+        self.cycle = None  # type: ignore[assignment]  # a reference cycle, which would keep the buffers
+
+    def data_received(self, data: bytes) -> None:
+        self._unparsed_bytes += len(data)
+        self._discarded_bytes = 0
+        super().data_received(data)
+        if self._unparsed_bytes > MAX_HEAD_BYTES:
+            self._refuse(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE, _HEAD_TOO_LARGE)
+        elif not self._peer.received(len(data) - self._discarded_bytes):
+            self.transport.abort()
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if len(self.headers) >= MAX_HEADERS:
+            self._refuse(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE, _HEAD_TOO_LARGE)
+            raise _Refused
+        super().on_header(name, value)
+
+    def on_headers_complete(self) -> None:
+        self._unparsed_bytes = 0
+        size = len(self.url) + sum(len(name) + len(value) for name, value in self.headers)
+        if size > MAX_HEAD_BYTES:
+            self._refuse(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE, _HEAD_TOO_LARGE)
+            raise _Refused
+        if self._peer.is_stranger:
+            self._begin_request_of_stranger()
+        else:
+            super().on_headers_complete()
+
+    def _begin_request_of_stranger(self) -> None:
+        request = HTTPConnection(cast(Any, self.scope))
+        if self._has_token(request):
+            self._peer.admit()
+        elif self.cycle and not self.cycle.response_complete:
+            self.transport.close()  # it is pipelining, and uvicorn would queue requests without limit
+            raise _Refused
+        earlier = self.cycle
+        super().on_headers_complete()
+        # Closing with a body unread would reset the connection, and the client might not see its 401.
+        has_body = request.headers.get("content-length", "0") != "0" or "transfer-encoding" in request.headers
+        if self._peer.is_stranger and self.cycle is not earlier and not has_body:
+            self.cycle.keep_alive = False
+            self._peer.extend(_RESPONSE_SECONDS)
+
+    def on_body(self, body: bytes) -> None:
+        self._unparsed_bytes = 0
+        if not self._peer.received(_PIECE_COST_BYTES):
+            self.transport.abort()
+            raise _Refused
+        if self.cycle and self.cycle.response_complete:
+            self._discarded_bytes += len(body)
+        super().on_body(body)
+
+    def handle_websocket_upgrade(self) -> None:
+        super().handle_websocket_upgrade()
+        self.parser = self.cycle = None  # type: ignore[assignment]  # as when the connection is lost
+
+    def send_400_response(self, msg: str) -> None:
+        self._refuse(HTTPStatus.BAD_REQUEST, msg)
+
+    def _refuse(self, status: HTTPStatus, detail: str) -> None:
+        if not self.transport.is_closing():
+            error = "invalid" if status == HTTPStatus.BAD_REQUEST else "too_large"
+            body = encode({"error": error, "detail": detail})
+            head = f"HTTP/1.1 {status.value} {status.phrase}\r\ncontent-type: application/json\r\n"
+            head += f"content-length: {len(body)}\r\nconnection: close\r\n\r\n"
+            self.transport.write(head.encode() + body)
+            self.transport.close()
+
+
+class WebSocketProtocol(WebSocketsSansIOProtocol):
+    """Caps what may come before the hello, for a client whose token is in its hello and not in a header."""
+
+    def __init__(self, config: Config, server_state: ServerState, app_state: dict[str, Any]) -> None:
+        super().__init__(config, server_state, app_state)
+        self.logger = _logger
+        self._peer: Peer = app_state["peer"]
+        self._unparsed = bytearray()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self._peer.disconnected()
+        if self._peer.is_stranger:  # the parser is in a reference cycle, which would keep what it has read
+            self._unparsed.clear()
+            self.frames.clear()
+            self.conn.reader.discard()
+            self.conn.parser.close()
+
+    def data_received(self, data: bytes) -> None:
+        if not (self._peer.is_stranger or self._unparsed):
+            super().data_received(data)
+        elif self._charge(len(data)):
+            self._unparsed += data
+            self._parse_one_message()
+
+    def _parse_one_message(self) -> None:
+        """What follows a hello waits until its token has been checked. uvicorn pauses at each message."""
+        while self._unparsed and not self.read_paused and not self.transport.is_closing():
+            size = _SLICE_BYTES if self._peer.is_stranger else len(self._unparsed)
+            piece = bytes(self._unparsed[:size])
+            del self._unparsed[:size]
+            super().data_received(piece)
+
+    def handle_events(self) -> None:
+        if not self._peer.is_stranger or self._charge(len(self.conn.events) * _PIECE_COST_BYTES):
+            super().handle_events()
+
+    def _charge(self, size: int) -> bool:
+        within_limit = self._peer.received(size)
+        if not within_limit and not self.transport.is_closing():
+            self.conn.fail(1009, f"Over {readable(MAX_STRANGER_BYTES)} came before a token.")
+            self.transport.write(b"".join(self.conn.data_to_send()))
+            self.close_sent = True
+            self.transport.close()
+        return within_limit
+
+    async def receive(self) -> Any:
+        self._parse_one_message()
+        return await super().receive()
