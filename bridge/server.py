@@ -73,7 +73,7 @@ class Bridge:
         if url is None:
             self._own_server = await stack.enter_async_context(OwnServer(config, self._data_dir))
             url = self._own_server.url
-        bus = Bus(config, url)
+        bus = Bus(config, url, self._own_server.disk if self._own_server else None)
         stack.push_async_callback(bus.close)
         await bus.open()
         self.relay = Relay(config, bus, await bus.shared_secret("admin-token"), archive(config))

@@ -7,12 +7,15 @@ from contextlib import suppress
 
 from ..config import Config
 from ..tasks import Tasks
+from . import account
 from .channels import Channels
 from .clock import Clock
 from .deadlines import Deadlines
+from .embedded.disk import Disk
 from .errors import StartupError, StorageFull, Unavailable
 from .files import FileStore
 from .history.index import Index
+from .history.losses import LossDetector
 from .history.retention import Retention
 from .history.scanner import Scanner
 from .history.stream import History
@@ -21,6 +24,7 @@ from .nats.bucket import Bucket
 from .nats.jetstream import JetStream
 from .nats.wire import Wire
 from .presence import Presence
+from .probe import WriteProbe
 from .records import Secret
 from .refusals import Refusals
 from .reserve import Reserve
@@ -29,17 +33,21 @@ from .subjects import Subjects
 logger = logging.getLogger("bridge")
 
 _START_SECONDS = 30
+_FULL = "NATS storage is full"
+_GONE = "The data directory is gone"
 
 
 class Bus:
     """Builds the streams, buckets and channels on one connection, and runs their background loops."""
 
-    def __init__(self, config: Config, url: str) -> None:
+    def __init__(self, config: Config, url: str, disk: Disk | None = None) -> None:
+        """`disk` is that of the bridge's own server, if it runs one."""
         self.subjects = subjects = Subjects(config.nats.prefix)
         self.wire = Wire(url, config.nats)
-        plain = JetStream(self.wire, config.nats.replicas)
+        sizes = account.stream_sizes(config)
+        plain = JetStream(self.wire, config.nats.replicas, sizes=sizes)
         self.reserve = Reserve(plain, subjects, lambda: len(self.deadlines.open_ids()))
-        self.js = js = JetStream(self.wire, config.nats.replicas, make_room=self.reserve.release)
+        self.js = js = JetStream(self.wire, config.nats.replicas, make_room=self.reserve.release, sizes=sizes)
         self.clock = Clock(self.is_healthy)
         self.history = History(js, subjects)
         self.index = Index(js, subjects)
@@ -53,6 +61,11 @@ class Bus:
             config.history, js, self.clock, self.history, self.deadlines, self.index, self.files
         )
         self._secrets = Bucket(js, subjects.store("secrets"))
+        self.losses = LossDetector(js, self.history.stream, self.presence.bucket, self.clock)
+        probe_subject = f"$KV.{subjects.store('presence')}.probe"
+        self.probe = WriteProbe(js, probe_subject, [self.history.stream, self.deadlines.bucket.stream])
+        self._config = config
+        self._disk = disk
         self._clustered = config.nats.replicas > 1
         self._tasks = Tasks()
         self.wire.disconnected.subscribe(lambda _: self.clock.tick())
@@ -61,14 +74,35 @@ class Bus:
         return self.wire.up.is_set()
 
     def is_healthy(self) -> bool:
-        """Say whether JetStream is answering and our copies of its buckets are current."""
-        flags = self.wire.up, self.deadlines.bucket.synced, self.presence.bucket.synced
-        return all(flag.is_set() for flag in flags)
+        """Say whether a write would succeed, and our copies of the buckets are current."""
+        return self.outage() is None
+
+    def outage(self) -> str | None:
+        """Return why the bus is not healthy, in words that may be shown to anyone."""
+        if self.is_store_gone():
+            return _GONE
+        if not self.wire.up.is_set() or self.probe.failure:
+            if self.is_store_full():
+                return _FULL
+            return "NATS is not storing writes" if self.wire.up.is_set() else "NATS is unreachable"
+        if not (self.deadlines.bucket.synced.is_set() and self.presence.bucket.synced.is_set()):
+            return "The bridge is catching up with NATS"
+        return None
+
+    def is_store_gone(self) -> bool:
+        return self._disk is not None and self._disk.is_gone()
+
+    def is_store_full(self) -> bool:
+        """Say whether the server has no room but what is kept for open asks, if that."""
+        disk_is_full = self._disk is not None and self._disk.is_full()
+        return self.reserve.spent or disk_is_full or isinstance(self.probe.failure, StorageFull)
 
     def lack_of_room(self) -> str | None:
         """Return why no new ask can be stored just now, if that is so."""
-        if self.reserve.spent:
-            return "NATS storage is full"
+        if self.is_store_gone():
+            return _GONE
+        if self.is_store_full():
+            return _FULL
         return "Open asks alone fill history.max_bytes" if self.retention.is_full else None
 
     async def open(self) -> None:
@@ -88,16 +122,17 @@ class Bus:
                 "A cluster of nats-server %s can lose acknowledged writes; use 2.10.23 or later",
                 self.wire.version,
             )
+        for loop in (self.probe.run, self.probe.fail_over):  # the first server may be one that is cut off
+            self._tasks.keep(loop)
         try:
             await self._ensure()
             with suppress(StorageFull):  # a full store is read from, and recovers
+                await self.losses.open()
                 await self.reserve.open()
                 await self.presence.take_lease()
         except Unavailable as error:
-            raise StartupError(
-                f"JetStream is not usable: {error}. Check that it is enabled, that a majority of a cluster "
-                "is up, and that nats.replicas is no more than the number of servers."
-            ) from None
+            advice = account.advice(error, self._config)
+            raise StartupError(f"JetStream is not usable: {error}. {advice}") from None
 
     async def _ensure(self) -> None:
         buckets = self.deadlines.bucket, self.presence.bucket, self._secrets
@@ -121,7 +156,7 @@ class Bus:
                 f"JetStream did not deliver the open asks within {_START_SECONDS} s."
             ) from None
         self.clock.tick()
-        for loop in (self.reserve.keep, self.retention.run, self.retention.tidy):
+        for loop in (self.reserve.keep, self.losses.run, self.retention.run, self.retention.tidy):
             self._tasks.keep(loop)
 
     async def _recreate_streams(self) -> None:

@@ -13,6 +13,10 @@ class StorageFull(Unavailable):
     """JetStream has no room for a write."""
 
 
+class NoResponders(Unavailable):
+    """No server took the request: there is no such stream or JetStream domain, or it has no leader."""
+
+
 class Rejected(Unavailable):
     """JetStream answered with an error, so the request had no effect."""
 

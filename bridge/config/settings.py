@@ -97,6 +97,7 @@ class Nats(Section):
     port: Annotated[int, Field(ge=0, le=65535)] = 4222
     prefix: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,32}$")] = "hermes"
     replicas: Annotated[int, Field(ge=1, le=5)] = 1
+    domain: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")] | None = None
     credentials: Path | None = None
     tls: NatsTls | None = None
 
@@ -104,6 +105,12 @@ class Nats(Section):
     def _check_replicas_have_cluster(self) -> Self:
         if self.replicas > 1 and self.url is None:
             raise BadEntry(("replicas",), "more than one replica needs a cluster: set nats.url or NATS_URL")
+        return self
+
+    @model_validator(mode="after")
+    def _check_domain_has_server(self) -> Self:
+        if self.domain and self.url is None:
+            raise BadEntry(("domain",), "the bridge's own server has no domain: set nats.url or NATS_URL")
         return self
 
 

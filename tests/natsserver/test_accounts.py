@@ -5,7 +5,7 @@ import nats
 import pytest
 from click.testing import CliRunner
 
-from bridge.bus.embedded.accounts import BRIDGE_INBOX, SINK_CONSUMERS
+from bridge.bus.embedded.accounts import BRIDGE_INBOX, SINK_CONSUMERS, accounts
 from bridge.bus.embedded.datadir import DataDir
 from bridge.bus.embedded.server import OwnServer
 from bridge.bus.nats.cursor import collect
@@ -14,7 +14,7 @@ from bridge.bus.nats.wire import Wire
 from bridge.cli.operating.nats import nats as nats_command
 from bridge.config import Config
 from bridge.protocol.escaping import escape
-from tests.harness.nats import NatsServer
+from tests.harness.nats import NatsServer, binary
 
 TOKENS = {
     "alice": "a-token",
@@ -114,6 +114,28 @@ async def test_observer_replays_history_in_each_usual_way(bus, reloaded):
     pulled = await js.pull_subscribe("hermes.log.>")
     assert [message.subject for message in await pulled.fetch(2)] == ["hermes.log.ask.1", "hermes.log.ask.2"]
     assert (await js.get_msg("HERMES_HISTORY", 1)).data == b"first"
+
+
+@pytest.mark.slow
+async def test_observer_replays_history_with_the_second_form_of_ack_subjects(tmp_path):
+    logins = DataDir(tmp_path).logins()
+    extra = accounts(config(), logins) + "feature_flags { js_ack_fc_v2: true }"
+    with NatsServer(tmp_path / "nats", binary("newest"), extra) as server:
+        async with AsyncExitStack() as stack:
+            bus = Bus(server, logins, stack)
+            js = (await bus.login(**logins.bridge.model_dump(), inbox_prefix=BRIDGE_INBOX)).jetstream()
+            await js.add_stream(name="HERMES_HISTORY", subjects=["hermes.log.>"])
+            for number in range(40):
+                await js.publish(f"hermes.log.ask.{number}", b"x" * 500_000)
+            observer = await bus.observer()
+            ordered = await observer.jetstream().subscribe("hermes.log.>", ordered_consumer=True)
+            assert [(await ordered.next_msg(10)).subject for _ in range(40)][-1] == "hermes.log.ask.39"
+            (message,) = await (await observer.jetstream().pull_subscribe("hermes.log.>")).fetch(1)
+            await message.ack_sync(10)
+            tokens = message.reply.split(".")
+            assert tokens[4] == "HERMES_HISTORY"
+            await observer.publish(sinks_ack := ".".join([*tokens[:5], SINK_CONSUMERS[0], *tokens[6:]]))
+            assert await bus.denied(sinks_ack)
 
 
 async def test_observer_sees_traffic_but_no_hello_and_none_of_the_bridges_replies(bus):

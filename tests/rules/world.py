@@ -139,6 +139,8 @@ class World:
             bus = Bus(self._config, "nats://memory")
         bus.reserve.open = mock.AsyncMock()  # the broker has no disk to fill
         bus.reserve.keep = asyncio.Event().wait
+        bus.losses.open = mock.AsyncMock()  # nor does it lose records, or refuse writes while connected
+        bus.losses.run = bus.probe.run = bus.probe.fail_over = asyncio.Event().wait
         await bus.open()
         relay = Relay(self._config, bus, "admin")
         await relay.start()

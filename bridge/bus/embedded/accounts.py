@@ -22,12 +22,20 @@ BRIDGE_INBOX = "_BRIDGE"
 SINK_CONSUMERS = ("postgres", "langfuse")
 
 
-def server_config(config: Config, logins: Logins, *, port: int, store: Path, sync: bool) -> str:
+# On nats-server 2.9, a subscriber with half of `max_pending` unread stalls whoever publishes to it, until
+# `write_deadline` drops it. With these values it is dropped long before it has that much unread.
+SLOW_READER_SETTINGS = ('write_deadline: "3s"', "max_pending: 1GB")
+
+
+def server_config(
+    config: Config, logins: Logins, *, port: int, store: Path, sync: bool, max_bytes: int | None = None
+) -> str:
     """Return the whole config of a single server on loopback. `sync` needs nats-server 2.10."""
     fsync = "  sync_interval: always\n" if sync else ""
+    limit = f"  max_file_store: {max_bytes}\n" if max_bytes else ""
     return (
         f"listen: {_quote(f'127.0.0.1:{port}')}\n"
-        f"jetstream {{\n  store_dir: {_quote(str(store))}\n{fsync}}}\n"
+        f"jetstream {{\n  store_dir: {_quote(str(store))}\n{fsync}{limit}}}\n"
         f"{accounts(config, logins)}"
     )
 
@@ -67,7 +75,7 @@ def _history_calls(subjects: Subjects) -> list[str]:
         f"$JS.API.STREAM.INFO.{history}",
         f"$JS.API.STREAM.MSG.GET.{history}",
         f"$JS.API.CONSUMER.CREATE.{history}",
-        f"$JS.FC.{history}.>",
+        *_both_forms("$JS.FC", history),
         *_consumer_calls(history, "*"),
     ]
 
@@ -77,8 +85,13 @@ def _consumer_calls(stream: str, consumer: str) -> list[str]:
     return [
         *(f"$JS.API.CONSUMER.{verb}.{stream}.{consumer}" for verb in verbs),
         f"$JS.API.CONSUMER.CREATE.{stream}.{consumer}.>",
-        f"$JS.ACK.{stream}.{consumer}.>",
+        *_both_forms("$JS.ACK", f"{stream}.{consumer}"),
     ]
+
+
+def _both_forms(prefix: str, names: str) -> list[str]:
+    """The second version of ack and flow control subjects has a domain and an account after the prefix."""
+    return [f"{prefix}.{names}.>", f"{prefix}.*.*.{names}.>"]
 
 
 def _observer(login: Login, subjects: Subjects) -> str:

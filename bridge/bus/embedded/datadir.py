@@ -72,8 +72,12 @@ class DataDir:
     def write(self, name: str, text: str) -> Path:
         """Replace a file in one step, readable by this user alone."""
         descriptor, draft = tempfile.mkstemp(dir=self.path, prefix=f".{name}.")
-        with open(descriptor, "wb") as file:
-            file.write(text.encode())
-            file.flush()
-            os.fsync(descriptor)
+        try:
+            with open(descriptor, "wb") as file:
+                file.write(text.encode())
+                file.flush()
+                os.fsync(descriptor)
+        except OSError:
+            os.unlink(draft)
+            raise
         return Path(draft).replace(self.path / name)

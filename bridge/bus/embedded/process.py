@@ -15,6 +15,8 @@ logger = logging.getLogger(__name__)
 # PR_SET_PDEATHSIG would do the same, but not on macOS.
 _LAUNCHER = '{ (read -r _ <&3; kill 0) >/dev/null 2>&1 & } 3<&0; exec "$@" </dev/null'
 _LOG_LINE = re.compile(r"\[(INF|WRN|ERR|FTL)\] (.*)")
+# What each version logs when a write to its store has failed. Most then store nothing until a restart.
+_WRITE_ERROR = re.compile(r"critical write error|no space left|out of (space|resources)", re.IGNORECASE)
 STOP_SECONDS = 1.2
 
 
@@ -24,6 +26,7 @@ class ServerProcess:
     def __init__(self, process: asyncio.subprocess.Process, watchdog_pipe: int, log: int) -> None:
         self.pid = process.pid
         self.last_error = "it gave no reason"
+        self.write_failed = False
         self._process = process
         self._watchdog_pipe = watchdog_pipe
         self._ready = False
@@ -56,6 +59,10 @@ class ServerProcess:
             os.close(log_output)
         return cls(process, watchdog_pipe, log)
 
+    @property
+    def is_running(self) -> bool:
+        return self._process.returncode is None
+
     async def ready(self) -> bool:
         """Wait until the server takes clients, or has exited."""
         self._ready = await self._confirmation
@@ -71,8 +78,15 @@ class ServerProcess:
             self.last_error = "it does not respond"
             return False
 
-    async def wait(self) -> int:
-        return await self._process.wait()
+    async def wait(self, seconds: float) -> int | None:
+        """Return the exit status, or None if the server is still running after this long."""
+        with suppress(TimeoutError):
+            return await asyncio.wait_for(self._process.wait(), seconds)
+        return None
+
+    def kill(self) -> None:
+        with suppress(ProcessLookupError):
+            self._process.kill()
 
     async def stop(self) -> None:
         try:
@@ -80,8 +94,7 @@ class ServerProcess:
                 self._process.terminate()
                 await asyncio.wait_for(self._process.wait(), STOP_SECONDS)
         finally:
-            with suppress(ProcessLookupError):
-                self._process.kill()
+            self.kill()
             os.close(self._watchdog_pipe)
         await self._process.wait()
         await self._reader
@@ -103,13 +116,23 @@ class ServerProcess:
         level, text = found.groups() if found else ("FTL", line)
         if text.startswith(("Server is ready", "Reloaded server configuration")):
             self._confirm(True)
+        elif "Slow Consumer Detected" in text:
+            logger.warning("nats-server: %s", _printable(text))
         elif text and level != "INF" and not text.startswith("Plaintext passwords"):
             self.last_error = text
             if text.startswith("Failed to reload"):
                 self._confirm(False)
+            elif _WRITE_ERROR.search(text):
+                if not self.write_failed:  # it logs this again for every write
+                    logger.error("nats-server: %s", _printable(text))
+                self.write_failed = True
             elif self._ready or level != "FTL":
-                logger.warning("nats-server: %s", text if text.isprintable() else ascii(text))
+                logger.warning("nats-server: %s", _printable(text))
 
     def _confirm(self, succeeded: bool) -> None:
         if not self._confirmation.done():
             self._confirmation.set_result(succeeded)
+
+
+def _printable(text: str) -> str:
+    return text if text.isprintable() else ascii(text)

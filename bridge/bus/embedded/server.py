@@ -4,8 +4,10 @@ import asyncio
 import fcntl
 import logging
 import os
+import shutil
 import signal
 import socket
+import time
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from typing import IO, Self
@@ -14,27 +16,38 @@ from ...config import Config
 from ..errors import StartupError
 from ..nats import versions
 from . import binary
-from .accounts import server_config
+from .accounts import SLOW_READER_SETTINGS, server_config
 from .datadir import DataDir
+from .disk import Disk
 from .process import ServerProcess
 
 logger = logging.getLogger(__name__)
 
 PID_FILE = "nats.pid"
 PORT_FILE = "nats.port"
+STORE_DIRECTORY = "jetstream"
+
+_WATCH_SECONDS = 0.25
+# A server whose writes keep failing is restarted no more often than this.
+_MIN_RUN_SECONDS = 3
+# The server writes to its store as it starts, and may give up a stream if that fails.
+_START_BYTES = 2 * 1024 * 1024
 
 
 class OwnServer:
-    """Runs a nats-server on a data directory, and restarts it if it exits.
+    """Runs a nats-server on a data directory, and restarts it if it exits or can no longer write.
 
     An async context manager. Entering it returns once the server takes clients, or raises StartupError.
     """
+
+    disk: Disk
 
     def __init__(self, config: Config, data_dir: Path) -> None:
         self._config = config
         self._data = DataDir(data_dir)
         self._changing = asyncio.Lock()
         self._process: ServerProcess | None = None
+        self._disk_full = False
         self.port = 0
 
     @property
@@ -56,6 +69,9 @@ class OwnServer:
                 self._store_lock = stack.enter_context((self._data.path / "nats.lock").open("a"))
                 await self._wait_for_previous_server()
                 self._logins = self._data.logins()
+                self._disk_bytes = shutil.disk_usage(self._data.path).total
+                self._open_store()
+                stack.callback(self.disk.close)
                 stack.push_async_callback(self._stop)
                 await self._start_on_some_port()
             self._supervisor = asyncio.create_task(self._supervise())
@@ -71,10 +87,19 @@ class OwnServer:
         """Put `config`'s agents and tokens in force. Raises StartupError if the server does not confirm."""
         async with self._changing:
             self._config = self._config.model_copy(update={"agents": config.agents})
+            if self.disk.is_gone():
+                return  # the server reads the new config if the store comes back
             with self._data.explained():
                 self._write_config()
-            if self._process and not await self._process.reload():
+            if self._process and self._process.is_running and not await self._process.reload():
                 raise StartupError(f"nats-server did not reload its users: {self._process.last_error}.")
+
+    def _open_store(self) -> None:
+        store = self._data.path / STORE_DIRECTORY
+        if not store.exists() and self._data.number(PORT_FILE):
+            logger.error("The store %s of an earlier run is gone; starting with an empty one", store)
+        store.mkdir(mode=0o700, exist_ok=True)
+        self.disk = Disk(store)
 
     def _lock_directory(self, lock: IO[str]) -> None:
         if not _try_lock(lock):
@@ -119,7 +144,18 @@ class OwnServer:
 
     def _write_config(self) -> Path:
         sync = self._version >= versions.SYNCING
-        text = server_config(self._config, self._logins, port=self.port, store=self._data.path, sync=sync)
+        # The server's default limit is a share of what is free as it starts. After a start on a nearly
+        # full disk, that would keep the store full however much was freed. So `Disk` is the limit instead.
+        text = server_config(
+            self._config,
+            self._logins,
+            port=self.port,
+            store=self._data.path,
+            sync=sync,
+            max_bytes=self._disk_bytes,
+        )
+        if self._version < versions.IGNORES_SLOW_READERS:
+            text += "".join(f"{setting}\n" for setting in SLOW_READER_SETTINGS)
         return self._data.write("nats.conf", text)
 
     async def _start(self) -> None:
@@ -141,13 +177,48 @@ class OwnServer:
 
     async def _supervise(self) -> None:
         while self._process:
-            status = await self._process.wait()
-            logger.warning("nats-server exited with status %d; restarting it", status)
+            await self._wait_for_failure(self._process)
             pause = 0.1
             while not await self._restart():
                 await asyncio.sleep(pause := min(pause * 2, 5))
 
+    async def _wait_for_failure(self, process: ServerProcess) -> None:
+        """Return when the server needs a restart."""
+        earliest_restart = time.monotonic() + _MIN_RUN_SECONDS
+        while (status := await process.wait(_WATCH_SECONDS)) is None:
+            if self.disk.is_gone():
+                process.kill()  # it would go on acknowledging writes to deleted files
+                return
+            self._report_room()
+            if process.write_failed and self._has_room_to_start() and time.monotonic() > earliest_restart:
+                logger.warning("nats-server failed to write to its store; restarting it")
+                return
+        logger.warning("nats-server exited with status %d; restarting it", status)
+
+    def _has_room_to_start(self) -> bool:
+        return self.disk.free_bytes() >= _START_BYTES
+
+    def _report_room(self) -> None:
+        was_full, self._disk_full = self._disk_full, self.disk.is_full()
+        if self._disk_full and not was_full:
+            logger.error("The disk of %s is full, so new asks and files are refused", self._data.path)
+        elif was_full and not self._disk_full:
+            logger.info("The disk of %s has room again", self._data.path)
+
+    async def _wait_for_disk(self) -> None:
+        """Wait until the store is in its place and has room, so that no server starts on an empty one."""
+        if self.disk.is_gone():
+            logger.error(
+                "The store %s is gone, so nothing is accepted. Put it back; or stop the bridge and restore "
+                "a backup; or restart the bridge to begin with an empty store",
+                self.disk.store,
+            )
+        while self.disk.is_gone() or not self._has_room_to_start():
+            self._report_room()
+            await asyncio.sleep(_WATCH_SECONDS)
+
     async def _restart(self) -> bool:
+        await self._wait_for_disk()
         async with self._changing:
             try:
                 await self._stop()

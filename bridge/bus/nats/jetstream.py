@@ -2,16 +2,19 @@
 
 import asyncio
 import base64
+import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from ...protocol.sizes import decode, encode
-from ..errors import Rejected, StorageFull, Unavailable
+from ...protocol.sizes import decode, encode, readable
+from ..errors import NoResponders, Rejected, StorageFull, Unavailable
 from . import versions
 from .wire import Headers, Wire
+
+logger = logging.getLogger("bridge")
 
 CONFIRM_SECONDS = 10.0
 TRY_SECONDS = 2.5
@@ -22,6 +25,8 @@ _SCANS_AT_ONCE = 4
 NO_MESSAGE = 10037
 NO_STREAM = 10059
 STREAM_EXISTS = 10058
+NOT_ENABLED = (10039, 10076)  # for the account, or on the server
+_MAX_BYTES_REQUIRED = 10113
 # The subject already has a message (10071) or, on newer servers, another write to it is in flight.
 _WRONG_LAST_SEQUENCE = (10071, 10164, 10158)
 _FULL = (10002, 10023, 10028, 10047)
@@ -29,6 +34,8 @@ _STORE_FAILED = 10077
 _ALREADY_DELETED = (NO_MESSAGE, 10043, 10057)
 
 _PURGE_STEP = 250
+_DEFAULT_MAX_BYTES = 32 * 1024 * 1024
+_NO_RESPONDERS = "no responders"
 
 _ONLY_IF_FIRST = {"Nats-Expected-Last-Subject-Sequence": "0"}
 
@@ -51,6 +58,23 @@ def milliseconds(timestamp: str) -> int:
     return int(datetime.fromisoformat(timestamp).timestamp() * 1000)
 
 
+class _Deadline:
+    """The time allowed for all attempts at one request, and the server's last reason for putting it off."""
+
+    def __init__(self, seconds: float) -> None:
+        self.last_reason = ""
+        self._seconds = seconds
+        self._at = time.monotonic() + seconds
+
+    def seconds_left(self) -> float:
+        """Raises Unavailable if there are none."""
+        if (left := self._at - time.monotonic()) > 0:
+            return left
+        kind = NoResponders if self.last_reason == _NO_RESPONDERS else Unavailable
+        reason = f" ({self.last_reason})" if self.last_reason else ""
+        raise kind(f"NATS did not confirm within {round(max(self._seconds, 0), 1):g} s{reason}")
+
+
 class JetStream:
     """A client of the JetStream API. Every method raises Unavailable if it gets no answer in time.
 
@@ -58,49 +82,58 @@ class JetStream:
     """
 
     def __init__(
-        self, wire: Wire, replicas: int, make_room: Callable[[], Awaitable[None]] | None = None
+        self,
+        wire: Wire,
+        replicas: int,
+        make_room: Callable[[], Awaitable[None]] | None = None,
+        sizes: Mapping[str, int] | None = None,
     ) -> None:
+        """`sizes` has the `max_bytes` of each stream, for an account that requires one."""
         self.wire = wire
-        self._make_room = make_room
+        self.unanswered_writes = 0  # attempts since the start, whether or not a retry succeeded
         self.scanning = asyncio.Semaphore(_SCANS_AT_ONCE)
+        self._make_room = make_room
         self._replicas = replicas
+        self._sizes = sizes or {}
         self._reading = asyncio.Semaphore(_READS_AT_ONCE)
 
     async def _attempt(
-        self, subject: str, data: bytes, headers: Headers | None, deadline: float, made_room: bool = False
+        self, subject: str, data: bytes, headers: Headers | None, deadline: _Deadline, made_room: bool = False
     ) -> dict[str, Any] | None:
         """Send the request once. Return None if its fate is unknown and it should be sent again."""
-        left = deadline - time.monotonic()
-        if left <= 0:
-            raise Unavailable(f"NATS did not confirm within {CONFIRM_SECONDS:g} s")
+        left = deadline.seconds_left()
         if not self.wire.up.is_set():
             with suppress(TimeoutError):
                 await asyncio.wait_for(self.wire.up.wait(), left)
             return None
+        is_write = not subject.startswith("$JS.API.")
         delivery = await self.wire.request(subject, data, headers, min(left, TRY_SECONDS))
-        if delivery is None:
-            return None
-        if not delivery.status:
+        if delivery and not delivery.status:
             answer: dict[str, Any] = decode(delivery.data)
             error = answer.get("error")
             if error is None:
                 return answer
             code, text = error.get("err_code", 0), error.get("description", "")
             if code in _FULL or (code == _STORE_FAILED and ("exceeded" in text or "no space" in text)):
-                if self._make_room and not made_room and not subject.startswith("$JS.API."):
+                if self._make_room and is_write and not made_room:
                     await self._make_room()
                     return await self._attempt(subject, data, headers, deadline, made_room=True)
                 raise StorageFull(f"NATS storage is full ({text})")
-            if error.get("code") != 503:
+            if error.get("code") != 503 or code in NOT_ENABLED:
                 raise Rejected(code, text)
-        await asyncio.sleep(0.1)  # the stream has no leader just now
+            deadline.last_reason = text
+        elif delivery:
+            deadline.last_reason = _NO_RESPONDERS
+        self.unanswered_writes += is_write
+        if delivery:
+            await asyncio.sleep(0.1)  # most likely the stream has no leader just now
         return None
 
     async def request(
         self, subject: str, data: bytes, headers: Headers | None = None, seconds: float = CONFIRM_SECONDS
     ) -> dict[str, Any]:
         """Send the request until it is answered. It may therefore take effect more than once."""
-        deadline = time.monotonic() + seconds
+        deadline = _Deadline(seconds)
         while (answer := await self._attempt(subject, data, headers, deadline)) is None:
             pass
         return answer
@@ -120,7 +153,7 @@ class JetStream:
         Of several writers to a subject that was never used, exactly one wins, on every server version.
         That is not true of compare-and-set, nor of a subject whose messages were deleted.
         """
-        deadline = time.monotonic() + CONFIRM_SECONDS
+        deadline = _Deadline(CONFIRM_SECONDS)
         headers = _ONLY_IF_FIRST if headers is None else _ONLY_IF_FIRST | headers
         # An attempt that got no answer may have been stored, and then the retry loses to our own message.
         unanswered = False
@@ -201,18 +234,32 @@ class JetStream:
             seq = stored.seq + 1
 
     async def ensure(self, stream: str, subjects: list[str], **settings: object) -> None:
-        """Create the stream if it is missing, and bring it up to `nats.replicas` if it has fewer."""
+        """Create the stream if it is missing. Give an existing one more replicas or room if it is short."""
         try:
             config = (await self.api(f"STREAM.INFO.{stream}"))["config"]
         except Rejected as error:
             if error.code != NO_STREAM:
                 raise
             config = {"name": stream, "subjects": subjects, "storage": "file", **settings}
+            await self._create(stream, config | {"num_replicas": self._replicas})
+            return
+        if config["num_replicas"] < self._replicas:
+            config["num_replicas"] = self._replicas
+            await self.api(f"STREAM.UPDATE.{stream}", config)
+        if 0 < config.get("max_bytes", 0) < (size := self._sizes.get(stream, 0)):
             try:
-                await self.api(f"STREAM.CREATE.{stream}", config | {"num_replicas": self._replicas})
-            except Rejected as refusal:
-                if refusal.code != STREAM_EXISTS:
-                    raise
-        else:
-            if config["num_replicas"] < self._replicas:
-                await self.api(f"STREAM.UPDATE.{stream}", config | {"num_replicas": self._replicas})
+                await self.api(f"STREAM.UPDATE.{stream}", config | {"max_bytes": size})
+            except (Rejected, StorageFull) as error:
+                logger.warning("Cannot raise max_bytes of %s to %s: %s", stream, readable(size), error)
+
+    async def _create(self, stream: str, config: dict[str, Any]) -> None:
+        try:
+            await self.api(f"STREAM.CREATE.{stream}", config)
+        except Rejected as error:
+            if error.code == _MAX_BYTES_REQUIRED and "max_bytes" not in config:
+                # A full stream must refuse new messages, unless it is meant to drop its oldest.
+                discard = "old" if "max_msgs" in config else "new"
+                size = self._sizes.get(stream, _DEFAULT_MAX_BYTES)
+                await self._create(stream, config | {"max_bytes": size, "discard": discard})
+            elif error.code != STREAM_EXISTS:
+                raise

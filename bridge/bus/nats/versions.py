@@ -9,8 +9,13 @@ OLDEST = (2, 9, 10)
 SYNCING = (2, 10, 0)
 # A purge frees all the memory of the messages that it removes.
 PURGING = (2, 10, 0)
+# A subscriber that stops reading no longer stalls its publishers.
+IGNORES_SLOW_READERS = (2, 10, 0)
 # A crash no longer loses acknowledged writes.
 DURABLE = (2, 10, 23)
+# After a failed write to disk, a stream may take no more writes until the server restarts. 2.10 never
+# does this, and 2.15 does.
+STOPS_STREAM_ON_WRITE_ERROR = (2, 11, 0)
 
 
 def parse(text: str) -> Version:

@@ -5,7 +5,8 @@ import itertools
 import logging
 import random
 import ssl
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -59,6 +60,7 @@ class Wire:
         self.version = ""
         self._urls = [u.strip() if "://" in u else f"nats://{u.strip()}" for u in url.split(",") if u.strip()]
         self._url = ""
+        self._preferred_url: str | None = None  # tried first at the next reconnection
         self._settings = settings
         self._connection = Connection()
         self._closed = asyncio.Event()
@@ -73,10 +75,41 @@ class Wire:
         self._subscriptions = {Subscription(self._inbox + "*", self._answered)}
         self._active: dict[Subscription, NatsSubscription] = {}  # on the current connection
 
+    @property
+    def address(self) -> str:
+        """The host and port of the current server, or of the last one tried."""
+        return _address(self._url)
+
+    def other_urls(self) -> list[str]:
+        """Return the other servers of `nats.url`, in random order."""
+        others = list(set(self._urls) - {self._url})
+        return random.sample(others, len(others))
+
+    def move_to(self, url: str) -> None:
+        """Have `run` drop the connection, and try this server first."""
+        logger.warning("Moving from NATS at %s to %s", self.address, _address(url))
+        self._preferred_url = url
+        self._closed.set()
+
+    @asynccontextmanager
+    async def side_connection(self, url: str) -> AsyncIterator["Wire"]:
+        """Open a second, short-lived connection, which does not reconnect. Raises StartupError."""
+        wire = Wire(url, self._settings)
+        try:
+            await wire.connect()
+            writing = asyncio.create_task(wire._write())
+            try:
+                yield wire
+            finally:
+                writing.cancel()
+        finally:
+            await wire._disconnect()
+
     async def connect(self) -> None:
         """Connect to any of the servers. Raises StartupError saying why each refused."""
         reasons = []
-        for url in random.sample(self._urls, len(self._urls)):
+        preferred, self._preferred_url = self._preferred_url, None
+        for url in sorted(random.sample(self._urls, len(self._urls)), key=lambda url: url != preferred):
             try:
                 await self._connect_to(url)
                 return
@@ -146,12 +179,13 @@ class Wire:
         while True:
             writing = asyncio.create_task(self._write())
             try:
-                while self._connection.is_connected:
+                while self._connection.is_connected and not self._closed.is_set():
                     with suppress(TimeoutError):
                         await asyncio.wait_for(self._closed.wait(), 0.5)
             finally:
                 writing.cancel()
-            logger.warning("Lost NATS; reconnecting")
+            if not self._preferred_url:
+                logger.warning("Lost NATS; reconnecting")
             await self._disconnect()
             reported = False
             while not self.up.is_set():
@@ -175,7 +209,7 @@ class Wire:
         for inbox in list(self._requests):
             self._abandon_request(inbox)
         if was_up:
-            self.disconnected.emit(_address(self._url))
+            self.disconnected.emit(self.address)
         with suppress(Exception):
             await asyncio.wait_for(self._connection.close(), 0.5)
 
@@ -202,6 +236,8 @@ class Wire:
         """Queue a message. The subject and headers are not checked, so escape any agent's text first."""
         if not self.up.is_set():
             return
+        if self._settings.domain:
+            subject = _in_domain(subject, self._settings.domain)
         block = _header_block(headers) if headers else ""
         size = len(block) + len(data)
         if size > self._connection.max_payload:  # the server would close the connection
@@ -264,6 +300,13 @@ class Wire:
         self._active[subscription] = await self._connection.listen(
             subscription.subject, subscription.queue, subscription.listener
         )
+
+
+def _in_domain(subject: str, domain: str) -> str:
+    """Address the JetStream API and KV writes to a domain. Their plain subjects do not cross leaf nodes."""
+    if subject.startswith(("$JS.API.", "$KV.")):
+        return f"$JS.{domain}.API.{subject.removeprefix('$JS.API.')}"
+    return subject
 
 
 def _address(url: str) -> str:

@@ -1,14 +1,20 @@
 """What `doctor` looks at. It creates no stream, consumer or table: all that it leaves behind is one ask."""
 
 import asyncio
+import json
 import shutil
 import time
+import urllib.error
+import urllib.request
 from collections.abc import AsyncIterator
 from contextlib import suppress
+from http.client import HTTPException
 from typing import Any, Literal, NamedTuple
+from urllib.parse import urlsplit
 
 import click
 
+from ...bus import account as nats_account
 from ...bus.bus import Bus
 from ...bus.embedded import binary
 from ...bus.embedded.datadir import DataDir
@@ -38,6 +44,7 @@ _OVERRUN = 1.02  # retention lets history pass its limit a little between purges
 _START_FIX = "Start `hermes-bridge serve`, and give doctor the same --config and --data-dir."
 _NATS_FIX = "See that NATS is up and has room. The bridge's log says more."
 _ROOM_FIX = "Give JetStream more room, or lower history.max_bytes and limits.max_files_bytes."
+_LOSS_FIX = "Check the disk and log of nats-server, and that it syncs each write. This shows for a day."
 _TOKEN_FIX = "Give the admin token with --token, or the running bridge's --config and --data-dir."
 _URL_FIX = "Start `hermes-bridge serve`, or correct --url. A proxy must pass WebSocket upgrades."
 _SINK_FIXES = {
@@ -80,9 +87,13 @@ class Checks:
                 yield self._version(version)
                 yield self._sync(version)
                 yield (storage := await self._storage(bus))
+                if storage.status != "fail" and (loss := await self._recent_loss(bus)):
+                    yield loss
                 if storage.status != "fail" and not self._token:
                     with suppress(Unavailable):
                         self._token = await bus.read_secret("admin-token")
+            if reason := await asyncio.to_thread(self._why_not_ready):
+                yield Finding("ready", "fail", f"The bridge is not ready. {reason}.", _NATS_FIX)
             for name in configured.names(self._config):
                 yield await self._sink(name, bus, connected)
             yield await self._round_trip()
@@ -132,8 +143,11 @@ class Checks:
                     f"There is no stream {bus.history.stream}, so no bridge has run with this nats.prefix."
                 )
                 return Finding("storage", "fail", detail, _START_FIX)
-            fix = "Enable JetStream for the bridge's account. In a cluster, bring a majority of nodes up."
-            return Finding("storage", "fail", "JetStream is not answering.", fix)
+            if not self._config.nats.url and (room := self._room({})) is not None and room < _MIN_FREE_BYTES:
+                detail = f"JetStream is not answering, and its disk is full: {readable(room)} is free."
+                return Finding("storage", "fail", detail, _ROOM_FIX)
+            fix = nats_account.advice(error, self._config)
+            return Finding("storage", "fail", f"JetStream is not answering: {error}.", fix)
         state, cluster = stream["state"], stream.get("cluster", {})
         held = f"History holds {state['messages']} records in {readable(state['bytes'])}"
         if full:
@@ -155,6 +169,28 @@ class Checks:
                 "storage", "warn", f"{detail} History and files may grow to {readable(allowed)}.", _ROOM_FIX
             )
         return Finding("storage", "ok", detail)
+
+    async def _recent_loss(self, bus: Bus) -> Finding | None:
+        with suppress(Unavailable):
+            if loss := await bus.losses.read_recent_loss():
+                return Finding("records", "fail", loss.detail, _LOSS_FIX)
+        return None
+
+    def _why_not_ready(self) -> str | None:
+        """Return the reason that `/ready` gives. A bridge out of reach is for the round trip to report."""
+        parts = urlsplit(self._url)
+        scheme = {"ws": "http", "wss": "https"}.get(parts.scheme, parts.scheme)
+        if scheme not in ("http", "https"):
+            return None
+        path = parts.path.removesuffix("/bridge/connect").rstrip("/")
+        try:
+            urllib.request.urlopen(f"{scheme}://{parts.netloc}{path}/ready", timeout=_NATS_SECONDS).close()
+        except urllib.error.HTTPError as refusal:
+            with refusal, suppress(OSError, ValueError, LookupError, TypeError):
+                return str(json.load(refusal)["reason"])
+        except (OSError, ValueError, HTTPException):
+            pass
+        return None
 
     def _room(self, account: dict[str, Any]) -> int | None:
         """Return the free bytes, if they can be known: a server's own limit is hidden from its clients."""

@@ -77,6 +77,7 @@ def config(config_path: Path, data_dir: Path, accounts_only: bool, as_json: bool
         text = header + accounts.accounts(settings, logins)
     else:
         header += "# From nats-server 2.10, add `sync_interval: always` to `jetstream` against power loss.\n"
+        header += f"# On 2.9, add `{'` and `'.join(accounts.SLOW_READER_SETTINGS)}` against slow readers.\n"
         port = server.port or settings.nats.port or 4222
         text = header + accounts.server_config(
             settings, logins, port=port, store=Path("nats-data"), sync=False

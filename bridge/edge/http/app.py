@@ -30,9 +30,9 @@ def create_app(relay: Relay, mcp: McpDoor, feeds: list[Feed], listeners: Listene
         return JSONResponse({"status": "ok"})
 
     async def ready(_: Request) -> JSONResponse:
-        if relay.bus.is_healthy() and not relay.sessions.stopping:
-            return JSONResponse({"status": "ready"})
-        return JSONResponse({"status": "unavailable"}, 503)
+        if reason := "The bridge is stopping" if relay.sessions.stopping else relay.bus.outage():
+            return JSONResponse({"status": "unavailable", "reason": reason}, 503)
+        return JSONResponse({"status": "ready"})
 
     routes: list[BaseRoute] = [
         Route("/mcp", mcp),

@@ -76,7 +76,12 @@ class Metrics:
         yield GaugeMetricFamily(
             "hermes_bridge_storage_full",
             "1 while new asks are refused for lack of room.",
-            relay.bus.lack_of_room() is not None,
+            relay.bus.lack_of_room() is not None and not relay.bus.is_store_gone(),
+        )
+        yield GaugeMetricFamily(
+            "hermes_bridge_storage_lost",
+            "1 while the data directory is gone, and for a day after NATS lost records.",
+            relay.bus.is_store_gone() or relay.bus.losses.recent_loss() is not None,
         )
         up = GaugeMetricFamily("hermes_bridge_sink_up", "0 while a sink is failing.", labels=["sink"])
         skipped = CounterMetricFamily(

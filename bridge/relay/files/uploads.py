@@ -121,7 +121,7 @@ class Uploads:
             raise BridgeError("TOO_LARGE", too_large("file", size, self._limits.max_file_bytes))
 
     async def _check_room(self, size: int) -> None:
-        if self._bus.reserve.spent:
+        if self._bus.is_store_full():
             raise StorageFull("NATS storage is full")
         if await self._objects.used() + size > (quota := self._limits.max_files_bytes):
             detail = f"This file does not fit the {readable(quota)} that all files share (max_files_bytes)."
