@@ -37,11 +37,13 @@ class Lease:
 
 
 class PresenceChange(NamedTuple):
-    """The current session of an address has changed."""
+    """The current session of an address has changed, or whether it responds has."""
 
     address: Address
     before: SessionRecord | None
     after: SessionRecord | None
+    was_online: bool  # the address was among its agent's `instances`
+    is_online: bool
 
 
 class Presence:
@@ -59,6 +61,7 @@ class Presence:
         self._current: dict[Address, SessionRecord] = {}
         self._online: defaultdict[str, dict[str, SessionRecord]] = defaultdict(dict)
         self._hung_up_at: dict[Address, float] = {}
+        self._unresponsive: set[str] = set()  # session ids
 
     def current(self, address: Address) -> SessionRecord | None:
         return self._current.get(address)
@@ -66,6 +69,11 @@ class Presence:
     def instances(self, agent: str) -> dict[str, SessionRecord]:
         """Return the agent's instances that take asks, by id. Do not change the result."""
         return self._online.get(agent, {})
+
+    def is_unresponsive(self, address: Address) -> bool:
+        """Say whether the instance has a session, but is left out of `instances` for its silence."""
+        session = self._current.get(address)
+        return session is not None and session.session_id in self._unresponsive
 
     def is_here(self, agent: str) -> bool:
         """Say whether one of the agent's instances takes its asks through this bridge."""
@@ -87,7 +95,24 @@ class Presence:
 
     async def store(self, session: SessionRecord) -> None:
         """Store a session of this bridge. It counts here once `add` is called."""
-        await self.bucket.put(f"session.{session.session_id}", session.encode())
+        await self.bucket.put(f"session.{session.session_id}", self._encode(session))
+
+    def set_responsive(self, session: SessionRecord, responsive: bool) -> None:
+        """Count a session of this bridge as online, or cease to, while it stays connected."""
+        self._set_responsive(session, responsive)
+        self.bucket.put_nowait(f"session.{session.session_id}", self._encode(session))
+
+    def _set_responsive(self, session: SessionRecord, responsive: bool) -> None:
+        if responsive:
+            self._unresponsive.discard(session.session_id)
+        else:
+            self._unresponsive.add(session.session_id)
+        self._choose_current(session.address)
+
+    def _encode(self, session: SessionRecord) -> bytes:
+        if session.session_id in self._unresponsive:
+            return session.model_copy(update={"unresponsive": True}).encode()
+        return session.encode()
 
     def add(self, session: SessionRecord) -> None:
         self._sessions[session.session_id] = self._by_address[session.address][session.session_id] = session
@@ -104,6 +129,7 @@ class Presence:
         if session := self._sessions.pop(session_id, None):
             address = session.address
             del self._by_address[address][session_id]
+            self._unresponsive.discard(session_id)
             if hung_up and self._current.get(address) is session and session.capacity != 0:
                 self._hung_up_at[address] = self._hung_up_at[Address(session.agent)] = self._clock.now()
             self._choose_current(address)
@@ -116,14 +142,16 @@ class Presence:
             del self._by_address[address]
         if after:
             self._current[address] = after
-        if after and after.capacity != 0:
+        was_online = address.instance in self.instances(address.agent)
+        is_online = after is not None and after.capacity != 0 and after.session_id not in self._unresponsive
+        if after and is_online:
             self._online[address.agent][after.instance] = after
             self._hung_up_at.pop(address, None)
             self._hung_up_at.pop(Address(address.agent), None)
         else:
             self._online.get(address.agent, {}).pop(address.instance or "", None)
-        if after is not before:
-            self.changes.emit(PresenceChange(address, before, after))
+        if after is not before or is_online != was_online:
+            self.changes.emit(PresenceChange(address, before, after, was_online, is_online))
 
     def _put(self, key: str, stored: Stored) -> None:
         kind, _, name = key.partition(".")
@@ -131,11 +159,11 @@ class Presence:
             # A renewal that we witness is new, whatever the clocks say. A lease found at start may be old.
             age = 0 if self._loaded else max(0, self._clock.wall() - stored.time) / 1000
             self._set_lease(name, Lease(heard_at=self._clock.now() - age, alive=age < LEASE_SECONDS))
-        elif kind == "session" and name not in self._sessions:
-            session = SessionRecord.decode(stored.data)
-            if session.bridge_id != self.bridge_id:
-                self._leases.setdefault(session.bridge_id, Lease(heard_at=self._clock.now(), alive=False))
+        elif kind == "session" and (session := SessionRecord.decode(stored.data)).bridge_id != self.bridge_id:
+            self._leases.setdefault(session.bridge_id, Lease(heard_at=self._clock.now(), alive=False))
+            if name not in self._sessions:
                 self.add(session)
+            self._set_responsive(session, not session.unresponsive)
 
     def _deleted(self, key: str, body: bytes | None) -> None:
         kind, _, name = key.partition(".")
@@ -174,10 +202,9 @@ class Presence:
     async def _repair(self) -> None:
         """Make the bucket match our sessions. Other bridges delete them when they think us dead."""
         for session in [s for s in self._sessions.values() if s.bridge_id == self.bridge_id]:
-            if (
-                f"session.{session.session_id}" not in self.bucket.values
-                and session.session_id in self._sessions
-            ):
+            stored = self.bucket.values.get(f"session.{session.session_id}")
+            is_current = stored is not None and stored.data == self._encode(session)
+            if not is_current and session.session_id in self._sessions:
                 await self.store(session)
         ours, settled = self.bridge_id.encode(), self._clock.wall() - LEASE_SECONDS * 1000
         for key, stored in self.bucket.values.items():

@@ -142,6 +142,7 @@ class SessionRecord(Record):
     capacity: int | None = None
     serial: bool = False
     client_id: str | None = None
+    unresponsive: bool | None = None  # connected, but silent for too long to count as online
 
     @property
     def address(self) -> Address:

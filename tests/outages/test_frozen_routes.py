@@ -4,6 +4,8 @@ import asyncio
 
 import pytest
 
+from bridge import BridgeError
+
 from ..harness.bridge import BridgeProcess, eventually
 from .routes import routed_cluster
 from .signs import ask_once, echo, is_ready, why_not_ready
@@ -70,6 +72,9 @@ async def test_bridge_that_cannot_move_is_not_ready_and_calls_nobody_offline(clu
         for _ in range(2):
             assert (await ask_once(alice, "during", "bob", queue=False))["status"] == "unavailable"
         assert (await ask_once(alice, "during", "carol", queue=False))["status"] == "unavailable"
+        with pytest.raises(BridgeError) as raised:
+            await alice.call("carol", "anything")
+        assert raised.value.code == "UNAVAILABLE"
         assert not await is_ready(stuck)
         cluster.thaw_routes()
         await eventually(lambda: is_ready(stuck), 90)

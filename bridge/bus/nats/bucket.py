@@ -67,6 +67,10 @@ class Bucket:
     async def put(self, key: str, data: bytes) -> None:
         await self._js.append(self._prefix + key, data)
 
+    def put_nowait(self, key: str, data: bytes) -> None:
+        """Put without waiting. The caller puts again if `values` does not come to show it."""
+        self._js.wire.publish(self._prefix + key, data)
+
     async def create(self, key: str, data: bytes) -> Stored | None:
         """Return None if this write was the key's first, or else its value or delete marker."""
         return await self._js.write_first(self.stream, self._prefix + key, data)

@@ -3,12 +3,16 @@
 import asyncio
 import logging
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import partial
 
+from ...emitter import Emitter
 from ...protocol.errors import BridgeError
 from ...protocol.links import Link, LinkClosed
 from ...protocol.sizes import Fields
 from ...relay.agents.session import Session
 from ...relay.relay import Relay
+from .liveness import Liveness
 from .outbox import Outbox, Outgoing
 
 logger = logging.getLogger("bridge")
@@ -17,10 +21,13 @@ logger = logging.getLogger("bridge")
 class ClientConnection(ABC):
     """Reads a link, writes its outbox, and closes its session when either stops."""
 
-    def __init__(self, relay: Relay, link: Link) -> None:
+    def __init__(self, relay: Relay, link: Link, traffic: Emitter[int] | None = None) -> None:
+        """`traffic` reports received bytes, for a transport that pings the client itself."""
         self.relay = relay
         self.link = link
         self.session: Session | None = None
+        self._traffic = traffic
+        self._liveness: Liveness | None = None
         self._outbox = Outbox(link)
         self._over: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
@@ -58,6 +65,17 @@ class ClientConnection(ABC):
             logger.exception("A session failed")
             self.end("an internal error")
 
+    def _watch_liveness(self, session: Session, ping: Callable[[], None] | None = None) -> None:
+        """Show the bot as offline while it does not respond. That takes pings: the transport's, or `ping`."""
+        if self.ended or session.record.capacity == 0:
+            return
+        report = partial(self.relay.sessions.set_responsive, session)
+        if self._traffic:
+            self._liveness = liveness = Liveness(report)
+            self._traffic.subscribe(lambda _: liveness.heard())
+        elif ping:
+            self._liveness = Liveness(report, ping)
+
     def send(self, encoded: bytes, *, is_result: bool = False, request_id: str | None = None) -> None:
         """Queue a frame. Give the `request_id` of one that delivers an ask."""
         self._outbox.put(Outgoing(encoded, is_result, request_id))
@@ -73,6 +91,8 @@ class ClientConnection(ABC):
     def end(self, reason: str, *, hung_up: bool = True) -> None:
         if not self.ended:
             self._over.set_result(None)
+            if self._liveness:
+                self._liveness.stop()
             unwritten = self._outbox.close()
             if self.session:
                 self.relay.sessions.close(self.session, reason, hung_up=hung_up, unwritten=unwritten)

@@ -16,6 +16,8 @@ class OriginalConnection(ClientConnection):
     """Sends a wake for each ask, and refuses calls on the bot's behalf."""
 
     async def read(self) -> None:
+        if self.session:
+            self._watch_liveness(self.session)
         while self.session:
             with suppress(BridgeError):
                 frame = frames.parse(await self.link.receive())

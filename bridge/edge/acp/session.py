@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 
 from ...bus.errors import Unavailable
+from ...emitter import Emitter
 from ...protocol import frames
 from ...protocol.addresses import ADMIN, BRIDGE, Address, fold
 from ...protocol.errors import BridgeError
@@ -40,12 +41,13 @@ class AcpConnection(ClientConnection):
         *,
         token: str | None = None,
         name: str | None = None,
+        traffic: Emitter[int] | None = None,
     ) -> None:
         """`peer` says where the client is, for the log, and `admit` is called once its token is accepted.
 
         `token` is one that the transport carried; `name`, an identity that it vouches for.
         """
-        super().__init__(relay, link)
+        super().__init__(relay, link, traffic)
         self._peer = peer
         self._admit = admit
         self._token = token
@@ -63,11 +65,17 @@ class AcpConnection(ClientConnection):
             self.evict(error)
             return
         self._watch_silence()
+        # A minimal client may take the next frame for the answer to its call. So only a client with a
+        # `client_id` is pinged, and a NATS bot, whose transport names it.
+        expects_pings = session.record.client_id is not None or self._name is not None
+        self._watch_liveness(session, self._ping if expects_pings else None)
         for count in itertools.count(1):
             frame = None
             try:
                 data = await self.link.receive()
                 self._heard_at = time.monotonic()
+                if self._liveness:
+                    self._liveness.heard()
                 frame = frames.parse(data)
                 if self.ended:
                     return
@@ -120,6 +128,9 @@ class AcpConnection(ClientConnection):
             relay.sessions.close(session, "the connection closed", hung_up=False)
         return session
 
+    def _ping(self) -> None:
+        self.send(encode(stamped("ping")))
+
     def _watch_silence(self) -> None:
         left = self._heard_at + frames.SILENCE_SECONDS - time.monotonic()
         if left <= 0:
@@ -140,9 +151,7 @@ class AcpConnection(ClientConnection):
                 self.relay.heartbeats.beat(address.agent, frame.request_id, frame.note)
             case frames.Call():
                 payload = {"method": frame.payload.method, "args": frame.payload.args or {}}
-                (target,) = recipients(
-                    session, "call", frame.to, self.relay.directory, self.relay.bus.presence
-                )
+                (target,) = recipients(session, "call", frame.to, self.relay.directory, self.relay.bus)
                 self._forward(session, target, "call", id=frame.id, payload=payload)
             case frames.Message():
                 await self._message(session, frame)
@@ -156,6 +165,8 @@ class AcpConnection(ClientConnection):
                 self.relay.events.publish(session, frame.payload.topic, frame.payload.data)
             case frames.Signal(type="ping"):
                 self.send(encode(stamped("pong") if frame.id is None else stamped("pong", reply_to=frame.id)))
+            case frames.Signal(type="pong") if self._liveness:
+                self._liveness.heard_pong()
             case frames.Signal(type="bye"):
                 self.end("it said bye")
             case frames.Hello():
@@ -163,7 +174,7 @@ class AcpConnection(ClientConnection):
 
     async def _message(self, session: Session, frame: frames.Message) -> None:
         named = {} if frame.id is None else {"id": frame.id}
-        targets = recipients(session, "message", frame.to, self.relay.directory, self.relay.bus.presence)
+        targets = recipients(session, "message", frame.to, self.relay.directory, self.relay.bus)
         try:
             readers = {target.agent for target in targets}
             files = await self.relay.files.send(session.address.agent, frame.files or (), readers)

@@ -7,11 +7,13 @@ from starlette.responses import JSONResponse
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from ...bus.errors import Unavailable
+from ...emitter import Emitter
 from ...protocol.addresses import ADMIN, Address
 from ...protocol.frames import SUBPROTOCOL, InvalidFrame
 from ...protocol.links import LinkClosed
 from ...relay.relay import Relay
 from ..http.auth import address_of, authenticate, bearer, unauthorized
+from ..http.traffic import TRAFFIC
 from .original import INSTANCE, OriginalConnection
 from .session import AcpConnection
 
@@ -46,13 +48,20 @@ class WebSocketLink:
                 await self._socket.close()
 
 
+def _traffic(socket: WebSocket) -> Emitter[int]:
+    emitter: Emitter[int] = socket.scope["extensions"][TRAFFIC]["emitter"]
+    return emitter
+
+
 async def connect(relay: Relay, socket: WebSocket) -> None:
     token = bearer(socket)
     name = authenticate(relay, socket)
     if SUBPROTOCOL in socket.scope["subprotocols"] and (name or token is None):
         await socket.accept(SUBPROTOCOL)
         link, admit = WebSocketLink(socket), socket.state.peer.admit
-        await AcpConnection(relay, link, address_of(socket), admit, token=token).run()
+        await AcpConnection(
+            relay, link, address_of(socket), admit, token=token, traffic=_traffic(socket)
+        ).run()
     elif token and name and name != ADMIN:
         await _serve_original(relay, socket, name, token)
     else:
@@ -60,7 +69,7 @@ async def connect(relay: Relay, socket: WebSocket) -> None:
 
 
 async def _serve_original(relay: Relay, socket: WebSocket, name: str, token: str) -> None:
-    connection = OriginalConnection(relay, WebSocketLink(socket))
+    connection = OriginalConnection(relay, WebSocketLink(socket), _traffic(socket))
     try:
         # Stored before the upgrade, from which the bot counts as online.
         session = await relay.sessions.register(Address(name, INSTANCE), connection, token, original=True)

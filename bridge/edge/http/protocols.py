@@ -12,11 +12,11 @@ from typing import Any, cast
 from starlette.requests import HTTPConnection
 from uvicorn import Config
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
-from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 from uvicorn.server import ServerState
 
 from ...protocol.sizes import encode, readable
 from ..listeners import MAX_STRANGER_BYTES, Peer
+from .traffic import TrafficProtocol
 
 MAX_HEAD_BYTES = 64 * 1024  # the request line and the headers
 MAX_HEADERS = 128
@@ -126,7 +126,7 @@ class HttpProtocol(HttpToolsProtocol):
             self.transport.close()
 
 
-class WebSocketProtocol(WebSocketsSansIOProtocol):
+class WebSocketProtocol(TrafficProtocol):
     """Caps what may come before the hello, for a client whose token is in its hello and not in a header."""
 
     def __init__(self, config: Config, server_state: ServerState, app_state: dict[str, Any]) -> None:

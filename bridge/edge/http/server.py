@@ -46,7 +46,7 @@ async def http_door(
         timeout_graceful_shutdown=1,
         ws_max_size=MAX_INPUT_BYTES,
         ws_per_message_deflate=False,
-        ws_ping_interval=10,  # under any usual proxy's read timeout
+        ws_ping_interval=10,  # under any usual proxy's read timeout; the pongs show that a bot is awake
         ws_ping_timeout=60,
     )
     config.load()

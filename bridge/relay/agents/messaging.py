@@ -2,7 +2,7 @@
 
 import random
 
-from ...bus.presence import Presence
+from ...bus.bus import Bus
 from ...config.settings import Action
 from ...protocol.addresses import EVERY, Address
 from ...protocol.errors import BridgeError
@@ -10,10 +10,9 @@ from .directory import Directory
 from .session import Session
 
 
-def recipients(
-    sender: Session, action: Action, to: str, directory: Directory, presence: Presence
-) -> list[Address]:
+def recipients(sender: Session, action: Action, to: str, directory: Directory, bus: Bus) -> list[Address]:
     """Return the instances that `to` means. Raises BridgeError if it means none that may be reached."""
+    presence = bus.presence
     me, (name, instance) = sender.address, Address.parse(to)
     if EVERY in (name, instance) and action != "message":
         raise BridgeError("INVALID_FRAME", "Only a message can be broadcast.")
@@ -33,4 +32,6 @@ def recipients(
             return others if instance else [random.choice(others or online)]
     elif presence.current(address := Address(agent.name, instance)):
         return [address]
+    if not bus.is_healthy():
+        raise BridgeError("UNAVAILABLE", "NATS is away, so it is not known who is online.")
     raise BridgeError("AGENT_OFFLINE", f"{Address(agent.name, instance)} is offline.")

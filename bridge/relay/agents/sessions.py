@@ -116,6 +116,14 @@ class Sessions:
             self._announce("agent.session.ended", session.record, session_id=session.id, reason=reason)
             logger.log(_log_level(session), "%r disconnected: %s", str(session.address), reason)
 
+    def set_responsive(self, session: Session, responsive: bool) -> None:
+        """A session that does not respond shows as offline and gets no new asks, but keeps those it has."""
+        if session.is_open:
+            self._bus.presence.set_responsive(session.record, responsive)
+            logger.info(
+                "%r %s", str(session.address), "responds again" if responsive else "is not responding"
+            )
+
     def stop(self) -> None:
         self.stopping = True
 
@@ -139,19 +147,19 @@ class Sessions:
                 session.connection.deliver(frame, heard.data)
 
     def _presence_changed(self, change: PresenceChange) -> None:
-        address, before, after = change
+        address, before, after = change.address, change.before, change.after
         if after and (session := self.by_id.get(after.session_id)):
             self._current[address.agent][address.instance] = session
         elif self.at(address):
             del self._current[address.agent][address.instance]
         if before and (previous := self.by_id.get(before.session_id)):
             self._evict_if_replaced(previous)
-        self._announce_lifecycle(before, after)
+        self._announce_lifecycle(change)
 
-    def _announce_lifecycle(self, before: SessionRecord | None, after: SessionRecord | None) -> None:
+    def _announce_lifecycle(self, change: PresenceChange) -> None:
         """Announce that an instance began or ceased to take asks. Just one bridge does so."""
         presence = self._bus.presence
-        was, now = (record if record and record.capacity != 0 else None for record in (before, after))
+        was, now = change.before if change.was_online else None, change.after if change.is_online else None
         if now and not was and now.bridge_id == presence.bridge_id:
             self._announce("agent.lifecycle.started", now)
         elif was and not now:

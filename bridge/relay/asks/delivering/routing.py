@@ -59,7 +59,7 @@ class Routing:
 
     def may_take(self, session: SessionRecord, ask: Ask, wall: int) -> bool:
         """Say whether a queued ask may go to this session now."""
-        if ask in self._reserved:
+        if ask in self._reserved or self._presence.is_unresponsive(session.address):
             return False
         entry = ask.entry
         candidates = self.candidates(entry)

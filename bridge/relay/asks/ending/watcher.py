@@ -78,7 +78,8 @@ class Watcher:
         presence, claim = self._bus.presence, ask.state.claim
         online = presence.instances(ask.entry.to)
         wanted = ask.assignee if claim or ask.entry.names_instance else Address(ask.entry.to)
-        if not (online if wanted.instance is None else wanted.instance in online):
+        is_online = bool(online) if wanted.instance is None else wanted.instance in online
+        if not is_online and not (claim and presence.is_unresponsive(wanted)):
             return Target.HUNG_UP if presence.hung_up(wanted) else Target.CUT_OFF
         if not (session := self._sessions.at(wanted)):
             return Target.ELSEWHERE
@@ -197,7 +198,7 @@ class Watcher:
 
     def _presence_changed(self, change: PresenceChange) -> None:
         assigned = self._asks.by_assignee[change.address].values()
-        if change.after:
+        if change.after and change.after is not change.before:
             for ask in assigned:
                 self._asks.target_returned(ask)
         self._reschedule(assigned)

@@ -1,0 +1,25 @@
+"""Telling the application of every byte that a WebSocket receives. ASGI hides pongs from it."""
+
+from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
+from websockets.http11 import Request
+
+from ...emitter import Emitter
+
+TRAFFIC = "hermes_bridge.traffic"
+
+
+class TrafficProtocol(WebSocketsSansIOProtocol):
+    """uvicorn's WebSocket protocol, with an emitter of received byte counts in the scope's `extensions`."""
+
+    _traffic: Emitter[int] | None = None
+
+    def handle_connect(self, event: Request) -> None:
+        super().handle_connect(event)
+        if hasattr(self, "scope"):  # a bad handshake gets none
+            self._traffic = Emitter()
+            self.scope["extensions"][TRAFFIC] = {"emitter": self._traffic}
+
+    def data_received(self, data: bytes) -> None:
+        if self._traffic:
+            self._traffic.emit(len(data))
+        super().data_received(data)
