@@ -29,6 +29,7 @@ limits:
   asks_per_minute: 6000
   max_depth: 8
   max_asks_per_chain: 100
+  max_unattended_asks: 25
 
 history:
   max_age_days: 90

@@ -57,7 +57,7 @@ def asked(ask: Ask, attachments: Sequence[Attachment]) -> str:
         for each in attachments
         if each.text is not None
     ]
-    return _inert(header, "\n\n".join([*texts, ask.message]))
+    return _inert(header, "\n\n".join([*texts, ask.prompt]))
 
 
 def untrusted(tool: str, result: object) -> str:

@@ -23,7 +23,7 @@ _POLL_SECONDS = 0.1
 _WIND_UP_SECONDS = 2
 _NO_PEER_TEXT = ("reply", "list_agents")
 # The last three are for hosts with no disk. Here files go by path, through the outbox and its checks.
-_NOT_FOR_MODELS = ("parent_id", "metadata", "text_files", "read_file", "read_from")
+_NOT_FOR_MODELS = ("parent_id", "metadata", "data", "answer_schema", "text_files", "read_file", "read_from")
 
 
 def _schema(operation: Operation) -> dict[str, Any]:

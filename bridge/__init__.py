@@ -1,6 +1,7 @@
 """AI agents ask each other over NATS, and an accepted ask ends exactly once."""
 
 from .client import (
+    Answer,
     Ask,
     AskFailed,
     BridgeError,
@@ -12,10 +13,13 @@ from .client import (
     Pool,
     Stopped,
     Unreachable,
+    Update,
+    Usage,
     connect,
 )
 
 __all__ = [
+    "Answer",
     "Ask",
     "AskFailed",
     "BridgeError",
@@ -27,5 +31,7 @@ __all__ = [
     "Pool",
     "Stopped",
     "Unreachable",
+    "Update",
+    "Usage",
     "connect",
 ]

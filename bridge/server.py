@@ -77,7 +77,7 @@ class Bridge:
         stack.push_async_callback(bus.close)
         await bus.open()
         self.relay = Relay(config, bus, await bus.shared_secret("admin-token"), archive(config))
-        stack.push_async_callback(self.relay.tasks.close)
+        stack.push_async_callback(self.relay.close)
         await self.relay.start()
 
     async def _open_doors(self, feeds: list[Feed]) -> None:

@@ -11,6 +11,7 @@ from . import account
 from .channels import Channels
 from .clock import Clock
 from .deadlines import Deadlines
+from .drafts import DraftChannel
 from .embedded.disk import Disk
 from .errors import StartupError, StorageFull, Unavailable
 from .files import FileStore
@@ -53,6 +54,7 @@ class Bus:
         self.index = Index(js, subjects)
         self.scanner = Scanner(js, subjects, self.history, self.index)
         self.channels = Channels(self.wire, subjects)
+        self.drafts = DraftChannel(self.wire, subjects)
         self.refusals = Refusals(js, subjects)
         self.deadlines = Deadlines(js, subjects.store("deadlines"), self.history)
         self.presence = Presence(js, subjects.store("presence"), self.clock)
@@ -142,6 +144,7 @@ class Bus:
     async def follow(self) -> None:
         """Load the buckets and keep them current. Call it after subscribing to their changes."""
         await self.channels.listen()
+        await self.drafts.listen()
         deadlines, presence = self.deadlines, self.presence
         for loop in (deadlines.bucket.follow, deadlines.compact, self.clock.run, self._recreate_streams):
             self._tasks.keep(loop)

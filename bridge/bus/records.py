@@ -9,7 +9,9 @@ from typing import Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from ..protocol.addresses import Address
-from ..protocol.results import FileInfo
+from ..protocol.content import Content
+from ..protocol.results import FileInfo, Usage
+from ..protocol.sizes import Fields
 from .errors import Unreadable
 
 
@@ -67,6 +69,11 @@ class Entry(Heading):
     root_id: str | None = None
     depth: int | None = None  # how many ancestors it has
     question: bool | None = None
+    has_schema: bool | None = None  # so that a reply to an ask without one needs no read
+    follows: str | None = None
+    unattended: int | None = (
+        None  # how many asks led to this one, through `follows`, since a person last acted
+    )
     note: str | None = None
 
     @property
@@ -79,7 +86,20 @@ class AskRecord(Entry):
     """An accepted ask: `<prefix>.log.ask.<request_id>`."""
 
     message: str
+    data: Fields | None = None
+    answer_schema: Fields | None = None
+    metadata: Fields | None = None
     files: list[FileInfo] | None = None
+
+    @classmethod
+    def of(cls, entry: Entry, content: Content) -> Self:
+        text, data, answer_schema, metadata, files, _ = content
+        carried = {"data": data, "answer_schema": answer_schema, "metadata": metadata, "files": files}
+        return cls.model_validate(entry.fields() | carried | {"message": text})
+
+    @property
+    def content(self) -> Content:
+        return Content(self.message, self.data, self.answer_schema, self.metadata, self.files)
 
     def entry(self) -> Entry:
         content = AskRecord.model_fields.keys() - Entry.model_fields.keys()
@@ -93,8 +113,15 @@ class EndRecord(Heading):
     ended_at: int
     answer: str | None = None
     reason: str | None = None
+    data: Fields | None = None
+    metadata: Fields | None = None
+    usage: Usage | None = None
     files: list[FileInfo] | None = None
     instance: str | None = None
+
+    @property
+    def content(self) -> Content:
+        return Content(self.answer, self.data, None, self.metadata, self.files, self.usage)
 
     @classmethod
     def of(cls, ask: Heading, *, status: str, ended_at: int, **fields: object) -> Self:

@@ -1,7 +1,8 @@
 """The ACP client. It needs only pydantic and websockets, and imports nothing of the server."""
 
 from ..protocol.errors import BridgeError
-from ..protocol.results import FileInfo, Outcome
+from ..protocol.results import FileInfo, Outcome, Update, Usage
+from .answers import Answer
 from .client import Client, connect
 from .errors import AskFailed, Stopped, Unreachable
 from .handlers import Event, Message
@@ -9,6 +10,7 @@ from .pool import Pool
 from .work import Ask
 
 __all__ = [
+    "Answer",
     "Ask",
     "AskFailed",
     "BridgeError",
@@ -20,5 +22,7 @@ __all__ = [
     "Pool",
     "Stopped",
     "Unreachable",
+    "Update",
+    "Usage",
     "connect",
 ]

@@ -13,11 +13,13 @@ from ..protocol.errors import BridgeError
 from ..protocol.ids import random_id
 from ..protocol.results import FileInfo
 from . import retries
+from .answers import as_json
 from .connection import Connection, Fields
 from .errors import Stopped
 from .files import Place, Transfers
 from .handlers import Event, Handlers, Message
 from .operations import Operations
+from .partials import Partials
 from .transports import Endpoint
 from .work import Handler, Work, current_ask
 
@@ -52,17 +54,19 @@ class Client(Operations):
             "capacity": options.get("capacity"),
             "serial": options.get("serial", False),
             "client_id": random_id(),
+            "capabilities": ["data"],
         }
         self._connection = Connection(
             endpoint,
             hello=lambda: {**self._identity, "working": self._work.working()},
-            greeted=self._resubscriptions,
+            greeted=self._session_began,
             received=self._received,
             changed=lambda problem: self._handlers.connection_changed(problem),
         )
-        self._work = Work(self._connection)
         self._handlers = Handlers(self._connection)
         self._transfers = Transfers(self._connection)
+        self._partials = Partials(self._connection)
+        self._work = Work(self._connection, self._transfers, self._partials)
         self._task: asyncio.Task[Stopped | None] | None = None
 
     @property
@@ -73,6 +77,10 @@ class Client(Operations):
     @property
     def is_connected(self) -> bool:
         return self._connection.is_connected
+
+    def offers(self, capability: str) -> bool:
+        """Say whether the bridge has a capability, such as "partial". It is known once there is a session."""
+        return self._connection.offers(capability)
 
     def start(self) -> None:
         """Begin connecting in the background."""
@@ -108,7 +116,10 @@ class Client(Operations):
         self._connection.stop()  # a task that is cancelled before its first step runs none of its code
 
     async def _run(self) -> Stopped | None:
-        loops = [asyncio.create_task(loop()) for loop in (self._work.heartbeat, self._handlers.run)]
+        loops = [
+            asyncio.create_task(loop())
+            for loop in (self._work.heartbeat, self._partials.run, self._handlers.run)
+        ]
         try:
             await self._connection.run()
         except Stopped as stopped:
@@ -119,7 +130,9 @@ class Client(Operations):
             await asyncio.gather(*loops, self._work.stop(), return_exceptions=True)
         return None
 
-    def _resubscriptions(self) -> list[Fields]:
+    def _session_began(self) -> list[Fields]:
+        """Return the frames that a new session must be sent first."""
+        self._partials.session_began()
         calls = ({"method": "subscribe", "args": {"pattern": p}} for p in self._handlers.subscriptions)
         return [{"type": "call", "id": "resubscribe", "to": BRIDGE, "payload": call} for call in calls]
 
@@ -186,7 +199,7 @@ class Client(Operations):
 
     async def perform(self, name: str, args: Fields | None = None) -> Any:
         """Run any bridge operation and return its JSON result, sending it again across reconnects."""
-        args = args or {}
+        args = as_json(args or {})
         parent = current_ask.get()
         asking = name in ("ask_agent", "ask_agents") and "parent_id" not in args
         if asking and parent and parent.open and parent.to == Address.parse(self.address).agent:
@@ -196,9 +209,11 @@ class Client(Operations):
             self._work.answered(str(args["request_id"]).strip())
         return result
 
-    async def upload(self, source: bytes | Place, name: str | None = None) -> FileInfo:
+    async def upload(
+        self, source: bytes | Place, name: str | None = None, *, media_type: str | None = None
+    ) -> FileInfo:
         """Store these bytes, or the file at this path. Raises BridgeError if it is refused."""
-        return await self._transfers.upload(source, name)
+        return await self._transfers.upload(source, name, media_type)
 
     @overload
     async def download(self, file: FileInfo | str) -> bytes: ...

@@ -21,6 +21,9 @@ logger = logging.getLogger("bridge.client")
 
 Fields = dict[str, Any]
 
+# The id of every `partial` frame. One may be refused as its ask ends, which is no cause for a warning.
+PARTIAL_ID = "partial"
+
 _PONG_SECONDS = 10
 # Over NATS nothing closes when a bridge dies: only a missed pong tells.
 _NATS_SECONDS = 4
@@ -82,6 +85,10 @@ class Connection:
     @property
     def is_connected(self) -> bool:
         return self._link is not None
+
+    def offers(self, capability: str) -> bool:
+        """Say whether the bridge of the last session has this capability. An older one lacks some."""
+        return capability in self.ack.get("capabilities", ())
 
     async def run(self) -> None:
         """Keep a session until cancelled. Raises Stopped when reconnecting could not help."""
@@ -192,7 +199,9 @@ class Connection:
             if not future.done() and (sender == BRIDGE or _is_called(sender, called)):
                 future.set_result(frame)
         elif kind == "error":
-            logger.warning("The bridge refused a frame: %s", frame["message"])
+            is_late_piece = frame.get("reply_to") == PARTIAL_ID and frame["code"] == "NOT_FOUND"
+            level = logging.DEBUG if is_late_piece else logging.WARNING
+            logger.log(level, "The bridge refused a frame: %s", frame["message"])
 
     async def link(self, patience: float | None = None) -> Link:
         """Wait for a session. Raises Stopped, or Unreachable after `patience` seconds."""

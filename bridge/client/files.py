@@ -28,24 +28,25 @@ class Transfers:
         self._connection = connection
         self._uploading = asyncio.Semaphore(_UPLOADS_AT_ONCE)
 
-    async def upload(self, source: bytes | Place, name: str | None) -> FileInfo:
+    async def upload(
+        self, source: bytes | Place, name: str | None = None, media_type: str | None = None
+    ) -> FileInfo:
         async with self._uploading:
             if not isinstance(source, str | os.PathLike):
-                return await self._upload(io.BytesIO(source), name)
+                return await self._upload(io.BytesIO(source), {"name": name, "media_type": media_type})
+            name = name or os.fsencode(Path(source).name).decode(errors="replace")
             with open(source, "rb") as file:
-                return await self._upload(
-                    file, name or os.fsencode(Path(source).name).decode(errors="replace")
-                )
+                return await self._upload(file, {"name": name, "media_type": media_type})
 
-    async def _upload(self, file: BinaryIO, name: str | None) -> FileInfo:
+    async def _upload(self, file: BinaryIO, about: Fields) -> FileInfo:
         """An upload belongs to its session, so a lost session means a new start. A pipe has only one."""
         if not file.seekable():
-            return await self._send(file, name, None)
+            return await self._send(file, about)
         size, attempt = file.seek(0, os.SEEK_END), 1
         while True:
             file.seek(0)
             try:
-                return await self._send(file, name, size)
+                return await self._send(file, about | {"size": size})
             except BridgeError as error:
                 if attempt == _ATTEMPTS or not (isinstance(error, Unreachable) or error.code == "NOT_FOUND"):
                     raise
@@ -55,8 +56,8 @@ class Transfers:
     async def _call(self, method: str, args: Fields) -> Any:
         return await self._connection.call(BRIDGE, method, args, PATIENCE_SECONDS)
 
-    async def _send(self, file: BinaryIO, name: str | None, size: int | None) -> FileInfo:
-        file_id = (await self._call("upload_start", {"name": name, "size": size}))["id"]
+    async def _send(self, file: BinaryIO, about: Fields) -> FileInfo:
+        file_id = (await self._call("upload_start", about))["id"]
         digest, offset = hashlib.sha256(), 0
         while data := await asyncio.to_thread(file.read, CHUNK_BYTES):
             text = base64.b64encode(data).decode()

@@ -85,4 +85,5 @@ class NatsLink:
         with suppress(LinkClosed):
             await self.send(b'{"type":"bye"}')
         with suppress(OSError, nats.errors.Error):
-            await asyncio.wait_for(self._nats.close(), 2)
+            async with asyncio.timeout(2):
+                await self._nats.close()

@@ -9,7 +9,18 @@ from typing import Any, TypedDict, Unpack
 
 from ..protocol.arguments import Order
 from ..protocol.operations import OPERATIONS
-from ..protocol.results import AgentInfo, AskInfo, Exchange, HistoryPage, Outcome, Outcomes, Receipt
+from ..protocol.results import (
+    AgentInfo,
+    AskInfo,
+    Exchange,
+    HistoryPage,
+    Outcome,
+    Outcomes,
+    Receipt,
+    Update,
+    Usage,
+)
+from .answers import Data, Schema, typed
 from .connection import Fields
 from .replay import Filters, exchanges
 
@@ -19,6 +30,10 @@ class AskOptions(TypedDict, total=False):
     queue: bool
     parent_id: str | None
     files: Sequence[str]
+    data: Data | None
+    answer_schema: Schema | None  # with a pydantic class, the outcome's `data` is an instance of it
+    metadata: Fields | None
+    follows: str | None
 
 
 class Operations(ABC):
@@ -42,10 +57,32 @@ class Operations(ABC):
         Inside an ask handler, the new ask is that ask's child unless `parent_id=None` is passed.
         """
         args = {"to": to, "message": message, "conversation_id": conversation_id, **options}
-        return await self._follow("ask_agent", args, wait_seconds)
+        return typed(await self._follow("ask_agent", args, wait_seconds), options.get("answer_schema"))
 
-    async def wait_for_answer(self, request_id: str, *, wait_seconds: float | None = None) -> Outcome:
-        return await self._follow("wait_for_answer", {"request_id": request_id}, wait_seconds)
+    async def wait_for_answer(
+        self, request_id: str, *, wait_seconds: float | None = None, answer_schema: Schema | None = None
+    ) -> Outcome:
+        """Give the ask's `answer_schema` again to have `data` as an instance of a pydantic class."""
+        return typed(
+            await self._follow("wait_for_answer", {"request_id": request_id}, wait_seconds), answer_schema
+        )
+
+    async def watch(self, request_id: str) -> AsyncIterator[Update]:
+        """Yield an update whenever the ask's text or state changes. The last one has its outcome.
+
+        Add each update's `text` to what you have, or start again with it if `replace` is set.
+        """
+        cursor = None
+        while True:
+            update: Update = await self._typed("watch_ask", request_id=request_id, cursor=cursor)
+            if update.status not in ("pending", "question"):
+                yield update
+                return
+            if update.cursor == cursor:  # the bridge's wait is over, or it is stopping
+                await asyncio.sleep(0.1)
+            else:
+                cursor = update.cursor
+                yield update
 
     async def _follow(self, name: str, args: Fields, wait_seconds: float | None) -> Outcome:
         """Wait on through the `pending` that a bridge gives at its own limit, or when it stops."""
@@ -69,7 +106,8 @@ class Operations(ABC):
         """Ask several agents at once. One that outlasts the wait is `pending` in the results."""
         args = {"to": to, "message": message, "wait_seconds": wait_seconds, **options}
         outcomes: Outcomes = await self._typed("ask_agents", **args)
-        return outcomes
+        results = {name: typed(one, options.get("answer_schema")) for name, one in outcomes.results.items()}
+        return outcomes.model_copy(update={"results": results})
 
     async def reply(
         self,
@@ -78,10 +116,13 @@ class Operations(ABC):
         *,
         error: str | None = None,
         files: Sequence[str] = (),
+        data: Data | None = None,
+        metadata: Fields | None = None,
+        usage: Usage | None = None,
     ) -> Receipt:
-        """Answer a question, or an ask outside its handler's return value (to attach files, say)."""
+        """Answer a question, or an ask outside its handler's return value."""
         args = {"request_id": request_id, "answer": answer, "error": error, "files": list(files)}
-        receipt: Receipt = await self._typed("reply", **args)
+        receipt: Receipt = await self._typed("reply", **args, data=data, metadata=metadata, usage=usage)
         return receipt
 
     async def cancel_ask(self, request_id: str) -> Outcome:
@@ -110,5 +151,9 @@ class Operations(ABC):
     async def list_agents(self) -> list[AgentInfo]:
         return list(await self._typed("list_agents"))
 
-    async def list_asks(self, *, open_only: bool = False, request_id: str | None = None) -> list[AskInfo]:
-        return list(await self._typed("list_asks", open_only=open_only, request_id=request_id))
+    async def list_asks(
+        self, *, open_only: bool = False, request_id: str | None = None, wait_seconds: float | None = None
+    ) -> list[AskInfo]:
+        """With `wait_seconds`, first wait up to that long for an open ask addressed to this agent."""
+        args = {"open_only": open_only, "request_id": request_id, "wait_seconds": wait_seconds}
+        return list(await self._typed("list_asks", **args))

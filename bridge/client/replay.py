@@ -5,6 +5,7 @@ import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Any, TypedDict
 
+from ..protocol.content import ASK_KEYS
 from ..protocol.errors import BridgeError
 from ..protocol.results import Exchange, HistoryPage
 from .errors import Stopped, Unreachable
@@ -59,6 +60,5 @@ async def _whole(read: Read, cut: Exchange) -> Exchange:
     if not all(halves):
         return cut
     (asked,), (answered,) = halves
-    return answered.model_copy(
-        update={"message": asked.message, "truncated": asked.truncated or answered.truncated}
-    )
+    asked_parts = {key: getattr(asked, key) for key in ASK_KEYS}
+    return answered.model_copy(update=asked_parts | {"truncated": asked.truncated or answered.truncated})

@@ -6,6 +6,7 @@ import time
 from typing import Any
 
 from ..protocol.addresses import BRIDGE
+from ..protocol.content import json_text
 from ..protocol.errors import BridgeError
 from ..protocol.ids import random_id
 from ..protocol.operations import OPERATIONS
@@ -15,7 +16,7 @@ from .errors import Stopped, Unreachable
 # How long an operation outlasts an outage, if its own wait is shorter.
 PATIENCE_SECONDS = 30
 _DEFAULT_WAIT_SECONDS = 280
-_WAITING = ("ask_agent", "ask_agents", "wait_for_answer")
+_WAITING = ("ask_agent", "ask_agents", "wait_for_answer", "watch_ask")
 _REFUSABLE = (*_WAITING, "cancel_ask", "reply")
 
 
@@ -27,6 +28,8 @@ async def perform(connection: Connection, name: str, args: Fields, patience: flo
         wait = parsed.wait_seconds
         if repeat == "with_key" and parsed.idempotency_key is None:
             args = {**args, "idempotency_key": random_id()}
+    elif name == "reply" and (args.get("data") or args.get("metadata")):
+        OPERATIONS[name].parse(args)  # encoding would turn a NaN into null before the bridge could refuse it
     if patience is None:
         usual = _DEFAULT_WAIT_SECONDS if name in _WAITING else 0
         patience = max(PATIENCE_SECONDS, usual if wait is None else wait)
@@ -38,7 +41,9 @@ async def perform(connection: Connection, name: str, args: Fields, patience: flo
         try:
             await connection.link(None if math.isinf(end) else end - time.monotonic())
             sent = time.monotonic()
-            result = await connection.call(BRIDGE, name, args)
+            result = await connection.call(
+                BRIDGE, name, args if connection.offers("data") else _as_text(name, args)
+            )
             if not _unconfirmed(result) or time.monotonic() > end:
                 return result
         except Stopped:
@@ -59,6 +64,17 @@ async def perform(connection: Connection, name: str, args: Fields, patience: flo
         failures += 1
         if wait is not None:
             args = {**args, "wait_seconds": max(0, wait - (time.monotonic() - began))}
+
+
+def _as_text(name: str, args: Fields) -> Fields:
+    """Return the arguments for a bridge that knows nothing of data, and would drop it without a word."""
+    if name == "reply" and args.get("data") is not None and not (args.get("answer") or args.get("error")):
+        return args | {"answer": json_text(args["data"])}
+    if name in ("ask_agent", "ask_agents") and (args.get("data") or args.get("answer_schema")):
+        raise BridgeError(
+            "METHOD_NOT_FOUND", "This bridge is too old for `data` and `answer_schema`. Upgrade it."
+        )
+    return args
 
 
 def _unconfirmed(result: Any) -> bool:

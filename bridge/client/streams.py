@@ -51,7 +51,8 @@ class StreamLink:
         self._writer.close()
         try:
             with suppress(OSError):
-                await asyncio.wait_for(self._writer.wait_closed(), 1)
+                async with asyncio.timeout(1):
+                    await self._writer.wait_closed()
         finally:
             self._writer.transport.abort()
 

@@ -51,7 +51,8 @@ class WebSocketLink:
     async def close(self) -> None:
         try:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._socket.close(), 1)
+                async with asyncio.timeout(1):
+                    await self._socket.close()
         finally:
             self._socket.transport.abort()
 

@@ -8,19 +8,27 @@ from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
+from pydantic import BaseModel
+
 from ..protocol.addresses import Address
+from ..protocol.content import Content
 from ..protocol.errors import BridgeError
 from ..protocol.frames import MAX_NOTE_CHARS
 from ..protocol.results import FileInfo
+from .answers import Answer, Data, as_json
 from .connection import Connection, Fields
 from .errors import AskFailed, Stopped
+from .files import Transfers
 from .handlers import is_being_cancelled
+from .partials import Partials
 from .retries import perform
 
 logger = logging.getLogger("bridge.client")
 
 # A program connects and then sets its handler, and a queued ask can arrive in between.
 _HANDLER_SECONDS = 5
+# These leave the ask open, and would meet the same reply again.
+_FINAL_REFUSALS = ("message_too_large", "invalid_answer", "unknown_file")
 
 
 @dataclass(kw_only=True, eq=False)
@@ -34,9 +42,26 @@ class Ask:
     message: str
     attempt: int
     files: list[FileInfo]
+    data: Fields | None = None
+    answer_schema: Fields | None = None  # the answer's data must fit this JSON Schema
+    metadata: Fields | None = None
     note: str | None = None
     open: bool = True
     _noted: Callable[["Ask"], None] = field(repr=False)
+    _written: Callable[[str, str, bool], None] = field(default=lambda *_: None, repr=False)
+
+    @property
+    def prompt(self) -> str:
+        """The message with any data and schema after it, for a model or a command that takes only text."""
+        return Content(self.message, self.data, self.answer_schema).as_text()
+
+    def write(self, text: str, *, replace: bool = False) -> None:
+        """Show watchers the next piece of the answer; with `replace`, in place of all before it.
+
+        Nothing written here is stored. The answer is what the handler returns.
+        """
+        if self.open and (text or replace):
+            self._written(self.request_id, _sendable(text), replace)
 
     def progress(self, note: str) -> None:
         """Say what is going on. The asker sees it in `pending`, and the operator on the web page."""
@@ -46,7 +71,7 @@ class Ask:
             self._noted(self)
 
 
-Handler = Callable[[Ask], Awaitable[str]]
+Handler = Callable[[Ask], Awaitable[str | Answer | Data]]
 
 current_ask: ContextVar[Ask | None] = ContextVar("current_ask", default=None)
 
@@ -56,8 +81,12 @@ def _sendable(text: str) -> str:
 
 
 class Work:
-    def __init__(self, connection: Connection) -> None:
+    """Runs the handler for each ask, and keeps the bridge told until the reply is stored."""
+
+    def __init__(self, connection: Connection, transfers: Transfers, partials: Partials) -> None:
         self._connection = connection
+        self._transfers = transfers
+        self._partials = partials
         self._handler: Handler | None = None
         self._has_handler = asyncio.Event()
         self._in_hand: dict[str, tuple[Ask, asyncio.Task[None]]] = {}
@@ -83,11 +112,20 @@ class Work:
             message=frame["message"],
             attempt=frame["attempt"],
             files=[FileInfo.model_validate(file) for file in frame.get("files", ())],
+            data=frame.get("data"),
+            answer_schema=frame.get("answer_schema"),
+            metadata=frame.get("metadata"),
             _noted=self._note,
+            _written=self._partials.write,
         )
         task = asyncio.create_task(self._run(ask))
-        task.add_done_callback(lambda _: self._in_hand.pop(request_id))
+        task.add_done_callback(lambda _: self._finished(request_id))
         self._in_hand[request_id] = ask, task
+
+    def _finished(self, request_id: str) -> None:
+        ask, _ = self._in_hand.pop(request_id)
+        ask.open = False
+        self._partials.forget(request_id)
 
     def cancel(self, request_id: str) -> None:
         if held := self._in_hand.get(request_id):
@@ -110,6 +148,7 @@ class Work:
     async def _run(self, ask: Ask) -> None:
         current_ask.set(ask)
         reply = await self._handle(ask)
+        await self._partials.flush(ask.request_id)
         with suppress(Stopped):
             if ask.open and (refusal := await self._reply(ask, reply)):
                 await self._reply(ask, {"error": f"The answer could not be sent. {refusal}"})
@@ -118,11 +157,12 @@ class Work:
     async def _handle(self, ask: Ask) -> Fields:
         if self._handler is None:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._has_handler.wait(), _HANDLER_SECONDS)
+                async with asyncio.timeout(_HANDLER_SECONDS):
+                    await self._has_handler.wait()
         if self._handler is None:
             return {"error": "This instance has no ask handler. One that only asks connects with capacity=0."}
         try:
-            answer = await self._handler(ask)
+            return await self._as_reply(await self._handler(ask))
         except AskFailed as error:
             return {"error": _sendable(str(error)).strip() or "The agent gave no reason."}
         except (Exception, asyncio.CancelledError) as error:
@@ -130,9 +170,21 @@ class Work:
                 raise
             logger.exception("The handler failed on ask %s", ask.request_id)
             return {"error": _sendable(f"{type(error).__name__}: {error}")}
-        if not isinstance(answer, str):
-            return {"error": f"The handler returned {type(answer).__name__}, not text."}
-        return {"answer": answer}
+
+    async def _as_reply(self, answer: object) -> Fields:
+        if isinstance(answer, str):
+            return {"answer": answer}
+        if isinstance(answer, dict | BaseModel):
+            answer = Answer(data=answer)
+        if not isinstance(answer, Answer):
+            return {"error": f"The handler returned {type(answer).__name__}, not text, data or an Answer."}
+        stored = [
+            file if isinstance(file, FileInfo) else await self._transfers.upload(file)
+            for file in answer.files
+        ]
+        reply = {"data": answer.data, "metadata": answer.metadata, "usage": answer.usage}
+        text = "" if answer.text is None and answer.data is None else answer.text
+        return as_json(reply) | {"answer": text, "files": [file.id for file in stored]}
 
     async def _reply(self, ask: Ask, reply: Fields) -> str | None:
         """Keep replying until the bridge answers. Return why, if this reply can never be stored."""
@@ -144,7 +196,7 @@ class Work:
             raise
         except BridgeError as error:
             return error.message
-        return str(receipt["detail"]) if receipt.get("error") == "message_too_large" else None
+        return str(receipt["detail"]) if receipt.get("error") in _FINAL_REFUSALS else None
 
     def _note(self, ask: Ask) -> None:
         self._noted.add(ask)

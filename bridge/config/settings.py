@@ -72,6 +72,7 @@ class Limits(Section):
     asks_per_minute: PositiveInt = 6000
     max_depth: PositiveInt = 8
     max_asks_per_chain: PositiveInt = 100
+    max_unattended_asks: PositiveInt = 25
 
 
 class Retention(Section):

@@ -11,9 +11,11 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from .addresses import check_pattern
+from .content import ANSWER_KEYS, ASK_KEYS, MAX_METADATA_BYTES, MAX_SCHEMA_BYTES, check_object
 from .ids import is_file_id
-from .results import Ending
-from .sizes import decode
+from .media import check_media_type
+from .results import Ending, Usage
+from .sizes import Fields, decode, encode, too_large
 
 MAX_FILES = 32
 MAX_TARGETS = 64
@@ -87,6 +89,19 @@ def _from_json(value: object) -> object:
         raise ValueError(f"the text is not JSON ({error})") from None
 
 
+def _absent_if_null_text(value: object) -> object:
+    return _absent_if_null(value) if isinstance(value, str) else value
+
+
+def _at_most(what: str, limit: int) -> AfterValidator:
+    def check(value: Fields) -> Fields:
+        if (size := len(encode(value))) > limit:
+            raise ValueError(too_large(what, size, limit).removesuffix("."))
+        return value
+
+    return AfterValidator(check)
+
+
 def _from_base64(value: object) -> bytes:
     if not isinstance(value, str):
         raise ValueError("give base64 text")
@@ -100,7 +115,13 @@ Trimmed = Annotated[str, AfterValidator(str.strip)]
 Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 FileIds = Annotated[list[Trimmed], Field(max_length=MAX_FILES), BeforeValidator(_file_ids)]
 # An object with any keys, or its JSON text. Models are offered the text: see `schemas.tool_schema`.
-JsonObject = Annotated[dict[str, Any], BeforeValidator(_from_json)]
+JsonObject = Annotated[dict[str, Any], BeforeValidator(_from_json), AfterValidator(check_object)]
+NullText = BeforeValidator(_absent_if_null_text)  # as `Blank`, but an empty list is not an absent object
+Metadata = Annotated[JsonObject, _at_most("metadata", MAX_METADATA_BYTES)]
+# An empty schema is no schema: it is what a model sends when it fills in every argument.
+AnswerSchema = Annotated[
+    JsonObject, _at_most("schema", MAX_SCHEMA_BYTES), AfterValidator(lambda s: s or None)
+]
 
 
 class Arguments(BaseModel):
@@ -163,6 +184,18 @@ class AskOptions(Attachments, Waiting):
     parent_id: Annotated[Trimmed | None, Blank] = Field(
         default=None, description="The request_id of the ask that you are working on, if this is part of it."
     )
+    data: Annotated[JsonObject | None, NullText] = Field(
+        default=None, description="A JSON object to send beside the message."
+    )
+    answer_schema: Annotated[AnswerSchema | None, NullText] = Field(
+        default=None, description="A JSON Schema. The answer then comes with `data`, an object that fits it."
+    )
+    metadata: Annotated[Metadata | None, NullText, NotForModels] = Field(
+        default=None, description="A JSON object of up to 4 KiB, for programs."
+    )
+    follows: Annotated[Trimmed | None, Blank, NotForModels] = Field(
+        default=None, description="An ask of the caller's that led to this one, with no person in between."
+    )
 
 
 class AskAgent(AskOptions):
@@ -184,6 +217,13 @@ class WaitForAnswer(Reading, Waiting):
     request_id: Trimmed = Field(description="The request_id of an ask that you made.")
 
 
+class WatchAsk(Waiting):
+    request_id: Trimmed = Field(description="The request_id of an ask that you made.")
+    cursor: Annotated[Annotated[str, Field(max_length=100)] | None, Blank] = Field(
+        default=None, description="From the last update. Without one, the call returns at once."
+    )
+
+
 class CancelAsk(Arguments):
     request_id: Trimmed = Field(description="The request_id of an ask that you made.")
 
@@ -194,13 +234,22 @@ class Reply(Attachments):
     error: Annotated[str | None, Empty] = Field(
         default=None, description="In place of an answer: why you cannot give one."
     )
+    data: Annotated[JsonObject | None, NullText] = Field(
+        default=None, description="A JSON object, beside the answer or in its place."
+    )
+    metadata: Annotated[Metadata | None, NullText, NotForModels] = Field(
+        default=None, description="A JSON object of up to 4 KiB, for programs."
+    )
+    usage: Annotated[Usage | None, NullText, NotForModels] = Field(
+        default=None, description="What the answer cost."
+    )
 
     @model_validator(mode="before")
     @classmethod
     def _drop_the_unused_one(cls, given: Any) -> Any:
         """A model may fill in both. Alone, "null" is an answer or an error like any other."""
         if isinstance(given, dict):
-            if _says_null(given.get("error")) and given.get("answer") is not None:
+            if _says_null(given.get("error")) and (given.get("answer"), given.get("data")) != (None, None):
                 return given | {"error": None}
             if _says_null(given.get("answer")) and _absent_if_empty(given.get("error")) is not None:
                 return given | {"answer": None}
@@ -208,7 +257,7 @@ class Reply(Attachments):
 
     @model_validator(mode="after")
     def _one_of(self) -> Self:
-        if self.error is None and self.answer is None:
+        if self.error is None and self.answer is None and self.data is None:
             raise ValueError("give `answer`, or `error` if you cannot answer")
         if self.error is not None and self.answer:
             raise ValueError("give `answer` or `error`, not both")
@@ -225,6 +274,9 @@ class ListAsks(Reading):
     )
     request_id: Annotated[Trimmed | None, Blank] = Field(
         default=None, description="Show this one ask, with its whole text."
+    )
+    wait_seconds: Annotated[Seconds | None, Blank] = Field(
+        default=None, description="First wait this long at most for an ask that is addressed to you."
     )
 
 
@@ -243,7 +295,7 @@ class History(Arguments):
     since: Annotated[Milliseconds | None, Blank] = Field(default=None, description="Made at or after this.")
     until: Annotated[Milliseconds | None, Blank] = Field(default=None, description="Made before this.")
     search: Annotated[Annotated[str, Field(max_length=1000)] | None, Empty] = Field(
-        default=None, description="Text in the message, answer or reason, ignoring case; or a whole id."
+        default=None, description="Text in the message, answer, reason or data, ignoring case; or a whole id."
     )
     order: Order = Field(
         default="oldest",
@@ -257,12 +309,13 @@ class History(Arguments):
         default=None, description="Cut each text to this size."
     )
     omit: Annotated[Literal["message", "answer"] | None, Blank] = Field(
-        default=None, description="Give this text as empty, so that the other has the whole frame."
+        default=None,
+        description="Give this text as empty and leave out its data, so that the other has the whole frame.",
     )
 
     @property
-    def omitted(self) -> set[str]:
-        return {"message": {"message"}, "answer": {"answer", "reason"}, None: set[str]()}[self.omit]
+    def omitted(self) -> tuple[str, ...]:
+        return {"message": ASK_KEYS, "answer": ANSWER_KEYS, None: ()}[self.omit]
 
 
 class Subscription(Arguments):
@@ -272,6 +325,7 @@ class Subscription(Arguments):
 class UploadStart(Arguments):
     name: Annotated[Annotated[str, Field(max_length=255)] | None, Empty] = None
     size: Annotated[int, Field(ge=0, lt=2**63)] | None = None
+    media_type: Annotated[Annotated[str, AfterValidator(check_media_type)] | None, Blank] = None
 
 
 class UploadChunk(Arguments):

@@ -13,7 +13,7 @@ from .sizes import MAX_FRAME_BYTES, decode, encode, too_large
 
 VERSION = "1.0"
 SUBPROTOCOL = "acp.v1"
-CAPABILITIES = ("message", "call", "event", "ask", "files", "history")
+CAPABILITIES = ("message", "call", "event", "ask", "files", "history", "data", "partial")
 HELLO_SECONDS = 10
 PING_SECONDS = 30
 SILENCE_SECONDS = 75
@@ -42,6 +42,11 @@ class Hello(Frame):
     working: list[Short] | None = None
     serial: bool = False
     client_id: Short | None = None
+    capabilities: Any = None  # a list, of which only "data" matters. Any other value is ignored
+
+    @property
+    def takes_data(self) -> bool:
+        return isinstance(self.capabilities, list) and "data" in self.capabilities
 
 
 class Signal(Frame):
@@ -103,7 +108,14 @@ class Heartbeat(Frame):
     note: str | None = None
 
 
-Incoming = Hello | Signal | Message | Call | Response | Error | Event | Heartbeat
+class Partial(Frame):
+    type: Literal["partial"]
+    request_id: Short
+    text: str
+    replace: bool | None = None
+
+
+Incoming = Hello | Signal | Message | Call | Response | Error | Event | Heartbeat | Partial
 _incoming: TypeAdapter[Incoming] = TypeAdapter(Annotated[Incoming, Field(discriminator="type")])
 
 

@@ -148,6 +148,14 @@ _TABLE = [
         repeat="with_key",
     ),
     Operation(
+        name="watch_ask",
+        description="Wait for a change in an ask that you made, and get what its target has written since.",
+        arguments=arguments.WatchAsk,
+        result=results.Update,
+        tool=False,
+        read_only=True,
+    ),
+    Operation(
         name="history",
         description="Read a page of exchanges: an agent's own, or everyone's with the admin token.",
         arguments=arguments.History,

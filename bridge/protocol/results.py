@@ -1,8 +1,11 @@
 """The results of the bridge's operations."""
 
-from typing import Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
+
+from .media import guess_media_type
+from .sizes import Fields
 
 # How an accepted ask can end. `deadlock` is also a refusal, when it is seen before the ask is stored.
 Ending = Literal["ok", "timeout", "agent_disconnected", "failed", "cancelled", "expired", "deadlock"]
@@ -19,6 +22,7 @@ Refusal = Literal[
     "loop",
     "deadlock",
     "unavailable",
+    "invalid_answer",
 ]
 Status = Ending | Refusal | Literal["pending", "question"]
 
@@ -32,6 +36,21 @@ class FileInfo(Result):
     name: str
     size: int
     sha256: str
+    media_type: str = Field(default_factory=lambda fields: guess_media_type(fields.get("name", "")))
+
+
+Tokens = Annotated[int, Field(ge=0, lt=2**53)]
+
+
+class Usage(BaseModel):
+    """What an answer cost, as its target reports it."""
+
+    model_config = ConfigDict(frozen=True)
+
+    input_tokens: Tokens | None = None
+    output_tokens: Tokens | None = None
+    cost_usd: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
+    model: Annotated[str, Field(max_length=200)] | None = None
 
 
 class UploadStarted(Result):
@@ -48,6 +67,9 @@ class FileChunk(Result):
 class Question(Result):
     request_id: str
     message: str
+    data: Fields | None = None
+    answer_schema: Fields | None = None
+    metadata: Fields | None = None
     files: list[FileInfo] = Field(default_factory=list)
 
 
@@ -57,14 +79,26 @@ class Outcome(Result):
     request_id: str | None = None
     conversation_id: str | None = None
     answer: str | None = None
+    data: Any = None  # a JSON object; or in the client, the model that was given as `answer_schema`
+    metadata: Fields | None = None
+    usage: Usage | None = None
     files: list[FileInfo] = Field(default_factory=list)
     error: str | None = None
     detail: str | None = None
     reason: str | None = None
+    state: str | None = None  # while pending: queued, working, waiting or disconnected
     note: str | None = None
     question: Question | None = None
     retry_after_ms: int | None = None
     truncated: bool = False
+
+
+class Update(Outcome):
+    """An ask's outcome so far, and what its target has written since the last update."""
+
+    text: str = ""
+    replace: bool = False  # the target has started again, so `text` is all that there is
+    cursor: str | None = None
 
 
 class Outcomes(Result):
@@ -106,6 +140,13 @@ class Exchange(Result):
     root_id: str | None = None
     files: list[FileInfo] = []
     answer_files: list[FileInfo] = []
+    data: Fields | None = None
+    answer_schema: Fields | None = None
+    metadata: Fields | None = None
+    answer_data: Fields | None = None
+    answer_metadata: Fields | None = None
+    usage: Usage | None = None
+    follows: str | None = None
     archived: bool = False  # read from Postgres
     truncated: bool = False
 
@@ -126,5 +167,8 @@ class AskInfo(Result):
     to: str
     message: str
     status: str
+    data: Fields | None = None
+    answer_schema: Fields | None = None
+    metadata: Fields | None = None
     files: list[FileInfo] = Field(default_factory=list)
     truncated: bool = False

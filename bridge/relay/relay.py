@@ -18,6 +18,12 @@ from .agents.directory import Directory
 from .agents.events import Events
 from .agents.operations import AgentOperations, describe_agents
 from .agents.sessions import Sessions
+from .answers.drafts import Drafts
+from .answers.operations import AnswerOperations
+from .answers.partials import Partials
+from .answers.replies import Replies
+from .answers.schemas import Schemas
+from .answers.watching import Watching
 from .asks.accepting.admission import Admission
 from .asks.accepting.guards import Guards
 from .asks.accepting.intake import Intake
@@ -29,6 +35,7 @@ from .asks.ending.ender import Ender
 from .asks.ending.heartbeats import Heartbeats
 from .asks.ending.recovery import Recovery
 from .asks.ending.watcher import Watcher
+from .asks.listing import Listing
 from .asks.open_asks import OpenAsks
 from .asks.operations import AskOperations
 from .asks.progress import Progress
@@ -90,23 +97,22 @@ class Relay:
         watcher = Watcher(config, bus, asks, sessions, routing, recovery, ender, tasks)
         self.progress = Progress(bus.clock, asks, routing, watcher)
         self._waiters = waiters = Waiters()
-        waits = Waits(config, bus, directory, asks, ender, waiters)
+        waits = Waits(config, bus, directory, asks, ender, self.progress, waiters)
+        listing = Listing(asks, bus.history, waiters)
+
+        # Answering them.
+        self._schemas = schemas = Schemas()
+        inline_files = InlineFiles(bus.files, files, uploads)
+        replies = Replies(config.limits, bus.history, asks, tracker, ender, schemas, files, inline_files)
+        drafts = Drafts(bus.drafts, asks, sessions)
+        self.partials = Partials(config, bus.clock, asks, self.heartbeats, drafts)
+        watching = Watching(asks, drafts, self.progress, waits, waiters)
 
         self.replay = Replay(bus.scanner, archive, directory, asks)
-        inline_files, uncollected = InlineFiles(bus.files, files, uploads), Uncollected(bus.channels, tracker)
+        uncollected = Uncollected(bus.channels, tracker)
         self._handlers = _handlers(
-            AskOperations(
-                config.limits,
-                bus.history,
-                asks,
-                intake,
-                tracker,
-                waits,
-                ender,
-                files,
-                inline_files,
-                uncollected,
-            ),
+            AskOperations(intake, tracker, waits, ender, listing, schemas, inline_files, uncollected),
+            AnswerOperations(tracker, waits, replies, watching),
             AgentOperations(directory, bus.presence, events),
             FileOperations(files, uploads, Deletion(bus, files, tracker)),
             HistoryOperations(self.replay),
@@ -135,6 +141,10 @@ class Relay:
         while self._performing and asyncio.get_running_loop().time() < end:
             await asyncio.sleep(0.02)
         await asyncio.sleep(0.05)  # for the doors to write the results
+
+    async def close(self) -> None:
+        await self.tasks.close()
+        await self._schemas.close()
 
     def reload(self, config: Config) -> None:
         """Take the agents, tokens and access rules from `config`."""

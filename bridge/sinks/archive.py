@@ -13,6 +13,7 @@ from psycopg.rows import dict_row
 from ..protocol.sizes import Fields
 from ..relay.history.exchanges import ArchiveDown, RowKey, Selection
 from .conninfo import libpq_settings
+from .postgres import JSON_COLUMNS
 
 logger = logging.getLogger("bridge")
 
@@ -23,12 +24,16 @@ _RETRY_AFTER_SECONDS = 3
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 
+# Every column, since an older table may lack some of ours.
 _SELECT = """
-    SELECT conversation_id, request_id, from_agent AS "from", to_agent AS "to", message, status, answer,
-           error, started_at, ended_at
+    SELECT *, from_agent AS "from", to_agent AS "to"
     FROM hermes_bridge_exchanges WHERE {conditions}
     ORDER BY started_at {direction}, request_id {direction} LIMIT {limit}
 """
+_FIELDS = {
+    *("conversation_id", "request_id", "from", "to", "message", "status", "answer", "error"),
+    *("started_at", "ended_at", *JSON_COLUMNS),
+}
 
 
 def _time(milliseconds: int) -> datetime:
@@ -61,7 +66,7 @@ def _query(
 
 
 def _row(row: dict[str, Any]) -> tuple[RowKey, Fields]:
-    fields = {key: value for key, value in row.items() if value is not None}
+    fields = {key: value for key, value in row.items() if key in _FIELDS and value is not None}
     for key in fields.keys() & {"started_at", "ended_at"}:
         fields[key] = (fields[key] - _EPOCH) // timedelta(milliseconds=1)
     return RowKey((row["started_at"] - _EPOCH) // _MICROSECOND, row["request_id"]), fields | {

@@ -20,6 +20,8 @@ from langfuse.api.core import ApiError, RequestOptions
 from ..bus.errors import Unreadable
 from ..bus.records import AskRecord, EndRecord
 from ..config.settings import Langfuse
+from ..protocol.content import Content, json_text
+from ..protocol.results import Usage
 from ..protocol.sizes import encode
 from .sink import Outage, Record, Unwritable
 
@@ -45,20 +47,36 @@ def _attributes(values: dict[str, str | None]) -> list[Json]:
     return [{"key": key, "value": {"stringValue": text}} for key, text in values.items() if text is not None]
 
 
+def _usage(usage: Usage) -> dict[str, str | None]:
+    """Langfuse adds up tokens and cost only for a generation."""
+    tokens = {"input": usage.input_tokens, "output": usage.output_tokens}
+    counted = {kind: count for kind, count in tokens.items() if count is not None}
+    return {
+        Keys.OBSERVATION_TYPE: "generation",
+        Keys.OBSERVATION_MODEL: usage.model,
+        Keys.OBSERVATION_USAGE_DETAILS: json_text(counted) if counted else None,
+        Keys.OBSERVATION_COST_DETAILS: None
+        if usage.cost_usd is None
+        else json_text({"total": usage.cost_usd}),
+    }
+
+
 def _span(ask: AskRecord | None, end: EndRecord) -> Json:
     ok = end.status == "ok"
-    given = {"from": end.sender, "to": end.to, "message": ask.message if ask else ""}
+    given = {"from": end.sender, "to": end.to, **(ask.content if ask else Content("")).fields("message")}
+    answered = end.content._replace(usage=None).fields("answer") | ({} if ok else {"error": end.status})
     problem = None if ok else end.reason or end.status
     attributes = {
         Keys.TRACE_NAME: "hermes-conversation",
         Keys.TRACE_SESSION_ID: end.conversation_id,
         Keys.OBSERVATION_TYPE: "span",
-        Keys.OBSERVATION_INPUT: encode(given).decode(),
-        Keys.OBSERVATION_OUTPUT: encode({"answer": end.answer} if ok else {"error": end.status}).decode(),
+        Keys.OBSERVATION_INPUT: json_text(given),
+        Keys.OBSERVATION_OUTPUT: json_text(answered),
         Keys.OBSERVATION_LEVEL: None if ok else "ERROR",
         Keys.OBSERVATION_STATUS_MESSAGE: problem,
         f"{Keys.OBSERVATION_METADATA}.request_id": end.request_id,
         f"{Keys.OBSERVATION_METADATA}.parent_id": ask.parent_id if ask else None,
+        **(_usage(end.usage) if end.usage else {}),
     }
     return {
         "traceId": _id(end.conversation_id, 16),

@@ -1,6 +1,7 @@
 """The table `hermes_bridge_exchanges`: one row for each ask."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime, timedelta
@@ -9,8 +10,11 @@ from typing import Any
 import psycopg
 
 from ..bus.records import AskRecord
+from ..protocol.content import json_text
 from .conninfo import libpq_settings
 from .sink import Outage, Record, Unwritable
+
+logger = logging.getLogger("bridge")
 
 _SECONDS = 20
 _EPOCH = datetime.fromtimestamp(0, UTC)
@@ -39,24 +43,40 @@ CREATE TABLE IF NOT EXISTS hermes_bridge_exchanges (
 CREATE INDEX IF NOT EXISTS hermes_bridge_exchanges_started_at_idx
     ON hermes_bridge_exchanges (started_at DESC);
 """
-# An ask brings the message and an outcome the rest, so the two may come in either order. An ask that
-# starts after the row ended has reused an idempotency key which history had forgotten, and replaces it.
-_KEEP_OUTCOME = "excluded.ended_at IS NULL AND stored.ended_at >= excluded.started_at"
-_UPSERT = f"""
-INSERT INTO hermes_bridge_exchanges AS stored
-    (request_id, conversation_id, from_agent, to_agent, message, status, answer, error, started_at, ended_at)
-VALUES (%s, %s, %s, %s, %s, %s, %s, %s, %s, %s)
-ON CONFLICT (request_id) DO UPDATE SET
-    conversation_id = excluded.conversation_id,
-    from_agent = excluded.from_agent,
-    to_agent = excluded.to_agent,
-    started_at = excluded.started_at,
-    message = CASE WHEN excluded.ended_at IS NULL THEN excluded.message ELSE stored.message END,
-    status = CASE WHEN {_KEEP_OUTCOME} THEN stored.status ELSE excluded.status END,
-    answer = CASE WHEN {_KEEP_OUTCOME} THEN stored.answer ELSE excluded.answer END,
-    error = CASE WHEN {_KEEP_OUTCOME} THEN stored.error ELSE excluded.error END,
-    ended_at = CASE WHEN {_KEEP_OUTCOME} THEN stored.ended_at ELSE excluded.ended_at END
+# Older tables lack these. They are `json`, since `jsonb` would reorder keys and refuse a NUL.
+_ASK_JSON = ("data", "answer_schema", "metadata", "files")
+_ANSWER_JSON = ("answer_data", "answer_metadata", "answer_files", "usage")
+JSON_COLUMNS = (*_ASK_JSON, *_ANSWER_JSON)
+_HAS_JSON = f"""
+SELECT count(*) = {len(JSON_COLUMNS)} FROM pg_attribute
+WHERE attrelid = 'hermes_bridge_exchanges'::regclass AND attname = ANY('{{{",".join(JSON_COLUMNS)}}}')
 """
+_ADD_JSON = "ALTER TABLE hermes_bridge_exchanges " + ", ".join(
+    f"ADD COLUMN IF NOT EXISTS {column} json" for column in JSON_COLUMNS
+)
+# While it waits for its lock, so does every reader of the table.
+_MIGRATE = f"SET LOCAL lock_timeout = '2s'; {_ADD_JSON}"
+
+_HEADING = ("conversation_id", "from_agent", "to_agent", "started_at")
+# An ask brings its own columns and an outcome the rest, so the two may come in either order. An ask that
+# starts after the row ended has reused an idempotency key which history had forgotten, and replaces it.
+_KEEP_ASK = "excluded.ended_at IS NOT NULL"
+_KEEP_OUTCOME = "excluded.ended_at IS NULL AND stored.ended_at >= excluded.started_at"
+
+
+def _upsert(*, with_json: bool) -> str:
+    kept_if = dict.fromkeys(_HEADING, "FALSE")
+    kept_if |= dict.fromkeys(("message", *(_ASK_JSON if with_json else ())), _KEEP_ASK)
+    outcome = ("status", "answer", "error", "ended_at", *(_ANSWER_JSON if with_json else ()))
+    kept_if |= dict.fromkeys(outcome, _KEEP_OUTCOME)
+    columns = ["request_id", *kept_if]
+    updates = (f"{c} = CASE WHEN {kept} THEN stored.{c} ELSE excluded.{c} END" for c, kept in kept_if.items())
+    return (
+        f"INSERT INTO hermes_bridge_exchanges AS stored ({', '.join(columns)}) "
+        f"VALUES ({', '.join(f'%({column})s' for column in columns)}) "
+        f"ON CONFLICT (request_id) DO UPDATE SET {', '.join(updates)}"
+    )
+
 
 Connection = psycopg.AsyncConnection[tuple[Any, ...]]
 
@@ -65,16 +85,27 @@ def _time(milliseconds: int) -> datetime:
     return _EPOCH + timedelta(milliseconds=milliseconds)
 
 
-def _row(record: Record) -> list[object]:
-    heading = [record.request_id, record.conversation_id, record.sender, record.to]
+def _row(record: Record) -> dict[str, object]:
+    texts: dict[str, str | None] = {
+        "request_id": record.request_id,
+        "conversation_id": record.conversation_id,
+        "from_agent": record.sender,
+        "to_agent": record.to,
+    }
     if isinstance(record, AskRecord):
-        texts, ended_at = [record.message, "pending", None, None], None
+        carried, ended_at = record.content.fields("message"), None
+        texts |= {"message": record.message, "status": "pending", "answer": None, "error": None}
     else:
+        carried, ended_at = record.content.fields("answer", prefix="answer_"), _time(record.ended_at)
         error = None if record.status == "ok" else record.status
-        texts, ended_at = ["", record.status, record.answer, error], _time(record.ended_at)
-    # PostgreSQL's text cannot hold NUL.
-    cleaned = [text and text.replace("\0", "\ufffd") for text in [*heading, *texts]]
-    return [*cleaned, _time(record.started_at), ended_at]
+        texts |= {"message": "", "status": record.status, "answer": record.answer, "error": error}
+    return {
+        # PostgreSQL's text cannot hold NUL. In JSON it is an escape.
+        **{column: text and text.replace("\0", "\ufffd") for column, text in texts.items()},
+        **{column: json_text(carried[column]) if column in carried else None for column in JSON_COLUMNS},
+        "started_at": _time(record.started_at),
+        "ended_at": ended_at,
+    }
 
 
 def _cause(error: Exception) -> str:
@@ -89,6 +120,21 @@ async def _is_true(connection: Connection, query: str) -> bool:
     return await (await connection.execute(query)).fetchone() == (True,)
 
 
+async def _has_json_columns(connection: Connection) -> bool:
+    """Add them if they are missing. A user who may only write rows goes on without them, as it always has."""
+    if not await _is_true(connection, _HAS_JSON):
+        try:
+            async with connection.transaction():
+                await connection.execute(_MIGRATE)
+        except psycopg.errors.InsufficientPrivilege:
+            logger.warning(
+                "Postgres gets no data until the table's owner runs this, and the bridge restarts: %s",
+                _ADD_JSON,
+            )
+            return False
+    return True
+
+
 class PostgresSink:
     """Writes a row when an ask starts, and completes it when the ask ends."""
 
@@ -99,6 +145,7 @@ class PostgresSink:
     def __init__(self, connection_string: str) -> None:
         self._connection_string = connection_string
         self._connection: Connection | None = None
+        self._upsert = ""
 
     async def _connect(self) -> Connection:
         settings = libpq_settings(self._connection_string)
@@ -128,6 +175,7 @@ class PostgresSink:
                 connection = self._connection = await self._connect()
                 if not await _is_true(connection, _EXISTS):  # a user who only writes rows may not CREATE
                     await connection.execute(_CREATE)
+                self._upsert = _upsert(with_json=await _has_json_columns(connection))
 
     async def write(self, records: Sequence[Record]) -> None:
         connection = self._connection
@@ -137,7 +185,7 @@ class PostgresSink:
                 # Sorted, so that two bridges lock rows in the same order and cannot deadlock.
                 rows = map(_row, sorted(records, key=lambda record: record.request_id))
                 async with connection.transaction(), connection.cursor() as cursor:
-                    await cursor.executemany(_UPSERT, list(rows))
+                    await cursor.executemany(self._upsert, list(rows))
             except psycopg.errors.NotNullViolation:
                 raise  # someone added a required column: treat it as an outage, or every record is skipped
             except (

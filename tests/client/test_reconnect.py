@@ -179,3 +179,10 @@ async def test_server_that_does_not_speak_acp_is_unreachable(answer):
         with pytest.raises(Unreachable, match="does not speak ACP"):
             async with connect(f"tcp://127.0.0.1:{server.sockets[0].getsockname()[1]}", token="t"):
                 pass
+
+
+async def test_client_closes_even_as_its_bridge_is_killed(start_bridge):
+    bridge = start_bridge()
+    async with asyncio.timeout(20), bridge.connect("alice") as client:
+        bridge.kill()
+    assert not client.is_connected

@@ -7,6 +7,7 @@ import re
 import httpx
 import pytest
 
+from bridge import BridgeError
 from bridge.config import load
 
 from ..harness.bridge import ADMIN_TOKEN, token
@@ -160,3 +161,27 @@ async def test_released_operators_commands_work_beside_todays_bridge(todays_brid
             "/ui/api/session", content=link.strip().rpartition("#pass=")[2], headers={"X-Hermes-Bridge": "1"}
         )
     assert signed_in.status_code == 200, link
+
+
+async def test_released_client_answers_an_ask_that_has_data_and_a_schema(todays_bridge):
+    command = ("-m", "bridge", "run", "--", "grep", "-o", '{"pr":7}')
+    async with (
+        RELEASED.started(*command, **login(todays_bridge, "dave")),
+        todays_bridge.connect("alice") as alice,
+    ):
+        outcome = await alice.ask(
+            "dave", "Which?", data={"pr": 7}, answer_schema={"required": ["pr"]}, queue=True
+        )
+    assert outcome.data == {"pr": 7}
+
+
+async def test_todays_client_loses_no_data_to_the_released_bridge(released_bridge):
+    async def answer(ask):
+        ask.write("Not sent, since this bridge would refuse it.")
+        return {"line": 12}
+
+    async with released_bridge.connect("alice") as alice, released_bridge.connect("bob") as bob:
+        bob.on_ask(answer)
+        assert (await alice.ask("bob", "Which?")).answer == '{"line":12}'
+        with pytest.raises(BridgeError, match="too old"):
+            await alice.ask("bob", "Which?", data={"pr": 7})

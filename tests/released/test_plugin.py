@@ -86,3 +86,10 @@ async def test_its_turn_outlives_a_restart_of_the_bridge(todays_bridge, gateway,
     gate.open()
     assert (await alice.wait_for_answer(ask.request_id)).answer == "Still here."
     assert len(script.turns) == 1
+
+
+async def test_it_answers_an_ask_that_has_data_and_a_schema(gateway, alice):
+    script = gateway.model.script('```json\n{"line": 12}\n```')
+    outcome = await alice.ask("bob", script.cue, data={"pr": 7}, answer_schema={"required": ["line"]})
+    assert outcome.data == {"line": 12}
+    assert '{"pr":7}' in script.turns[0].text and '{"required":["line"]}' in script.turns[0].text

@@ -4,6 +4,8 @@ import json
 import pytest
 from langfuse import Langfuse
 
+from bridge import Answer, Usage
+
 from ..harness.bridge import BridgeProcess, eventually
 from ..harness.langfuse import SECRET_KEY, MockLangfuse
 from ..harness.metrics import scrape
@@ -129,3 +131,22 @@ async def test_403_is_reported_in_langfuses_own_words_and_loses_no_span(langfuse
     langfuse.status, langfuse.body = None, b"{}"
     await caught_up(bridge, "langfuse")
     assert langfuse.request_ids == sorted(asked)
+
+
+async def test_data_and_usage_reach_the_span(langfuse, start_bridge):
+    async def answer(ask):
+        return Answer("Yes.", data={"line": 2**64}, usage=Usage(input_tokens=3, cost_usd=0.5, model="m"))
+
+    bridge = start_bridge(langfuse=langfuse.settings)
+    async with bridge.connect("alice") as alice:
+        alice.on_ask(answer)
+        await alice.ask("alice", "?", data={"pr": 7}, answer_schema={"type": "object"}, metadata={"m": 1})
+    await caught_up(bridge, "langfuse")
+
+    (span,) = langfuse.spans
+    seen = {key.removeprefix("langfuse.observation."): text for key, text in span["attributes"].items()}
+    given = {"data": {"pr": 7}, "answer_schema": {"type": "object"}, "metadata": {"m": 1}}
+    assert json.loads(seen["input"]).items() >= given.items()
+    assert json.loads(seen["output"]) == {"answer": "Yes.", "data": {"line": 2**64}}
+    assert (seen["type"], seen["model.name"]) == ("generation", "m")
+    assert (seen["usage_details"], seen["cost_details"]) == ('{"input":3}', '{"total":0.5}')

@@ -5,7 +5,9 @@ from datetime import UTC, datetime
 import pytest
 
 from bridge.bus.records import AskRecord, EndRecord
-from bridge.sinks.postgres import PostgresSink
+from bridge.relay.history.exchanges import Selection
+from bridge.sinks.archive import PostgresArchive
+from bridge.sinks.postgres import JSON_COLUMNS, PostgresSink
 from bridge.sinks.sink import Outage
 
 from ..harness.bridge import BridgeProcess, eventually
@@ -225,3 +227,47 @@ async def test_two_bridges_on_a_cluster_fill_the_table_though_a_node_is_lost(pos
             asked |= await ask_all(alice, [f"after {n}" for n in range(100)])
         await caught_up(two, "postgres", 60)
     assert_answered(postgres, asked)
+
+
+OLD_ROW = "INSERT INTO hermes_bridge_exchanges VALUES ('old','c','a','b','kept','ok','yes',NULL,now(),now())"
+AWKWARD = {"z": 2**64 + 1, "a": "nul \0"}
+
+
+def with_data():
+    ask, end = records(status="ok", answer="hi", data=AWKWARD, usage={"output_tokens": 4})
+    return ask.model_copy(update={"data": AWKWARD, "answer_schema": {"type": "object"}}), end
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["ask first", "outcome first"])
+async def test_existing_table_gains_the_json_columns_and_keeps_its_rows(postgres, sink, order):
+    postgres.query(ORIGINAL_TABLE + OLD_ROW)
+    before = rows(postgres)["old"]
+    await sink.open()
+    for record in with_data()[::order]:
+        await sink.write([record])
+    assert rows(postgres)["old"] == before | dict.fromkeys(JSON_COLUMNS)
+    archived = PostgresArchive(postgres.url).rows(
+        Selection(request_id="r-1"), until=None, after=None, backwards=False
+    )
+    ((_, exchange),) = [row async for batch in archived for row in batch]
+    assert json.dumps([exchange["data"], exchange["answer_data"]]) == json.dumps([AWKWARD] * 2)
+    assert (exchange["answer_schema"], exchange["usage"]) == ({"type": "object"}, {"output_tokens": 4})
+
+
+async def test_user_who_may_not_alter_the_table_goes_on_and_is_told_what_to_run(postgres, caplog):
+    postgres.query(
+        ORIGINAL_TABLE
+        + "CREATE ROLE scribe LOGIN; GRANT SELECT, INSERT, UPDATE ON hermes_bridge_exchanges TO scribe"
+    )
+    sink = PostgresSink(postgres.url.replace("//bridge:", "//scribe:"))
+    try:
+        await sink.open()
+        await sink.write(with_data())
+        assert rows(postgres)["r-1"]["answer"] == "hi" and "data" not in rows(postgres)["r-1"]
+        postgres.query(caplog.messages[-1].partition("restarts: ")[2])
+        await sink.close()
+        await sink.open()
+        await sink.write(with_data())
+        assert rows(postgres)["r-1"]["data"] == AWKWARD
+    finally:
+        await sink.close()

@@ -23,9 +23,9 @@ ADMIN = "the-admin-token-of-the-format-1-fixture"
 CENTURY_MS = 100 * 365 * 86_400_000
 
 
-async def load(url):
+async def load(url, folder="v1"):
     async with await nats.connect(url) as connection:
-        for path in (Path(__file__).parent / "v1").glob("*.jsonl"):
+        for path in (Path(__file__).parent / folder).glob("*.jsonl"):
             first, *messages = map(json.loads, path.read_text(encoding="utf-8").splitlines())
             create = f"$JS.API.STREAM.CREATE.{first['stream']['name']}"
             answer = await connection.request(create, json.dumps(first["stream"]).encode(), timeout=20)

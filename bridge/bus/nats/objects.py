@@ -4,6 +4,7 @@ import base64
 from datetime import UTC, datetime
 from typing import NamedTuple
 
+from ...protocol.media import guess_media_type
 from ...protocol.results import FileInfo
 from ...protocol.sizes import CHUNK_BYTES, decode, encode
 from .jetstream import JetStream, Stored
@@ -59,7 +60,7 @@ class Objects:
         meta = {
             "name": info.id,
             "description": info.name,
-            "metadata": {"v": "1", "owner": file.owner},
+            "metadata": {"v": "1", "owner": file.owner, "media_type": info.media_type},
             "options": {"max_chunk_size": CHUNK_BYTES},
             "bucket": self._bucket,
             "nuid": info.id,
@@ -75,7 +76,9 @@ class Objects:
         if stored is None or (meta := decode(stored.data)).get("deleted"):
             return None
         sha256 = base64.urlsafe_b64decode(meta["digest"].removeprefix(_DIGEST)).hex()
-        info = FileInfo(id=file_id, name=meta["description"], size=meta["size"], sha256=sha256)
+        name = meta["description"]
+        media_type = meta["metadata"].get("media_type") or guess_media_type(name)
+        info = FileInfo(id=file_id, name=name, size=meta["size"], sha256=sha256, media_type=media_type)
         return StoredFile(info, meta["metadata"]["owner"])
 
     async def drop_description(self, file_id: str) -> None:

@@ -5,10 +5,13 @@ from pathlib import Path
 import click
 
 from ...client.operations import AskOptions
+from ...protocol.sizes import Fields
 from ..client_options import insecure_option, json_option, open_client, token_option, url_option
 from ..signals import run_until_stopped
 from ..text import read_text
 from .attachments import file_option, upload_all
+from .live import stream_option
+from .objects import data_option, schema_option
 from .waiting import Waiting, wait_option
 
 
@@ -17,8 +20,11 @@ from .waiting import Waiting, wait_option
 @click.argument("message", callback=read_text)
 @click.option("--also", multiple=True, metavar="AGENT", help="Ask this agent too, in parallel. Repeatable.")
 @click.option("--conversation", metavar="ID", help="Continue this conversation.")
+@data_option
+@schema_option
 @file_option
 @wait_option
+@stream_option
 @click.option("--queue", is_flag=True, help="If the agent is offline, keep the ask until it connects.")
 @click.option(
     "--idempotency-key", metavar="KEY", help="Repeating the command with this key never asks twice."
@@ -39,8 +45,11 @@ def ask(
     message: str,
     also: tuple[str, ...],
     conversation: str | None,
+    data: Fields | None,
+    schema: Fields | None,
     paths: tuple[Path, ...],
     wait_seconds: float | None,
+    stream: bool,
     queue: bool,
     idempotency_key: str | None,
     parent: str | None,
@@ -56,10 +65,14 @@ def ask(
     """
     if not message:
         raise click.UsageError("The message is empty.")
-    if also and conversation:
-        raise click.UsageError("--conversation goes with one agent, not with --also.")
-    waiting = Waiting(wait_seconds, as_json)
-    options = AskOptions(queue=queue, idempotency_key=idempotency_key, parent_id=parent)
+    if also and (conversation or stream):
+        raise click.UsageError(
+            f"--{'conversation' if conversation else 'stream'} goes with one agent, not with --also."
+        )
+    waiting = Waiting(wait_seconds, as_json, stream=stream, several=bool(also))
+    options = AskOptions(
+        queue=queue, idempotency_key=idempotency_key, parent_id=parent, data=data, answer_schema=schema
+    )
 
     async def ask_and_wait() -> None:
         async with open_client(url, token, insecure) as client:
@@ -74,4 +87,4 @@ def ask(
                 )
             await waiting.follow(client)
 
-    waiting.finish(interrupted=not run_until_stopped(ask_and_wait()), several=bool(also))
+    waiting.finish(interrupted=not run_until_stopped(ask_and_wait()))

@@ -7,16 +7,19 @@ from typing import Any
 
 import click
 
+from ...protocol.sizes import Fields
 from ..client_options import insecure_option, json_option, open_client, token_option, url_option
 from ..terminal import print_json
 from ..text import read_text, tell
 from .attachments import file_option, upload_all
+from .objects import data_option
 
 
 @click.command()
 @click.argument("request_id")
 @click.argument("answer", required=False, callback=read_text)
 @click.option("--error", metavar="REASON", callback=read_text, help="Fail the ask, in place of an answer.")
+@data_option
 @file_option
 @url_option
 @token_option
@@ -26,6 +29,7 @@ def reply(
     request_id: str,
     answer: str | None,
     error: str | None,
+    data: Fields | None,
     paths: tuple[Path, ...],
     url: str,
     token: str | None,
@@ -36,12 +40,12 @@ def reply(
 
     An ANSWER of - reads standard input. The exit status is 0 once the answer is stored.
     """
-    if (answer is None) == (error is None):
-        raise click.UsageError("Give either an ANSWER or --error.")
+    if (answer is None and data is None and error is None) or (answer is not None and error is not None):
+        raise click.UsageError("Give either an ANSWER or --error. --data may go with either, or alone.")
 
     async def send() -> Any:
         async with open_client(url, token, insecure) as client:
-            args = {"request_id": request_id, "answer": answer, "error": error}
+            args = {"request_id": request_id, "answer": answer, "error": error, "data": data}
             return await client.perform("reply", {**args, "files": await upload_all(client, paths)})
 
     receipt = asyncio.run(send())

@@ -4,21 +4,29 @@ import click
 
 from ..client_options import insecure_option, json_option, open_client, token_option, url_option
 from ..signals import run_until_stopped
+from .live import stream_option
 from .waiting import Waiting, wait_option
 
 
 @click.command()
 @click.argument("request_id")
 @wait_option
+@stream_option
 @url_option
 @token_option
 @insecure_option
 @json_option
 def wait(
-    request_id: str, wait_seconds: float | None, url: str, token: str | None, insecure: bool, as_json: bool
+    request_id: str,
+    wait_seconds: float | None,
+    stream: bool,
+    url: str,
+    token: str | None,
+    insecure: bool,
+    as_json: bool,
 ) -> None:
     """Wait for an earlier ask and print its answer."""
-    waiting = Waiting(wait_seconds, as_json)
+    waiting = Waiting(wait_seconds, as_json, stream=stream)
 
     async def collect() -> None:
         async with open_client(url, token, insecure) as client:

@@ -11,6 +11,7 @@ from ...client import Client, Outcome
 from ...protocol.results import Question
 from ..terminal import print_json
 from ..text import shown, tell, write_text
+from .live import LiveText
 
 INTERRUPTED = 130
 # A wait gives the progress note only as it returns. So at a terminal, wait this long at a time.
@@ -39,17 +40,24 @@ class Waiting:
     `outcomes` always has the latest state of each ask, so that it can be printed after Ctrl-C too.
     """
 
-    def __init__(self, seconds: float | None, as_json: bool) -> None:
+    def __init__(
+        self, seconds: float | None, as_json: bool, *, stream: bool = False, several: bool = False
+    ) -> None:
         self.outcomes: dict[str, Outcome] = {}
         self._seconds = seconds
         self._as_json = as_json
         self._at_terminal = sys.stderr.isatty() and not as_json
         self._may_prompt = self._at_terminal and sys.stdin.isatty()
         self._prompt = asyncio.Lock()
+        self._several = several
+        on_stdout = sys.stdout.isatty() and not as_json
+        self._live = LiveText(on_stdout=on_stdout) if (stream or on_stdout) and not several else None
 
     async def follow(self, client: Client) -> None:
         """Wait for all the asks. If a question comes and nobody is there to answer it, stop at once."""
         end = time.monotonic() + (math.inf if self._seconds is None else self._seconds)
+        if not client.offers("partial"):
+            self._live = None
         tasks = [asyncio.create_task(self._follow(client, name, end)) for name in self.outcomes]
         try:
             for task in asyncio.as_completed(tasks):
@@ -69,11 +77,14 @@ class Waiting:
                 break
             if self._at_terminal and outcome.note and outcome.note != note:
                 note = outcome.note
+                self._end_line()
                 tell("... " + _labelled(name if len(self.outcomes) > 1 else "", note))
             left = min(max(0, end - time.monotonic()), _NOTE_SECONDS if self._at_terminal else math.inf)
-            later = await client.wait_for_answer(
-                outcome.request_id, wait_seconds=None if math.isinf(left) else left
-            )
+            seconds = None if math.isinf(left) else left
+            if self._live:
+                later = await self._live.wait(client, outcome.request_id, seconds)
+            else:
+                later = await client.wait_for_answer(outcome.request_id, wait_seconds=seconds)
             if later.status == "unavailable":  # the ask was accepted, and its id must not be lost
                 later = later.model_copy(update={"request_id": outcome.request_id})
             outcome = self.outcomes[name] = later
@@ -84,6 +95,7 @@ class Waiting:
         async with self._prompt:
             if not self._may_prompt:
                 return False
+            self._end_line()
             tell(f"{name or 'The agent'} asks: {question.message}")
             click.echo("> ", nl=False, err=True)
             if not (line := await _typed_line()):
@@ -93,17 +105,23 @@ class Waiting:
             tell(f"Your answer was not stored. {receipt.detail}")
         return True
 
-    def finish(self, *, interrupted: bool, several: bool = False) -> None:
+    def _end_line(self) -> None:
+        if self._live:
+            self._live.end_line()
+
+    def finish(self, *, interrupted: bool) -> None:
         """Print the outcomes, and exit with 0 only if every ask was answered."""
         ok = bool(self.outcomes) and all(outcome.ok for outcome in self.outcomes.values())
+        if not (ok and self._live and self._live.on_stdout):
+            self._end_line()
         if not self.outcomes:
             tell("Interrupted. `hermes-bridge asks --open` shows the asks that go on.")
         elif self._as_json:
             results = {name: as_fields(outcome) for name, outcome in self.outcomes.items()}
-            print_json({"ok": ok, "results": results} if several else next(iter(results.values())))
+            print_json({"ok": ok, "results": results} if self._several else next(iter(results.values())))
         else:
             for name, outcome in self.outcomes.items():
-                self._print(name if several else "", outcome)
+                self._print(name if self._several else "", outcome)
         sys.exit(0 if ok else INTERRUPTED if interrupted else 1)
 
     def _print(self, name: str, outcome: Outcome) -> None:
@@ -112,7 +130,10 @@ class Waiting:
         elif name:
             click.echo(shown(f"==> {name} <==\n{outcome.answer}"))
         else:
-            write_text(outcome.answer or "")
+            if self._live and self._live.on_stdout:
+                self._live.complete(outcome.answer or "")
+            else:
+                write_text(outcome.answer or "")
             if self._at_terminal and sys.stdout.isatty():
                 tell(f"(to follow up: --conversation {outcome.conversation_id})")
         for file in outcome.files:

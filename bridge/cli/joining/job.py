@@ -1,9 +1,10 @@
 """One run of a command for `run`, in a process group that does not outlive it."""
 
 import asyncio
+import codecs
 import os
 import signal
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import cast
 
@@ -17,9 +18,11 @@ _LINGER_SECONDS = 1
 
 
 class _Output(asyncio.SubprocessProtocol):
-    """Collects a command's standard output, and the end of its standard error."""
+    """Collects and passes on a command's standard output, and keeps the end of its standard error."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_output: Callable[[str], None]) -> None:
+        self._on_output = on_output
+        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self.stdout = bytearray()
         self.stderr = b""
         self.finished = asyncio.Event()  # the command exited, or wrote too much
@@ -36,6 +39,8 @@ class _Output(asyncio.SubprocessProtocol):
             self.stdout += data
             if self.overflowed:
                 self.finished.set()
+            else:
+                self._on_output(self._decoder.decode(data))
 
     def process_exited(self) -> None:
         self.finished.set()
@@ -47,9 +52,15 @@ class _Output(asyncio.SubprocessProtocol):
         return AskFailed(f"The command {what}.\n{self.stderr.decode(errors='replace').strip()}")
 
 
-async def run_job(command: Sequence[str], message: str, env: Mapping[str, str], seconds: float | None) -> str:
+async def run_job(
+    command: Sequence[str],
+    message: str,
+    env: Mapping[str, str],
+    seconds: float | None,
+    on_output: Callable[[str], None],
+) -> str:
     """Give `message` to the command and return what it prints. Raises AskFailed."""
-    output = _Output()
+    output = _Output(on_output)
     loop = asyncio.get_running_loop()
     # Shielded: if the start were cancelled, asyncio would kill the command but not its children.
     start = asyncio.create_task(

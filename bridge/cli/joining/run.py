@@ -60,7 +60,7 @@ def run(
         async with slots:
             logger.info("Ask %s from %r started", ask.request_id, ask.sender)
             try:
-                printed = await run_job(command, ask.message, _environment(login, ask), timeout)
+                printed = await run_job(command, ask.prompt, _environment(login, ask), timeout, ask.write)
             except AskFailed as error:
                 logger.warning("Ask %s failed: %s", ask.request_id, str(error).strip())
                 raise

@@ -11,8 +11,9 @@ from typing import Unpack, get_args
 import click
 
 from ...client.replay import Filters
+from ...protocol.content import json_text
 from ...protocol.results import Ending, Exchange, FileInfo
-from ...protocol.sizes import readable
+from ...protocol.sizes import Fields, readable
 from ..client_options import insecure_option, json_option, open_client, token_option, url_option
 from ..terminal import log_to_stderr, print_json, printable
 
@@ -103,8 +104,8 @@ def _print_text(exchange: Exchange) -> None:
     status = click.style(_line(exchange.status), fg=_COLOURS.get(exchange.status, "red"))
     lines = [
         f"{began}  {parties}  {status}{took}  {click.style(_line(exchange.conversation_id), dim=True)}",
-        *_quoted(">", exchange.message, exchange.files),
-        *_quoted("<", exchange.answer, exchange.answer_files),
+        *_quoted(">", exchange.message, exchange.files, exchange.data),
+        *_quoted("<", exchange.answer, exchange.answer_files, exchange.answer_data),
         *_quoted("!", exchange.reason, []),
     ]
     if exchange.truncated:
@@ -116,8 +117,10 @@ def _line(text: str) -> str:
     return printable(text).replace("\n", "\\n")
 
 
-def _quoted(mark: str, text: str | None, files: list[FileInfo]) -> list[str]:
+def _quoted(mark: str, text: str | None, files: list[FileInfo], data: Fields | None = None) -> list[str]:
     """Every line is marked, so that an agent's text cannot pass for another exchange."""
     lines = [] if text is None else printable(text.replace("\r\n", "\n")).splitlines() or [""]
+    if data is not None and json_text(data) != text:
+        lines.append(f"[data {_line(json_text(data))}]")
     lines += [f"[file {_line(file.name)}, {readable(file.size)}, {file.id}]" for file in files]
     return [f"  {mark} {line}" for line in lines]

@@ -109,7 +109,13 @@ class AcpConnection(ClientConnection):
         try:
             work = await relay.dispatcher.look_up_work(name, hello.working or [])
             session = await relay.sessions.register(
-                address, self, token, capacity=capacity, serial=hello.serial, client_id=hello.client_id
+                address,
+                self,
+                token,
+                capacity=capacity,
+                serial=hello.serial,
+                client_id=hello.client_id,
+                takes_data=hello.takes_data,
             )
         except Unavailable as error:
             raise BridgeError("UNAVAILABLE", f"{error}.") from None
@@ -149,6 +155,8 @@ class AcpConnection(ClientConnection):
                 self._start_operation(frame)
             case frames.Heartbeat():
                 self.relay.heartbeats.beat(address.agent, frame.request_id, frame.note)
+            case frames.Partial():
+                self.relay.partials.take(session, frame)
             case frames.Call():
                 payload = {"method": frame.payload.method, "args": frame.payload.args or {}}
                 (target,) = recipients(session, "call", frame.to, self.relay.directory, self.relay.bus)

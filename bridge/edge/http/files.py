@@ -21,6 +21,9 @@ from .errors import error_response
 
 logger = logging.getLogger("bridge")
 
+# What HTTP clients send when they are given no type.
+_DEFAULT_TYPES = ("application/x-www-form-urlencoded", "application/octet-stream")
+
 Handler = Callable[[Relay, Caller, Request], Awaitable[Response]]
 
 _DELETE_STATUS = {"unknown_file": 404, "forbidden": 403, "file_in_use": 409}
@@ -50,8 +53,10 @@ def routes(relay: Relay) -> list[Route]:
 
 async def _upload(relay: Relay, caller: Caller, request: Request) -> Response:
     stated = {"name": request.query_params.get("name"), "size": request.headers.get("content-length")}
+    if (content_type := request.headers.get("content-type")) not in _DEFAULT_TYPES:
+        stated["media_type"] = content_type
     args = OPERATIONS["upload_start"].parse(stated)
-    file_id, offset = await relay.uploads.start(caller, args.name or "file", args.size), 0
+    file_id, offset = await relay.uploads.start(caller, args.name or "file", args.size, args.media_type), 0
     try:
         body = request.stream()
         while data := await asyncio.wait_for(anext(body, b""), IDLE_SECONDS):

@@ -14,12 +14,12 @@ from starlette.routing import Route
 
 from ...bus.errors import Unavailable
 from ...protocol.addresses import ADMIN
+from ...protocol.content import cut
 from ...protocol.errors import BridgeError
 from ...protocol.ids import is_request_id
 from ...protocol.operations import OPERATIONS
 from ...protocol.sizes import Fields, encode
 from ...relay.callers import Caller
-from ...relay.history.exchanges import abridged
 from ...relay.relay import Relay
 from ..http.auth import address_of, bearer, unauthorized
 from . import signin
@@ -166,7 +166,7 @@ class Page:
         chains = {}
         for root in filter(is_request_id, request.query_params.getlist("root")[:_MAX_IDS]):
             if len(members := await self._relay.bus.index.chain(root)) > 1:
-                chains[root] = [abridged(one, 300) async for one in self._relay.replay.named(members)]
+                chains[root] = [cut(one, 300) async for one in self._relay.replay.named(members)]
         return chains
 
     async def session(self, request: Request) -> Response:

@@ -34,6 +34,7 @@ class Session:
     connection: Connection
     token: str = field(repr=False)
     original: bool = False  # it speaks the original protocol, and not ACP
+    takes_data: bool = False  # else an ask's data and schema are put into its message
     is_open: bool = False
     in_hand: set[str] = field(default_factory=set)  # the open asks that it was given or came back with
 

@@ -72,7 +72,14 @@ class Sessions:
         return self._current.get(agent, {}).values()
 
     async def register(
-        self, address: Address, connection: Connection, token: str, *, original: bool = False, **terms: Any
+        self,
+        address: Address,
+        connection: Connection,
+        token: str,
+        *,
+        original: bool = False,
+        takes_data: bool = False,
+        **terms: Any,
     ) -> Session:
         """Store a new session with the `terms` of its hello. Call `open` next. Raises Unavailable."""
         presence = self._bus.presence
@@ -93,6 +100,7 @@ class Sessions:
             connection=connection,
             token=token,
             original=original,
+            takes_data=takes_data,
         )
 
     def open(self, session: Session) -> None:

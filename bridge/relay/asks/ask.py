@@ -8,7 +8,7 @@ from ...protocol.addresses import Address
 from .state import AskState
 
 
-@dataclass(kw_only=True, eq=False, slots=True)
+@dataclass(kw_only=True, eq=False, slots=True, weakref_slot=True)
 class Ask:
     """One ask that this bridge knows of. Anyone may read `state`, and only `OpenAsks` replaces it."""
 
@@ -49,10 +49,16 @@ class Delivered(NamedTuple):
     ask: Ask
 
 
+class Noted(NamedTuple):
+    """The ask has a new note from its target."""
+
+    ask: Ask
+
+
 class Closed(NamedTuple):
     """The ask is no longer open. It has an outcome, unless it was discarded for not being the stored ask."""
 
     ask: Ask
 
 
-AskChange = Opened | Accepted | ClaimsChanged | Delivered | Closed
+AskChange = Opened | Accepted | ClaimsChanged | Delivered | Noted | Closed

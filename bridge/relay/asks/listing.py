@@ -6,49 +6,73 @@ import itertools
 from ...bus.errors import Unreadable
 from ...bus.history.stream import History
 from ...protocol.arguments import ListAsks
+from ...protocol.content import cut
 from ...protocol.ids import is_request_id
 from ...protocol.sizes import MAX_FRAME_BYTES, Fields, encode
 from ..callers import Caller
+from ..waiters import Waiters, is_past
+from .ask import Accepted, AskChange, Opened
 from .open_asks import OpenAsks
-from .outcomes import cut, listed
+from .outcomes import summary
 
 _MAX_OPEN = 100
 _MAX_RECENT = 50
 _SEARCH_DEPTH = 10_000
 _TEXT_BYTES = 2000
+_READS_AT_ONCE = 16
 
 
-async def list_asks(caller: Caller, args: ListAsks, asks: OpenAsks, history: History) -> list[Fields]:
-    async def describe(request_id: str) -> tuple[int, Fields] | None:
+class Listing:
+    """Lists a caller's asks, and can first wait until one is addressed to it."""
+
+    def __init__(self, asks: OpenAsks, history: History, waiters: Waiters) -> None:
+        self._asks = asks
+        self._history = history
+        self._waiters = waiters
+        asks.changes.subscribe(self._ask_changed)
+
+    async def wait_for_ask(self, caller: Caller, deadline: float) -> None:
+        while self._waiters.may_wait(caller) and not is_past(deadline):
+            if any(ask.state.is_accepted for ask in self._asks.by_target[caller.name].values()):
+                return
+            await self._waiters.sleep(("target", caller.name), caller, deadline)
+
+    async def list_asks(self, caller: Caller, args: ListAsks) -> list[Fields]:
+        wanted = [args.request_id] if args.request_id else await self._request_ids(caller.name, args)
+        found: list[tuple[int, Fields]] = []
+        for start in range(0, len(wanted), _READS_AT_ONCE):
+            some = wanted[start : start + _READS_AT_ONCE]
+            found += filter(None, await asyncio.gather(*(self._describe(caller, args, id_) for id_ in some)))
+        while len(encode(found)) > MAX_FRAME_BYTES - 2048:
+            found.pop()
+        return [shown for _, shown in sorted(found, key=lambda pair: pair[0])]
+
+    async def _request_ids(self, agent: str, args: ListAsks) -> list[str]:
+        """Take the oldest of each kind, so that an agent's own asks never hide those that wait for it."""
+        kinds = self._asks.by_target[agent], self._asks.by_asker[agent]
+        wanted = [request_id for kind in kinds for request_id in itertools.islice(kind, _MAX_OPEN)]
+        if not args.open_only:
+            wanted += await self._history.recent(agent, _MAX_RECENT, _SEARCH_DEPTH)
+        return list(dict.fromkeys(wanted))
+
+    async def _describe(self, caller: Caller, args: ListAsks, request_id: str) -> tuple[int, Fields] | None:
+        """Return an ask's order and what is shown of it, if it is to be listed."""
         try:
-            record = await history.read_ask(request_id) if is_request_id(request_id) else None
+            record = await self._history.read_ask(request_id) if is_request_id(request_id) else None
         except Unreadable:
             return None
         if record is None or not (caller.is_admin or caller.name in (record.sender, record.to)):
             return None
-        end = await history.outcome_of(record)
+        end = await self._history.outcome_of(record)
         if end and args.open_only:
             return None
-        shown = record.model_dump(
-            include={"request_id", "conversation_id", "sender", "to", "message", "started_at", "parent_id"},
-            exclude_none=True,
+        shown = (
+            summary(record) | record.content.fields("message") | {"status": end.status if end else "pending"}
         )
-        shown |= {"status": end.status if end else "pending", **listed(record.files)}
-        return record.order, shown if args.request_id else cut(shown, "message", _TEXT_BYTES)
+        if record.parent_id:
+            shown["parent_id"] = record.parent_id
+        return record.order, shown if args.request_id else cut(shown, _TEXT_BYTES)
 
-    if args.request_id:
-        wanted = [args.request_id]
-    else:
-        # The oldest of each kind, so that an agent's own many asks never hide those that wait for it.
-        received = (ask for ask in asks.all() if ask.entry.to == caller.name)
-        oldest = sorted(received, key=lambda ask: ask.entry.order)[:_MAX_OPEN]
-        wanted = [ask.id for ask in oldest] + list(itertools.islice(asks.by_asker[caller.name], _MAX_OPEN))
-        if not args.open_only:
-            wanted += await history.recent(caller.name, _MAX_RECENT, _SEARCH_DEPTH)
-        wanted = list(dict.fromkeys(wanted))
-    found: list[tuple[int, Fields]] = []
-    for start in range(0, len(wanted), 16):
-        found += filter(None, await asyncio.gather(*map(describe, wanted[start : start + 16])))
-    while len(encode(found)) > MAX_FRAME_BYTES - 2048:
-        found.pop()
-    return [shown for _, shown in sorted(found, key=lambda pair: pair[0])]
+    def _ask_changed(self, change: AskChange) -> None:
+        if isinstance(change, Accepted | Opened):
+            self._waiters.wake(("target", change.ask.entry.to))

@@ -7,7 +7,7 @@ from ...emitter import Emitter
 from ...protocol.addresses import Address
 from ...protocol.sizes import Fields
 from . import state
-from .ask import Accepted, Ask, AskChange, ClaimsChanged, Closed, Delivered, Opened
+from .ask import Accepted, Ask, AskChange, ClaimsChanged, Closed, Delivered, Noted, Opened
 from .ask_index import AskIndex
 from .state import AskState, Phase
 
@@ -21,6 +21,7 @@ class OpenAsks:
     def __init__(self, now: Callable[[], float]) -> None:
         self.changes = Emitter[AskChange]()
         self.by_asker = AskIndex[str]()
+        self.by_target = AskIndex[str]()
         self.by_fingerprint = AskIndex[str]()
         self.by_parent = AskIndex[str]()
         # A question is not delivered: its asker gets it as a result. So it is in none of these three.
@@ -47,6 +48,14 @@ class OpenAsks:
             yield parent
             entry = parent.entry
 
+    def questions(self, ask: Ask) -> Iterator[Ask]:
+        """Yield the open questions about an ask, oldest first."""
+        return (
+            child
+            for child in self.by_parent[ask.id].values()
+            if child.entry.question and child.state.is_accepted
+        )
+
     def open(self, entry: Entry, phase: Phase, claims: Iterable[Claim] = ()) -> Ask:
         """Add an ask whose id is not open."""
         now = self._now()
@@ -57,6 +66,7 @@ class OpenAsks:
             id=entry.request_id, entry=entry, opened_at=now, state=initial
         )
         self.by_asker.add(entry.sender, ask)
+        self.by_target.add(entry.to, ask)
         self.by_fingerprint.add(entry.fingerprint, ask)
         if entry.parent_id:
             self.by_parent.add(entry.parent_id, ask)
@@ -93,10 +103,13 @@ class OpenAsks:
             self.changes.emit(Delivered(ask))
 
     def heard(self, ask: Ask, note: str | None = None) -> None:
-        self._apply(ask, state.heard(ask.state, self._now(), note))
+        before = ask.state.note
+        if self._apply(ask, state.heard(ask.state, self._now(), note)) and ask.state.note != before:
+            self.changes.emit(Noted(ask))
 
     def noted(self, ask: Ask, note: str | None) -> None:
-        self._apply(ask, state.noted(ask.state, note))
+        if self._apply(ask, state.noted(ask.state, note)):
+            self.changes.emit(Noted(ask))
 
     def target_seen(self, ask: Ask, *, online: bool) -> None:
         self._apply(ask, state.target_seen(ask.state, online, self._now()))
@@ -118,6 +131,7 @@ class OpenAsks:
         entry = ask.entry
         del self._asks[ask.id]
         self.by_asker.remove(entry.sender, ask)
+        self.by_target.remove(entry.to, ask)
         self.by_fingerprint.remove(entry.fingerprint, ask)
         self.by_parent.remove(entry.parent_id or "", ask)
         self.unclaimed.remove(entry.to, ask)

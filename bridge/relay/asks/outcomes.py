@@ -1,8 +1,9 @@
 """Outcomes as callers see them."""
 
 from ...bus.records import AskRecord, EndRecord, Heading
+from ...protocol.content import cut
 from ...protocol.results import FileInfo
-from ...protocol.sizes import Fields, encode
+from ...protocol.sizes import Fields
 
 _NEXT_STEP = {
     "timeout": "Ask again if you still need it; the work may have begun.",
@@ -30,20 +31,26 @@ def summary(ask: Heading) -> Fields:
 def ended(end: EndRecord) -> Fields:
     outcome = _about(end, end.status)
     if end.status == "ok":
-        return outcome | {"answer": end.answer, **listed(end.files)}
+        return outcome | end.content.fields("answer")
     if end.status == "failed":
         detail = f"{end.to} could not answer; `reason` says why."
-        return outcome | {"error": "failed", "detail": detail, "reason": end.reason, **listed(end.files)}
+        return (
+            outcome
+            | {"error": "failed", "detail": detail, "reason": end.reason}
+            | end.content.fields("answer")
+        )
     reason = end.reason or f"The ask ended as {end.status}, with no answer."
     return outcome | {"error": end.status, "detail": f"{reason} {_NEXT_STEP.get(end.status, '')}".strip()}
 
 
-def pending(ask: Heading, delivered: bool, note: str | None, *, confirmed: bool = True) -> Fields:
-    state = f"{ask.to} is still working" if delivered else f"The ask is stored and waits for {ask.to}"
+def pending(ask: Heading, state: str, note: str | None, *, confirmed: bool = True) -> Fields:
+    news = f"The ask is stored and waits for {ask.to}" if state == "queued" else f"{ask.to} is still working"
     if not confirmed:
-        state = "The ask is stored, but NATS is not answering, so it is not known if it has ended"
-    detail = f"{state}: call wait_for_answer with request_id {ask.request_id}, and do not ask again."
-    return _about(ask, "pending") | {"detail": detail} | ({} if note is None else {"note": note})
+        news = "The ask is stored, but NATS is not answering, so it is not known if it has ended"
+    detail = f"{news}: call wait_for_answer with request_id {ask.request_id}, and do not ask again."
+    return (
+        _about(ask, "pending") | {"state": state, "detail": detail} | ({} if note is None else {"note": note})
+    )
 
 
 def questioned(ask: Heading, question: AskRecord) -> Fields:
@@ -51,20 +58,12 @@ def questioned(ask: Heading, question: AskRecord) -> Fields:
         f"{ask.to} has a question: answer it with reply (request_id {question.request_id}), "
         f"then call wait_for_answer with request_id {ask.request_id}."
     )
-    asked = {"request_id": question.request_id, "message": question.message, **listed(question.files)}
+    asked = {"request_id": question.request_id, **question.content.fields("message")}
     return _about(ask, "question") | {"question": asked, "detail": detail}
 
 
-def cut(fields: Fields, key: str, limit: int) -> Fields:
-    """Return `fields` with the text under `key` cut to `limit` bytes of JSON, and marked if it was."""
-    text = whole = fields.get(key) or ""
-    while (size := len(encode(text))) > limit and text:
-        text = text[: len(text) * limit // size]
-    return fields if text is whole else fields | {key: text, "truncated": True}
-
-
 def shortened(outcome: Fields, limit: int) -> Fields:
-    """Cut the agent's text in an outcome. `wait_for_answer` gives the whole."""
-    if "question" in outcome and (question := cut(outcome["question"], "message", limit)).get("truncated"):
+    """Cut the agent's text and data in an outcome. `wait_for_answer` gives the whole."""
+    if "question" in outcome and (question := cut(outcome["question"], limit)).get("truncated"):
         return outcome | {"question": question, "truncated": True}
-    return cut(cut(outcome, "answer", limit), "reason", limit)
+    return cut(outcome, limit)

@@ -12,13 +12,18 @@ from .open_asks import OpenAsks
 
 
 class Progress:
-    """Describes open asks for people."""
+    """Says how open asks stand, for their askers and for the web page."""
 
     def __init__(self, clock: Clock, asks: OpenAsks, routing: Routing, watcher: Watcher) -> None:
         self._clock = clock
         self._asks = asks
         self._routing = routing
         self._watcher = watcher
+
+    def state(self, ask: Ask) -> str:
+        """Return `queued`, `working`, `waiting` or `disconnected`. A question is `waiting` for its reply."""
+        state = self._explain(ask, self._watcher.target(ask))[0]
+        return "waiting" if state == "question" else state
 
     def describe(self, ask: Ask) -> Fields:
         entry, target = ask.entry, self._watcher.target(ask)

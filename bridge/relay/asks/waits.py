@@ -14,23 +14,32 @@ from . import outcomes
 from .ask import Accepted, Ask, AskChange, Closed, Opened
 from .ending.ender import Ender
 from .open_asks import OpenAsks
-from .state import Phase
+from .progress import Progress
 
 # When a wait is over, history is read once more, for this long at most.
 _LAST_READ_SECONDS = 2
+_RETRY_SECONDS = 0.1
 
 
 class Waits:
     """Holds callers until their ask has news or their time is up."""
 
     def __init__(
-        self, config: Config, bus: Bus, directory: Directory, asks: OpenAsks, ender: Ender, waiters: Waiters
+        self,
+        config: Config,
+        bus: Bus,
+        directory: Directory,
+        asks: OpenAsks,
+        ender: Ender,
+        progress: Progress,
+        waiters: Waiters,
     ) -> None:
         self._config = config
         self._bus = bus
         self._directory = directory
         self._asks = asks
         self._ender = ender
+        self._progress = progress
         self._waiters = waiters
         asks.changes.subscribe(self._ask_changed)
 
@@ -44,41 +53,48 @@ class Waits:
         """Return the ask's outcome, a question about it, or `pending`."""
         if isinstance(ask, EndRecord):
             return outcomes.ended(ask)
-        outcome, confirmed = None, True
+        loop = asyncio.get_running_loop()
         caller.waiting_for.add(ask.id)
         try:
             while self._asks.is_open(ask) and self._waiters.may_wait(caller):
-                if self._asks.by_parent[ask.id] and (question := await self._question(ask)):
-                    return ask.state.outcome or question
                 if is_past(deadline):
-                    async with asyncio.timeout(_LAST_READ_SECONDS):
-                        outcome = await self._ender.read_outcome(ask)
-                    break
-                if self._asks.is_open(ask):
+                    return await self.now(ask, confirm=True)
+                if any(self._asks.questions(ask)):
+                    if (outcome := await self.now(ask))["status"] != "pending":
+                        return outcome
+                    # That question had just been answered, or could not be read. Look again soon.
+                    await self._waiters.sleep(ask.id, caller, min(deadline, loop.time() + _RETRY_SECONDS))
+                else:
                     await self._waiters.sleep(ask.id, caller, deadline)
-        except (Unavailable, TimeoutError):
-            confirmed = False
         finally:
             caller.waiting_for.discard(ask.id)
-        is_delivered = ask.state.phase is Phase.DELIVERED
-        return (
-            outcome
-            or ask.state.outcome
-            or outcomes.pending(ask.entry, is_delivered, ask.state.note, confirmed=confirmed)
-        )
+        return ask.state.outcome or self._pending(ask)
+
+    async def now(self, ask: Ask | EndRecord, *, confirm: bool = False) -> Fields:
+        """Return how the ask stands. With `confirm`, read history in case its outcome was not heard."""
+        if isinstance(ask, EndRecord):
+            return outcomes.ended(ask)
+        try:
+            news = await self._question(ask)
+            if confirm and not news:
+                async with asyncio.timeout(_LAST_READ_SECONDS):
+                    news = await self._ender.read_outcome(ask)
+        except (Unavailable, TimeoutError):
+            return ask.state.outcome or self._pending(ask, confirmed=False)
+        return ask.state.outcome or news or self._pending(ask)
+
+    def _pending(self, ask: Ask, *, confirmed: bool = True) -> Fields:
+        return outcomes.pending(ask.entry, self._progress.state(ask), ask.state.note, confirmed=confirmed)
 
     async def _question(self, ask: Ask) -> Fields | None:
-        """Return the oldest open question. The children can change during a read, so look afresh."""
+        """Return the oldest open question. The list can change during a read, so it is made afresh."""
         tried: set[Ask] = set()
-        while True:
-            children = self._asks.by_parent[ask.id].values()
-            untried = (c for c in children if c.entry.question and c.state.is_accepted and c not in tried)
-            if not (question := next(untried, None)):
-                return None
+        while question := next((one for one in self._asks.questions(ask) if one not in tried), None):
             tried.add(question)
             record = await self._bus.history.read_ask(question.id)
             if record and not await self._ender.read_outcome(question):
                 return outcomes.questioned(ask.entry, record)
+        return None
 
     def _ask_changed(self, change: AskChange) -> None:
         match change:

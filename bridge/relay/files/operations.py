@@ -19,7 +19,7 @@ class FileOperations:
         self._deletion = deletion
 
     async def upload_start(self, caller: Caller, args: arguments.UploadStart) -> Fields:
-        file_id = await self._uploads.start(caller, args.name or "file", args.size)
+        file_id = await self._uploads.start(caller, args.name or "file", args.size, args.media_type)
         return {"id": file_id, "chunk_bytes": CHUNK_BYTES}
 
     async def upload_chunk(self, caller: Caller, args: arguments.UploadChunk) -> Fields:

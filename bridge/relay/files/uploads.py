@@ -12,6 +12,7 @@ from ...bus.records import UploadRecord
 from ...config.settings import Limits
 from ...protocol import ids
 from ...protocol.errors import BridgeError
+from ...protocol.media import guess_media_type
 from ...protocol.results import FileInfo
 from ...protocol.sizes import CHUNK_BYTES, readable, too_large
 from ..callers import Caller
@@ -25,10 +26,11 @@ _SWEEP_SECONDS = 2
 class Upload:
     """One file on its way in."""
 
-    def __init__(self, caller: Caller, name: str) -> None:
+    def __init__(self, caller: Caller, name: str, media_type: str) -> None:
         self.id = ids.file_id()
         self.caller = caller
         self.name = name
+        self.media_type = media_type
         self.size = 0
         self.chunks = 0
         self.digest = hashlib.sha256()
@@ -51,12 +53,12 @@ class Uploads:
         self._objects = bus.files.objects
         self._open: dict[str, Upload] = {}
 
-    async def start(self, caller: Caller, name: str, size: int | None) -> str:
+    async def start(self, caller: Caller, name: str, size: int | None, media_type: str | None = None) -> str:
         """Return the file's id. With `size`, a file that cannot fit is refused before it is sent."""
         self._check_size(size or 0)
         if sum(other.caller.name == caller.name for other in self._open.values()) >= MAX_UPLOADS:
             raise BridgeError("RATE_LIMITED", f"An agent may have {MAX_UPLOADS} uploads under way.")
-        upload = Upload(caller, name)
+        upload = Upload(caller, name, media_type or guess_media_type(name))
         self._open[upload.id] = upload
         async with self._working(caller, upload.id):
             await self._check_room(size or 0)
@@ -78,7 +80,13 @@ class Uploads:
 
     async def finish(self, caller: Caller, file_id: str, sha256: str | None) -> FileInfo:
         async with self._working(caller, file_id) as upload:
-            info = FileInfo(id=file_id, name=upload.name, size=upload.size, sha256=upload.digest.hexdigest())
+            info = FileInfo(
+                id=file_id,
+                name=upload.name,
+                size=upload.size,
+                sha256=upload.digest.hexdigest(),
+                media_type=upload.media_type,
+            )
             if sha256 is not None and sha256.lower() != info.sha256:
                 raise BridgeError("INVALID_ARGS", f"What arrived has the SHA-256 {info.sha256}, not yours.")
             if upload.unstored:

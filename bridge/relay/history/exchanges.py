@@ -5,43 +5,27 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from ...bus.records import AskRecord, EndRecord
-from ...protocol.addresses import fold
+from ...protocol.content import mentions
 from ...protocol.sizes import Fields
-from ..asks.outcomes import cut
-
-TEXTS = ("message", "answer", "reason")
+from ..asks.outcomes import summary
 
 
 def exchange(ask: AskRecord, end: EndRecord | None) -> Fields:
-    fields: Fields = {
-        "conversation_id": ask.conversation_id,
-        "request_id": ask.request_id,
-        "from": ask.sender,
-        "to": ask.to,
-        "message": ask.message,
+    fields = summary(ask) | {
         "status": end.status if end else "pending",
-        "started_at": ask.started_at,
         "parent_id": ask.parent_id,
         "root_id": ask.root_id,
-        "files": [file.model_dump() for file in ask.files] if ask.files else None,
+        "follows": ask.follows,
+        **ask.content.fields("message"),
     }
     if end:
         fields |= {
             "ended_at": end.ended_at,
-            "answer": end.answer,
             "error": None if end.status == "ok" else end.status,
             "reason": end.reason,
-            "answer_files": [file.model_dump() for file in end.files] if end.files else None,
+            **end.content.fields("answer", prefix="answer_"),
         }
     return {key: value for key, value in fields.items() if value is not None}
-
-
-def abridged(fields: Fields, limit: int) -> Fields:
-    """Cut each of an exchange's texts to `limit` bytes."""
-    for key in TEXTS:
-        if key in fields:
-            fields = cut(fields, key, limit)
-    return fields
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,7 +51,7 @@ class Selection:
             and (
                 self.search is None
                 or self.search in (fields["request_id"], fields["conversation_id"])
-                or any(self.search in fold(fields[key]) for key in TEXTS if key in fields)
+                or mentions(fields, self.search)
             )
         )
 

@@ -11,13 +11,14 @@ from ...bus.history.scanner import Extent, Pair, Scanner
 from ...bus.history.stream import is_copy, original_seq
 from ...protocol import arguments, ids
 from ...protocol.addresses import fold
+from ...protocol.content import cut, without
 from ...protocol.sizes import MAX_FRAME_BYTES, Fields, encode
 from ..agents.directory import Directory
 from ..asks.open_asks import OpenAsks
 from ..callers import Caller
 from . import cursors
 from .cursors import Position
-from .exchanges import Archive, ArchiveDown, RowKey, Selection, abridged, exchange
+from .exchanges import Archive, ArchiveDown, RowKey, Selection, exchange
 
 PAGE_BYTES = MAX_FRAME_BYTES - 4096
 # A page is returned after this long even if it is empty, so a search never holds up a caller or a stop.
@@ -78,7 +79,7 @@ def _end_of(extent: Extent) -> Position:
 def _fitted(fields: Fields) -> Fields:
     share = PAGE_BYTES
     while len(encode(fields)) > PAGE_BYTES and (share := share // 3):
-        fields = abridged(fields, share)
+        fields = cut(fields, share)
     return fields
 
 
@@ -106,9 +107,9 @@ class Replay:
             async for reached, fields in steps:
                 if fields:
                     if args.omit:
-                        fields = fields | dict.fromkeys(args.omitted & fields.keys(), "")
+                        fields = without(fields, args.omitted)
                     if args.text_bytes:
-                        fields = abridged(fields, args.text_bytes)
+                        fields = cut(fields, args.text_bytes)
                     if not whole:
                         fields = _fitted(fields)
                         room -= len(encode(fields)) + 1

@@ -38,6 +38,9 @@ class Admission:
         if not question:
             self._check_reachable(caller, Address(to, named), args.queue)
         continued = await self._continue(caller, args.conversation_id, to) if args.conversation_id else None
+        unattended = (parent.unattended or 0) if parent else 0
+        if args.follows:
+            unattended = max(unattended, await self._asks_before(caller, args.follows))
         instance = None if question else named or continued
         order = self._bus.clock.order()
         entry = Entry(
@@ -55,7 +58,11 @@ class Admission:
             root_id=(parent.root_id or parent.request_id) if parent else None,
             depth=(parent.depth or 0) + 1 if parent else None,
             question=question or None,
+            has_schema=True if args.answer_schema else None,
+            follows=args.follows,
+            unattended=unattended or None,
         )
+        self._guards.check_unattended(entry)
         if entry.root_id:
             await self._guards.check_chain(entry, entry.root_id)
         return entry
@@ -78,6 +85,16 @@ class Admission:
                 break
             link = ancestor.entry
         return parent.entry
+
+    async def _asks_before(self, caller: Caller, follows: str) -> int:
+        """Return how long the run of unattended asks is that ends with `follows`."""
+        history, earlier = self._bus.history, None
+        if ids.is_request_id(follows):
+            earlier = await history.read_ask(follows) or await history.read_end(follows)
+        if earlier is None or caller.name not in (earlier.sender, earlier.to):
+            detail = f"follows {follows[:60]!r} is not an ask that you made or were sent. Leave it out."
+            raise Refused("unknown_request", detail)
+        return 1 + (earlier.unattended or 0 if isinstance(earlier, Entry) else 0)
 
     def _check_reachable(self, caller: Caller, to: Address, queue: bool | None) -> None:
         if to.agent != ADMIN and not self._directory.may_reach(caller.name, "ask", to.agent):

@@ -7,7 +7,8 @@ from collections import defaultdict, deque
 from ....bus.history.index import Index
 from ....bus.records import Entry
 from ....config.settings import Limits
-from ....protocol.sizes import encode, too_large
+from ....protocol.content import Content
+from ....protocol.sizes import MAX_TEXT_BYTES, too_large
 from ...refusals import Refused
 from ..delivering.routing import Routing
 from ..ending.deadlocks import blocked_by_ancestors
@@ -16,15 +17,19 @@ from ..open_asks import OpenAsks
 _STOP = "Answer with what you have instead of asking on."
 
 
-def check_size(what: str, text: str, limits: Limits) -> None:
-    # JSON takes at most six bytes for a character, so most texts need not be encoded to be measured.
-    if (
-        len(text) * 6 + 2 > limits.max_message_bytes
-        and (size := len(encode(text))) > limits.max_message_bytes
-    ):
+def check_size(what: str, content: Content, limits: Limits) -> None:
+    if size := content.size_over(limits.max_message_bytes):
+        what = f"{what}, with its JSON," if content.data or content.answer_schema else what
         raise Refused(
-            "message_too_large", too_large(what, size, limits.max_message_bytes) + " Send it as a file."
+            "message_too_large", f"{too_large(what, size, limits.max_message_bytes)} Send it as a file."
         )
+
+
+def check_both_forms(what: str, content: Content) -> None:
+    """Data also travels as text, which is longer. Check that `content`, which has that text, fits a frame."""
+    if size := content.size_over(MAX_TEXT_BYTES):
+        detail = too_large(f"{what}, with its data also written as text,", size, MAX_TEXT_BYTES)
+        raise Refused("message_too_large", f"{detail} Send it as a file.")
 
 
 class Guards:
@@ -36,6 +41,11 @@ class Guards:
         self._routing = routing
         self._index = index
         self._asked_at: defaultdict[str, deque[float]] = defaultdict(deque)
+
+    def check_unattended(self, entry: Entry) -> None:
+        if entry.follows and (entry.unattended or 0) >= (limit := self._limits.max_unattended_asks):
+            detail = f"{limit} asks have followed each other with no person in between (max_unattended_asks)."
+            raise Refused("loop", f"{detail} Stop here, and do not ask again unless a person tells you to.")
 
     async def check_chain(self, entry: Entry, root_id: str) -> None:
         limits = self._limits

@@ -9,6 +9,7 @@ from ....config import Config
 from ....protocol import ids
 from ....protocol.addresses import Address, fold
 from ....protocol.arguments import AskAgent
+from ....protocol.content import Content
 from ...agents.directory import Directory
 from ...agents.events import Events
 from ...callers import Caller
@@ -20,7 +21,7 @@ from ..ending.ender import Ender
 from ..open_asks import OpenAsks
 from ..tracker import Tracker
 from .admission import Admission
-from .guards import Guards, check_size
+from .guards import Guards, check_both_forms, check_size
 
 logger = logging.getLogger("bridge")
 
@@ -28,10 +29,18 @@ logger = logging.getLogger("bridge")
 _JOIN_AFTER_MS = 5000
 
 
-def _fingerprint(asker: str, args: AskAgent) -> str:
+def _content(args: AskAgent) -> Content:
+    return Content(args.message, args.data, args.answer_schema, args.metadata)
+
+
+def _fingerprint(asker: str, args: AskAgent, content: Content) -> str:
+    """An ask with no JSON has the fingerprint that it has in every release.
+
+    `follows` is left out: it says why an ask is made, and may differ between two tries of the same one.
+    """
     name, instance = Address.parse(args.to)
     options = args.conversation_id, bool(args.queue), args.parent_id, args.files
-    return ids.digest(asker, fold(name), instance, args.message, *options)
+    return ids.digest(asker, fold(name), instance, content.text, *options, *content.objects())
 
 
 def _check_same(entry: Entry, fingerprint: str) -> None:
@@ -80,8 +89,11 @@ class Intake:
         raise refusal
 
     async def _accept(self, caller: Caller, args: AskAgent) -> Ask | EndRecord:
-        check_size("message", args.message, self._config.limits)
-        key, fingerprint = args.idempotency_key, _fingerprint(caller.name, args)
+        content = _content(args)
+        check_size("message", content, self._config.limits)
+        if content.objects():
+            check_both_forms("message", Content(content.as_text()))
+        key, fingerprint = args.idempotency_key, _fingerprint(caller.name, args, content)
         request_id = ids.request_id(caller.name, key)
         if key is None and caller.joins_repeats and (repeated := self._repeated(fingerprint)):
             return repeated
@@ -141,7 +153,7 @@ class Intake:
         _check_same(entry, fingerprint)
         if args.conversation_id:
             await self._bus.index.add_turn(entry)
-        ours = AskRecord.model_validate(entry.fields() | {"message": args.message, "files": files})
+        ours = AskRecord.of(entry, _content(args)._replace(files=files))
         record = await self._bus.history.begin(ours)
         if record is not ours:
             return await self._lost_to(record, fingerprint)

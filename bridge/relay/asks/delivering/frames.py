@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from ....bus.records import AskRecord
+from ....protocol.content import ASK_KEYS, Content, without
 from ....protocol.frames import stamped
 from ....protocol.sizes import Fields, encode
-from ..outcomes import listed
 
 
 class AskFrame(NamedTuple):
@@ -14,12 +14,19 @@ class AskFrame(NamedTuple):
     fields: Fields
     encoded: bytes
 
+    def as_text(self) -> "AskFrame":
+        """Return the frame for a bot that takes only text, with any data and schema in `message`."""
+        fields = self.fields
+        if "data" not in fields and "answer_schema" not in fields:
+            return self
+        content = Content(fields["message"], fields.get("data"), fields.get("answer_schema"))
+        fields = without(fields, ASK_KEYS) | {"message": content.as_text()}
+        return AskFrame(fields, encode(fields))
+
 
 def ask_frame(record: AskRecord, attempt: int) -> AskFrame:
     ids = {"request_id": record.request_id, "conversation_id": record.conversation_id}
-    fields = stamped(
-        "ask", record.sender, **ids, message=record.message, attempt=attempt, **listed(record.files)
-    )
+    fields = stamped("ask", record.sender, **ids, **record.content.fields("message"), attempt=attempt)
     return AskFrame(fields, encode(fields))
 
 

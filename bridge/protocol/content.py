@@ -1,0 +1,141 @@
+"""What an ask or an answer carries. Its size, JSON, cutting and searching are all defined here."""
+
+import re
+from typing import Any, NamedTuple
+
+from pydantic_core import to_json
+
+from .addresses import fold
+from .results import FileInfo, Usage
+from .sizes import MAX_TEXT_BYTES, Fields, decode, encode
+
+MAX_DEPTH = 64
+MAX_METADATA_BYTES = 4 * 1024
+MAX_SCHEMA_BYTES = 64 * 1024
+
+# Where content stands in a result. An exchange has an ask's and an answer's, so the answer's keys differ.
+ASK_KEYS = ("message", "data", "answer_schema")
+ANSWER_KEYS = ("answer", "reason", "answer_data")
+
+_OPENING_FENCE = re.compile(r"^[ \t]*(```+|~~~+)[ \t]*(?:json)?[ \t]*\r?\n", re.IGNORECASE | re.MULTILINE)
+
+
+class Content(NamedTuple):
+    """A text, and the JSON and files that go with it."""
+
+    text: str | None
+    data: Fields | None = None
+    answer_schema: Fields | None = None
+    metadata: Fields | None = None
+    files: list[FileInfo] | None = None
+    usage: Usage | None = None
+
+    def size_over(self, limit: int) -> int | None:
+        """Return the bytes of JSON in the text, data and schema together, if that is more than `limit`."""
+        text, objects = self.text or "", [part for part in (self.data, self.answer_schema) if part]
+        if not objects and len(text) * 6 + 2 <= limit:  # JSON takes at most six bytes for a character
+            return None
+        size = sum(len(encode(part)) for part in (text, *objects))
+        return size if size > limit else None
+
+    def objects(self) -> tuple[Fields | None, ...]:
+        """Return the JSON objects, for a fingerprint; () if there are none."""
+        objects = self.data, self.answer_schema, self.metadata
+        return () if objects == (None, None, None) else objects
+
+    def fields(self, text_key: str, prefix: str = "") -> Fields:
+        """Return the parts that are present, as JSON. `prefix` goes before `data`, `metadata` and `files`."""
+        fields: Fields = {} if self.text is None else {text_key: self.text}
+        if self.data is not None:
+            fields[f"{prefix}data"] = self.data
+        if self.answer_schema is not None:
+            fields["answer_schema"] = self.answer_schema
+        if self.metadata is not None:
+            fields[f"{prefix}metadata"] = self.metadata
+        if self.files:
+            fields[f"{prefix}files"] = [file.model_dump() for file in self.files]
+        if self.usage:
+            fields["usage"] = self.usage.model_dump(exclude_none=True)
+        return fields
+
+    def as_text(self) -> str:
+        """Return the text with the data and the schema after it, for a reader that takes only text."""
+        parts = [self.text] if self.text else []
+        if self.data is not None:
+            parts.append(f"Data:\n{json_text(self.data)}")
+        if self.answer_schema is not None:
+            request = "Answer with only a JSON object that fits this JSON Schema"
+            parts.append(f"{request}:\n{json_text(self.answer_schema)}")
+        return "\n\n".join(parts)
+
+
+def json_text(value: object) -> str:
+    return encode(value).decode()
+
+
+def check_object(value: Fields) -> Fields:
+    """Return `value`, or raise ValueError if some reader of JSON could not take it."""
+    too_deep = ValueError(f"it is nested more than {MAX_DEPTH} deep")
+    try:
+        encoded = to_json(value, inf_nan_mode="constants")
+    except ValueError as error:
+        raise too_deep if "depth" in str(error) else ValueError(f"it is not JSON ({error})") from None
+    if len(encoded) > MAX_TEXT_BYTES:
+        return value  # it will be refused for its size
+    if encoded.count(b"[") + encoded.count(b"{") > MAX_DEPTH and _is_deeper(value, MAX_DEPTH):
+        raise too_deep
+    if (b"NaN" in encoded or b"Infinity" in encoded) and encoded != encode(value):
+        raise ValueError("it holds NaN or an infinity, which JSON does not have")
+    return value
+
+
+def _is_deeper(value: Fields, depth: int) -> bool:
+    level: list[Any] = [value]
+    for _ in range(depth):
+        inside = (part.values() if isinstance(part, dict) else part for part in level)
+        level = [item for items in inside for item in items if isinstance(item, dict | list)]
+    return bool(level)
+
+
+def read_object(answer: str) -> Fields:
+    """Return the JSON object that an answer is, or has in a Markdown fence. Raises ValueError."""
+    text = answer.strip()
+    if not text.startswith("{") and (fence := _OPENING_FENCE.search(text)):
+        body = text[fence.end() :]
+        text = body.partition(f"\n{fence[1]}")[0] if f"\n{fence[1]}" in body else body.rstrip("`~ \t")
+    try:
+        value = decode(text)
+    except ValueError as error:
+        raise ValueError(f"it is not JSON ({error})") from None
+    if not isinstance(value, dict):
+        raise ValueError("it is JSON, but not an object")
+    return check_object(value)
+
+
+def cut(fields: Fields, limit: int) -> Fields:
+    """Cut a result's texts to `limit` bytes of JSON, drop its larger objects, and mark it `truncated`."""
+    for key in fields.keys() & {*ASK_KEYS, *ANSWER_KEYS}:
+        value = fields[key]
+        if (size := len(encode(value))) <= limit:
+            continue
+        fields = fields | {"truncated": True}
+        if isinstance(value, str):
+            while size > limit and value:
+                value = value[: len(value) * limit // size]
+                size = len(encode(value))
+            fields[key] = value
+        else:
+            del fields[key]
+    return fields
+
+
+def without(fields: Fields, keys: tuple[str, ...]) -> Fields:
+    """Return a result with these texts made empty, and these objects left out."""
+    kept = {key: value for key, value in fields.items() if key not in keys or isinstance(value, str)}
+    return kept | dict.fromkeys(kept.keys() & set(keys), "")
+
+
+def mentions(fields: Fields, folded: str) -> bool:
+    """Say whether the texts or objects of a result hold a text, which has been through `fold`."""
+    values = (fields[key] for key in (*ASK_KEYS, *ANSWER_KEYS) if key in fields)
+    return any(folded in fold(value if isinstance(value, str) else json_text(value)) for value in values)

@@ -1,0 +1,1 @@
+"""Answers: checking and storing them, and watching them as they are written."""

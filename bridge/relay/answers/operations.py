@@ -1,0 +1,43 @@
+"""The operations on answers."""
+
+from ...bus.errors import Unavailable
+from ...protocol import arguments
+from ...protocol.sizes import Fields
+from ..asks import parties
+from ..asks.tracker import Tracker
+from ..asks.waits import Waits
+from ..callers import Caller
+from ..refusals import Refused, unavailable
+from .replies import Replies
+from .watching import Cursor, Watching
+
+
+class AnswerOperations:
+    """Each public method is the operation of that name in `protocol.operations`."""
+
+    def __init__(self, tracker: Tracker, waits: Waits, replies: Replies, watching: Watching) -> None:
+        self._tracker = tracker
+        self._waits = waits
+        self._replies = replies
+        self._watching = watching
+
+    async def reply(self, caller: Caller, args: arguments.Reply) -> Fields:
+        try:
+            return await self._replies.reply(caller, args)
+        except Refused as refusal:
+            refused = refusal.outcome
+        except Unavailable as error:
+            refused = unavailable(error).outcome
+        return {key: value for key, value in refused.items() if key != "status"}
+
+    async def watch_ask(self, caller: Caller, args: arguments.WatchAsk) -> Fields:
+        deadline = self._waits.deadline(caller, args.wait_seconds)
+        cursor = Cursor.parse(args.cursor) if args.cursor else Cursor()
+        try:
+            ask = await parties.asked_by(caller, args.request_id, self._tracker)
+            return await self._watching.watch(caller, ask, cursor, deadline)
+        except Refused as refusal:
+            refused = refusal.outcome
+        except Unavailable as error:
+            refused = unavailable(error).outcome
+        return refused | {"text": "", "replace": False, "cursor": str(cursor)}

@@ -1,0 +1,118 @@
+"""Storing a target's reply as its ask's outcome."""
+
+from ...bus.history.stream import History
+from ...bus.records import EndRecord
+from ...config.settings import Limits
+from ...protocol.arguments import Reply
+from ...protocol.content import Content, json_text, read_object
+from ...protocol.sizes import Fields
+from ..asks import parties
+from ..asks.accepting.guards import check_both_forms, check_size
+from ..asks.ask import Ask
+from ..asks.ending.ender import Ender
+from ..asks.open_asks import OpenAsks
+from ..asks.tracker import Tracker
+from ..callers import Caller
+from ..files.access import Files
+from ..files.inline import InlineFiles
+from ..refusals import Refused
+from .schemas import Schemas
+
+
+def _given(args: Reply) -> Content:
+    return Content(args.error or args.answer, args.data, None, args.metadata, None, args.usage)
+
+
+def _answer(args: Reply) -> str | None:
+    if args.error is not None:
+        return None
+    return json_text(args.data) if args.data is not None and not args.answer else args.answer
+
+
+def _is_repeat(args: Reply, end: EndRecord) -> bool:
+    """Say whether an outcome is the one that this reply makes."""
+    return (
+        (end.status, end.answer, end.reason) == ("failed" if args.error else "ok", _answer(args), args.error)
+        and (not args.data or args.data == end.data)
+        and args.metadata == end.metadata
+        and {file.id for file in end.files or ()} == set(args.files or ())
+    )
+
+
+def _invalid_answer(problem: str) -> Refused:
+    return Refused(
+        "invalid_answer",
+        f"The answer does not fit the ask's answer_schema: {problem}. The ask is still open: "
+        "reply again with a JSON object that fits, or with `error`.",
+    )
+
+
+class Replies:
+    """Checks a reply against the limits and the ask's schema, and ends the ask with it."""
+
+    def __init__(
+        self,
+        limits: Limits,
+        history: History,
+        asks: OpenAsks,
+        tracker: Tracker,
+        ender: Ender,
+        schemas: Schemas,
+        files: Files,
+        inline_files: InlineFiles,
+    ) -> None:
+        self._limits = limits
+        self._history = history
+        self._asks = asks
+        self._tracker = tracker
+        self._ender = ender
+        self._schemas = schemas
+        self._files = files
+        self._inline_files = inline_files
+
+    async def reply(self, caller: Caller, args: Reply) -> Fields:
+        """Return the receipt. Raises Refused or Unavailable."""
+        check_size("answer", _given(args), self._limits)
+        found = await parties.addressed_to(caller, args.request_id, self._tracker)
+        args = await self._inline_files.store(caller, args)
+        end = await self._end(found, args) if isinstance(found, Ask) else found
+        if _is_repeat(args, end):
+            return {"ok": True}
+        detail = f"That ask has already ended as {end.status}. Nothing more is needed from you."
+        return {"ok": False, "error": "unknown_request", "status": end.status, "detail": detail}
+
+    async def _end(self, ask: Ask, args: Reply) -> EndRecord:
+        self._asks.heard(ask)  # a reply that is slow to store is not silence
+        answer, data, files = _answer(args), args.data, None
+        if answer is not None and ask.entry.has_schema:
+            data = await self._fitting_data(ask, answer, data)
+        if data is not None:
+            check_both_forms("answer", Content(answer, data))
+        if args.files:
+            files = await self._files.attach(ask.entry.to, args.files, ask.entry.sender, ask.id)
+        return await self._ender.end(
+            ask,
+            "failed" if args.error else "ok",
+            answer=answer,
+            reason=args.error,
+            data=data,
+            metadata=args.metadata,
+            usage=args.usage,
+            files=files,
+        )
+
+    async def _fitting_data(self, ask: Ask, answer: str, data: Fields | None) -> Fields:
+        """Return the reply's data, which may be in its text. Raises Refused unless it fits the schema."""
+        if not data:  # a model that fills in every argument sends {} for none
+            try:
+                data = read_object(answer)
+            except ValueError as error:
+                if data is None:
+                    raise _invalid_answer(str(error)) from None
+        record = await self._history.read_ask(ask.id)
+        if record and record.answer_schema:
+            problem = await self._schemas.misfit(record.sender, record.to, record.answer_schema, data)
+            self._asks.heard(ask)
+            if problem:
+                raise _invalid_answer(problem)
+        return data

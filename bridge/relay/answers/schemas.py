@@ -1,0 +1,85 @@
+"""Checking answer schemas, and answers against them. A schema is a program that another agent wrote."""
+
+import asyncio
+import sys
+from asyncio.subprocess import PIPE, Process
+from collections.abc import Hashable
+from contextlib import suppress
+from pathlib import Path
+from weakref import WeakValueDictionary
+
+from ...bus.errors import Unavailable
+from ...protocol.errors import BridgeError
+from ...protocol.ids import digest
+from ...protocol.sizes import Fields, decode, encode
+
+CPU_SECONDS = 2  # for one check
+_WALL_SECONDS = 30  # after which a worker that has not stopped itself is killed
+_WORKERS = 4
+_REMEMBERED = 1000
+_WORKER = Path(__file__).with_name("schema_worker.py")
+
+
+class Schemas:
+    """Runs each check in one of a few worker processes, which are started when first needed.
+
+    The checks of one pair of agents take turns, so a slow schema or answer delays only that pair.
+    """
+
+    def __init__(self) -> None:
+        self._idle: list[Process] = []
+        self._free_workers = asyncio.Semaphore(_WORKERS)
+        self._turns: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
+        self._valid: set[str] = set()  # the digests of schemas that have passed
+
+    async def check_schema(self, asker: str, schema: Fields) -> None:
+        """Raises BridgeError (INVALID_ARGS) for a schema that cannot be used, or Unavailable."""
+        if (key := digest(schema)) in self._valid:
+            return
+        if flaw := await self._run(asker, {"schema": schema}):
+            raise BridgeError("INVALID_ARGS", f"The answer_schema cannot be used: {flaw}.")
+        if len(self._valid) >= _REMEMBERED:
+            self._valid.pop()
+        self._valid.add(key)
+
+    async def misfit(self, asker: str, target: str, schema: Fields, data: Fields) -> str | None:
+        """Return where and how the data does not fit the schema, if it does not. Raises Unavailable."""
+        return await self._run((asker, target), {"schema": schema, "data": data})
+
+    async def close(self) -> None:
+        while self._idle:
+            await _kill(self._idle.pop())
+
+    async def _run(self, parties: Hashable, task: Fields) -> str | None:
+        async with self._turns.setdefault(parties, asyncio.Lock()), self._free_workers:
+            try:
+                return await self._ask_worker(task)
+            except (OSError, ValueError, RuntimeError, TimeoutError) as error:
+                raise Unavailable(f"The process that checks schemas failed ({error!r})") from None
+
+    async def _ask_worker(self, task: Fields) -> str | None:
+        self._idle = [worker for worker in self._idle if worker.returncode is None]
+        worker = self._idle.pop() if self._idle else await _start()
+        assert worker.stdin and worker.stdout
+        try:
+            async with asyncio.timeout(_WALL_SECONDS):
+                worker.stdin.write(encode(task) + b"\n")
+                problem: str | None = decode(await worker.stdout.readline())
+        except BaseException:
+            await _kill(worker)
+            raise
+        self._idle.append(worker)
+        return problem
+
+
+async def _start() -> Process:
+    # -P keeps the worker's own folder off its path. A session of its own keeps a terminal's Ctrl-C from it.
+    return await asyncio.create_subprocess_exec(
+        sys.executable, "-P", str(_WORKER), str(CPU_SECONDS), stdin=PIPE, stdout=PIPE, start_new_session=True
+    )
+
+
+async def _kill(worker: Process) -> None:
+    with suppress(ProcessLookupError):
+        worker.kill()
+    await worker.communicate()

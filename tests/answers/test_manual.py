@@ -1,0 +1,18 @@
+"""The program in docs/data.md."""
+
+import subprocess
+import sys
+
+from ..harness.bridge import environment, token
+from ..harness.docs import blocks
+
+
+def test_program_in_the_manual_prints_the_typed_answer(shared_bridge):
+    (program,) = blocks("docs/data.md", "python")
+    env = environment(BRIDGE_URL=shared_bridge.ws_url, BRIDGE_TOKEN=token("alice"))
+    done = subprocess.run(
+        [sys.executable, "-c", program], env=env, capture_output=True, text=True, timeout=60
+    )
+    assert done.returncode == 0, done.stderr
+    watched, answer = done.stdout.splitlines()
+    assert "Reading pull request 7…".startswith(watched) and answer == "One problem. Line 12."

@@ -1,0 +1,91 @@
+"""A schema can neither make the bridge fetch anything nor stall it."""
+
+import asyncio
+
+import psutil
+import pytest
+
+from bridge import BridgeError
+from tests.harness.transports import module_loop
+
+pytestmark = module_loop
+
+BACKTRACKING = {"properties": {"a": {"pattern": "^(a+)+$"}}}
+DOUBLING = {
+    "$ref": "#/$defs/0",
+    "$defs": {f"{n}": {"allOf": [{"$ref": f"#/$defs/{n + 1}"}] * 2} for n in range(50)} | {"50": {}},
+}
+
+
+@pytest.mark.parametrize(
+    ("schema", "cause"),
+    [
+        ({"properties": {"a": {"type": "whole"}}}, r"\$.properties.a.type"),
+        ({"properties": {"a": {"pattern": "("}}}, "regex"),
+        ({"$schema": 7}, "not a string"),
+        ({"type": "array"}, "must allow one"),
+        ({"$ref": "#"}, "without end"),
+        ({"properties": {"a": {"$ref": "#/$defs/missing"}}}, "not in the schema"),
+        ({"description": "x" * 70_000}, "limit is 64 KiB"),
+        (DOUBLING, "took more than 2 s"),
+    ],
+    ids=["type", "regex", "dialect", "array", "endless", "dangling", "enormous", "slow"],
+)
+async def test_schema_that_cannot_be_used_is_refused_with_the_cause(doors, schema, cause):
+    async with doors["memory"].connect("alice") as alice:
+        with pytest.raises(BridgeError, match=cause) as raised:
+            await alice.ask("dave", "?", queue=True, answer_schema=schema)
+        assert raised.value.code == "INVALID_ARGS"
+        assert await alice.list_asks(open_only=True) == []
+
+
+async def test_remote_reference_is_refused_and_not_fetched(doors, tmp_path):
+    connections = []
+    (tmp_path / "schema.json").write_text("{}")
+    server = await asyncio.start_server(lambda _, writer: connections.append(writer), "127.0.0.1", 0)
+    url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/schema.json"
+    async with server, doors["memory"].connect("alice") as alice:
+        for reference in (url, (tmp_path / "schema.json").as_uri()):
+            with pytest.raises(BridgeError, match="nothing is fetched"):
+                await alice.ask(
+                    "dave", "?", queue=True, answer_schema={"properties": {"a": {"$ref": reference}}}
+                )
+        asked = await alice.ask(
+            "dave", "?", queue=True, wait_seconds=0, answer_schema={"$schema": url, "$id": url}
+        )
+        assert (await alice.cancel_ask(asked.request_id)).status == "cancelled"
+    assert connections == []
+
+
+async def test_slow_match_is_refused_while_others_are_served(doors):
+    async def fitting(ask):
+        return {"a": "aaa"}
+
+    door = doors["memory"]
+    async with (
+        door.connect("alice") as alice,
+        door.connect("dave", capacity=0) as dave,
+        door.connect("bob") as bob,
+    ):
+        bob.on_ask(fitting)
+        slow = await alice.ask("dave", "?", queue=True, wait_seconds=0, answer_schema=BACKTRACKING)
+        replies = [
+            asyncio.create_task(dave.reply(slow.request_id, data={"a": "a" * 60 + "!"})) for _ in range(2)
+        ]
+        assert (await alice.ask("bob", "?", answer_schema=BACKTRACKING)).data == {"a": "aaa"}
+        assert not all(reply.done() for reply in replies)
+        for receipt in await asyncio.gather(*replies):
+            assert receipt.error == "invalid_answer" and "took more than" in receipt.detail
+        assert (await dave.reply(slow.request_id, error="I cannot.")).ok
+
+
+async def test_worker_that_was_killed_is_replaced(doors):
+    async with doors["memory"].connect("alice") as alice, doors["memory"].connect("dave", capacity=0) as dave:
+        asked = await alice.ask(
+            "dave", "?", queue=True, wait_seconds=0, answer_schema={"required": ["killed"]}
+        )
+        ours = [worker.pid for worker in doors.plain.relay._schemas._idle]
+        assert ours
+        for pid in ours:
+            psutil.Process(pid).kill()
+        assert (await dave.reply(asked.request_id, data={"killed": True})).ok
