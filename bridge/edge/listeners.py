@@ -65,6 +65,8 @@ class Peer:
 
     def connected(self, transport: asyncio.Transport) -> None:
         self._transport = transport
+        if transport.get_extra_info("ssl_object"):  # the handshake has had a deadline of its own
+            self.extend(STRANGER_SECONDS)
 
     def received(self, size: int) -> bool:
         """Count bytes from a stranger. Return False if it is over its limit: the caller then closes it."""
@@ -77,8 +79,9 @@ class Peer:
 
     def extend(self, seconds: float) -> None:
         """Give a stranger this long from now."""
-        self._deadline.cancel()
-        self._deadline = self._close_after(seconds)
+        if not self._deadline.cancelled():
+            self._deadline.cancel()
+            self._deadline = self._close_after(seconds)
 
     def admit(self) -> None:
         """Lift the limits: the peer has shown a valid token."""
