@@ -14,10 +14,11 @@ from websockets.asyncio.client import connect as connect_websocket
 
 from bridge.protocol.ids import random_id
 from bridge.protocol.sizes import decode, encode
-from tests.harness.bridge import BridgeProcess, environment, eventually, token
+from tests.harness.bridge import environment, eventually, token
 from tests.harness.nats import NatsServer, binary
 from tests.harness.ports import free_port
 from tests.harness.tools import TOOLS
+from tests.released.versions import TODAY
 
 from .poster import Poster
 
@@ -31,12 +32,12 @@ class Rig:
 
 
 @contextmanager
-def bridge_process(server="oldest", **settings):
+def bridge_process(server="oldest", *, version=TODAY, **settings):
     """`hermes-bridge serve` as a user gets it: its own nats-server, and a log line for each event."""
     env = {"HERMES_BRIDGE_NATS_SERVER": str(binary(server))}
     with (
         tempfile.TemporaryDirectory() as directory,
-        BridgeProcess(Path(directory), env=env, limits=RAISED, **settings) as bridge,
+        version.bridge(Path(directory), env=env, limits=RAISED, **settings) as bridge,
     ):
         yield bridge
 

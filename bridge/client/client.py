@@ -27,6 +27,8 @@ CALL_SECONDS = 30
 
 
 class Options(TypedDict, total=False):
+    """The keyword arguments of `connect` and `Client`."""
+
     instance: str | None  # this copy's id; a fixed one gets its open asks back after a restart
     capacity: int | None  # asks at once; 0 for a program that only asks, None for no limit
     serial: bool  # take one ask at a time from each asker in each conversation

@@ -53,6 +53,8 @@ def _encoded(frame: Fields) -> bytes:
 
 
 class Connection:
+    """Keeps a session open, reconnecting as needed, and matches responses to calls."""
+
     def __init__(
         self,
         endpoint: Endpoint,

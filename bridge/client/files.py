@@ -24,6 +24,8 @@ _UPLOADS_AT_ONCE = 4
 
 
 class Transfers:
+    """Sends and fetches files over the session."""
+
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._uploading = asyncio.Semaphore(_UPLOADS_AT_ONCE)

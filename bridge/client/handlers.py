@@ -20,6 +20,8 @@ _BACKLOG = 10_000
 
 @dataclass(frozen=True, kw_only=True)
 class Event:
+    """An event that matched a subscription."""
+
     topic: str
     data: Any
     sender: str
@@ -28,6 +30,8 @@ class Event:
 
 @dataclass(frozen=True, kw_only=True)
 class Message:
+    """A message from another agent."""
+
     payload: Any
     sender: str
     timestamp: str

@@ -26,6 +26,8 @@ from .replay import Filters, exchanges
 
 
 class AskOptions(TypedDict, total=False):
+    """The keyword arguments that `ask` and `ask_agents` share."""
+
     idempotency_key: str | None
     queue: bool
     parent_id: str | None
@@ -37,6 +39,8 @@ class AskOptions(TypedDict, total=False):
 
 
 class Operations(ABC):
+    """The part of `Client` that turns each operation into a method."""
+
     @abstractmethod
     async def perform(self, name: str, args: Fields | None = None) -> Any: ...
 

@@ -18,6 +18,8 @@ Read = Callable[..., Awaitable[HistoryPage]]
 
 
 class Filters(TypedDict, total=False):
+    """What selects exchanges from history."""
+
     conversation_id: str | None
     request_id: str | None
     agent: str | Sequence[str] | None  # with two names, what passed between them

@@ -33,6 +33,8 @@ in_process: dict[str, Callable[[], Link]] = {}
 
 
 class WebSocketLink:
+    """A link over a WebSocket, one frame a message."""
+
     def __init__(self, socket: ClientConnection) -> None:
         self._socket = socket
 

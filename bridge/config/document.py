@@ -26,6 +26,8 @@ _NAMING = ("name", "from", "to")
 
 
 class Document:
+    """A parsed config file, which can say on what line each value stands."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self._lines: dict[Entry, int] = {}

@@ -25,12 +25,16 @@ TOPIC_ACTIONS = frozenset({"publish", "subscribe"})
 
 
 class Section(BaseModel):
+    """A part of the config file. Unknown keys are ignored."""
+
     model_config = ConfigDict(
         frozen=True, hide_input_in_errors=True, allow_inf_nan=False, validate_by_name=True
     )
 
 
 class Agent(Section):
+    """An entry of `agents`."""
+
     name: Annotated[str, AfterValidator(check_name)]
     token: Token = Field(repr=False)
     description: str = ""
@@ -65,6 +69,8 @@ class Rule(Section):
 
 
 class Limits(Section):
+    """`limits`: how much one message, chain or agent may take."""
+
     max_message_bytes: Annotated[int, Field(gt=0, le=MAX_TEXT_BYTES)] = 524_288
     max_file_bytes: PositiveInt = 104_857_600
     max_files_bytes: PositiveInt = 2_147_483_648
@@ -76,12 +82,16 @@ class Limits(Section):
 
 
 class Retention(Section):
+    """`history`: how much of it is kept."""
+
     max_age_days: Annotated[float, Field(gt=0)] = 90
     max_asks: PositiveInt = 500_000
     max_bytes: PositiveInt = 2_147_483_648
 
 
 class NatsTls(Section):
+    """`nats.tls`: the certificates for reaching NATS."""
+
     ca: Path | None = None
     cert: Path | None = None
     key: Path | None = None
@@ -94,6 +104,8 @@ class NatsTls(Section):
 
 
 class Nats(Section):
+    """`nats`: the server to use, or the port of our own."""
+
     url: Annotated[str, AfterValidator(check_nats_url)] | None = Field(default=None, repr=False)
     port: Annotated[int, Field(ge=0, le=65535)] = 4222
     prefix: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,32}$")] = "hermes"
@@ -116,6 +128,8 @@ class Nats(Section):
 
 
 class Acp(Section):
+    """`acp`: where to listen for ACP besides the WebSocket."""
+
     tcp: Annotated[str, AfterValidator(check_endpoint)] | None = None
     unix: Path | None = None
 
@@ -126,26 +140,36 @@ class Acp(Section):
 
 
 class Tls(Section):
+    """`tls`: the certificate that the bridge serves."""
+
     cert: Path
     key: Path
 
 
 class Ui(Section):
+    """`ui`: who may read the web page."""
+
     public: bool = False
 
 
 class Database(Section):
+    """`db`: the PostgreSQL that gets a copy of history."""
+
     driver: Literal["postgres"] = "postgres"
     connection_string: str | None = Field(default=None, repr=False)
 
 
 class Langfuse(Section):
+    """`langfuse`: the project that gets a span for each ask."""
+
     public_key: str
     secret_key: str = Field(repr=False)
     base_url: str | None = None
 
 
 class Config(Section):
+    """The whole configuration."""
+
     agents: list[Agent] = Field(min_length=1)
     ask_timeout_ms: PositiveInt = 120_000
     max_wait_ms: PositiveInt = 280_000

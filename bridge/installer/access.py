@@ -24,6 +24,8 @@ _PATH = "/bridge/connect"
 
 @dataclass(frozen=True, kw_only=True)
 class Access:
+    """The address and token with which a bot reaches the bridge."""
+
     url: str
     token: str = field(repr=False)
     insecure: bool

@@ -131,6 +131,8 @@ class Arguments(BaseModel):
 
 
 class Waiting(Arguments):
+    """The arguments of an operation that waits for an ask."""
+
     wait_seconds: Annotated[Seconds | None, Blank] = Field(
         default=None, description="How long to wait before returning `pending`. 0 returns at once."
     )
@@ -172,6 +174,8 @@ class Reading(Arguments):
 
 
 class AskOptions(Attachments, Waiting):
+    """What `ask_agent` and `ask_agents` share."""
+
     message: str = Field(
         min_length=1, description="What to ask. The other agent sees none of your context, so include it."
     )
@@ -199,6 +203,8 @@ class AskOptions(Attachments, Waiting):
 
 
 class AskAgent(AskOptions):
+    """The arguments of `ask_agent`."""
+
     to: Annotated[str, BeforeValidator(_one_name)] = Field(
         description="An agent's name from list_agents, or name@instance."
     )
@@ -208,16 +214,22 @@ class AskAgent(AskOptions):
 
 
 class AskAgents(AskOptions):
+    """The arguments of `ask_agents`."""
+
     to: Annotated[list[str], BeforeValidator(_names)] = Field(
         min_length=1, max_length=MAX_TARGETS, description="The agents' names."
     )
 
 
 class WaitForAnswer(Reading, Waiting):
+    """The arguments of `wait_for_answer`."""
+
     request_id: Trimmed = Field(description="The request_id of an ask that you made.")
 
 
 class WatchAsk(Waiting):
+    """The arguments of `watch_ask`."""
+
     request_id: Trimmed = Field(description="The request_id of an ask that you made.")
     cursor: Annotated[Annotated[str, Field(max_length=100)] | None, Blank] = Field(
         default=None, description="From the last update. Without one, the call returns at once."
@@ -225,10 +237,14 @@ class WatchAsk(Waiting):
 
 
 class CancelAsk(Arguments):
+    """The arguments of `cancel_ask`."""
+
     request_id: Trimmed = Field(description="The request_id of an ask that you made.")
 
 
 class Reply(Attachments):
+    """The arguments of `reply`."""
+
     request_id: Trimmed = Field(description="The request_id that came with the ask or question.")
     answer: str | None = Field(default=None, description="Your complete answer.")
     error: Annotated[str | None, Empty] = Field(
@@ -265,10 +281,12 @@ class Reply(Attachments):
 
 
 class ListAgents(Arguments):
-    pass
+    """The arguments of `list_agents`."""
 
 
 class ListAsks(Reading):
+    """The arguments of `list_asks`."""
+
     open_only: Annotated[bool | None, Blank] = Field(
         default=None, description="Leave out asks that have ended."
     )
@@ -286,6 +304,8 @@ Names = Annotated[list[Annotated[str, Field(min_length=1, max_length=200)]], Fie
 
 
 class History(Arguments):
+    """The arguments of `history`."""
+
     conversation_id: Annotated[Trimmed | None, Blank] = None
     request_id: Annotated[Trimmed | None, Blank] = None
     agent: Annotated[Names | None, BeforeValidator(_listed), Empty] = Field(
@@ -319,30 +339,42 @@ class History(Arguments):
 
 
 class Subscription(Arguments):
+    """The arguments of `subscribe` and `unsubscribe`."""
+
     pattern: Annotated[str, AfterValidator(check_pattern)]
 
 
 class UploadStart(Arguments):
+    """The arguments of `upload_start`."""
+
     name: Annotated[Annotated[str, Field(max_length=255)] | None, Empty] = None
     size: Annotated[int, Field(ge=0, lt=2**63)] | None = None
     media_type: Annotated[Annotated[str, AfterValidator(check_media_type)] | None, Blank] = None
 
 
 class UploadChunk(Arguments):
+    """The arguments of `upload_chunk`."""
+
     id: Trimmed
     offset: int
     data: Annotated[bytes, BeforeValidator(_from_base64)]
 
 
 class UploadFinish(Arguments):
+    """The arguments of `upload_finish`."""
+
     id: Trimmed
     sha256: Trimmed | None = None
 
 
 class DownloadChunk(Arguments):
+    """The arguments of `download_chunk`."""
+
     id: Trimmed
     position: Annotated[int, Field(ge=0, lt=2**63)] = 0
 
 
 class DeleteFile(Arguments):
+    """The arguments of `delete_file`."""
+
     id: Trimmed

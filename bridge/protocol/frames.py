@@ -24,16 +24,22 @@ FrameId = Short | int
 
 
 class Part(BaseModel):
+    """A frame, or an object inside one. Types are strict, and unknown fields are ignored."""
+
     model_config = ConfigDict(frozen=True, strict=True)
 
 
 class Frame(Part):
+    """What every frame may have."""
+
     version: Annotated[str, Field(pattern=r"^1(\.\d+)*$")] | None = None
     id: FrameId | None = None
     sender: Short | None = Field(default=None, alias="from")
 
 
 class Hello(Frame):
+    """A session's first frame."""
+
     type: Literal["hello"]
     agent_id: Short | None = None
     instance_id: Annotated[str, AfterValidator(check_instance)] | None = None
@@ -50,10 +56,14 @@ class Hello(Frame):
 
 
 class Signal(Frame):
+    """A frame that is nothing but its type."""
+
     type: Literal["ping", "pong", "bye"]
 
 
 class Message(Frame):
+    """A payload for another agent, which gives no answer."""
+
     type: Literal["message"]
     to: Short
     payload: Any
@@ -61,11 +71,15 @@ class Message(Frame):
 
 
 class Invocation(Part):
+    """A call's payload."""
+
     method: Short
     args: dict[str, Any] | None = None
 
 
 class Call(Frame):
+    """A call of another agent's method, or of an operation of the bridge."""
+
     type: Literal["call"]
     id: FrameId
     to: Short
@@ -73,10 +87,14 @@ class Call(Frame):
 
 
 class Result(Part):
+    """A response's payload."""
+
     result: Any = None
 
 
 class Response(Frame):
+    """The answer to a call."""
+
     type: Literal["response"]
     reply_to: FrameId
     to: Short | None = None
@@ -84,6 +102,8 @@ class Response(Frame):
 
 
 class Error(Frame):
+    """The answer to a call that failed."""
+
     type: Literal["error"]
     reply_to: FrameId | None = None
     to: Short | None = None
@@ -93,22 +113,30 @@ class Error(Frame):
 
 
 class Publication(Part):
+    """An event's payload."""
+
     topic: Annotated[str, AfterValidator(check_topic)]
     data: Any = None
 
 
 class Event(Frame):
+    """Data for whoever subscribes to its topic."""
+
     type: Literal["event"]
     payload: Publication
 
 
 class Heartbeat(Frame):
+    """A sign that the sender is still working on an ask."""
+
     type: Literal["heartbeat"]
     request_id: Short
     note: str | None = None
 
 
 class Partial(Frame):
+    """A piece of an answer that is being written."""
+
     type: Literal["partial"]
     request_id: Short
     text: str
@@ -120,6 +148,8 @@ _incoming: TypeAdapter[Incoming] = TypeAdapter(Annotated[Incoming, Field(discrim
 
 
 class InvalidFrame(BridgeError):
+    """What came is not a frame that a client may send. `frame_id` is its id, if it had a usable one."""
+
     def __init__(self, message: str, frame_id: object = None) -> None:
         super().__init__("INVALID_FRAME", message)
         usable = type(frame_id) in (str, int) and len(str(frame_id)) <= 300

@@ -8,6 +8,8 @@ class LinkClosed(Exception):
 
 
 class Link(Protocol):
+    """Carries whole frames, in order, in both directions."""
+
     async def receive(self) -> str | bytes:
         """Return the next frame's JSON. Raises LinkClosed, or BridgeError for what cannot be a frame."""
 

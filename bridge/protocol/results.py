@@ -28,10 +28,14 @@ Status = Ending | Refusal | Literal["pending", "question"]
 
 
 class Result(BaseModel):
+    """The base of every result. Fields that a later release adds are kept."""
+
     model_config = ConfigDict(frozen=True, extra="allow")
 
 
 class FileInfo(Result):
+    """A stored file."""
+
     id: str
     name: str
     size: int
@@ -54,17 +58,23 @@ class Usage(BaseModel):
 
 
 class UploadStarted(Result):
+    """The id that an upload will have, and the size of chunk to send."""
+
     id: str
     chunk_bytes: int
 
 
 class FileChunk(Result):
+    """A piece of a download."""
+
     file: FileInfo
     data: str  # base64
     next: int | None  # the position of the next chunk; None once there is nothing more to read
 
 
 class Question(Result):
+    """What a target asks its asker before it can answer."""
+
     request_id: str
     message: str
     data: Fields | None = None
@@ -74,6 +84,8 @@ class Question(Result):
 
 
 class Outcome(Result):
+    """How an ask ended, why it was refused, or that it goes on."""
+
     ok: bool
     status: Status | str  # one that a later release adds is an ending with no answer
     request_id: str | None = None
@@ -102,6 +114,8 @@ class Update(Outcome):
 
 
 class Outcomes(Result):
+    """The outcome of each target's ask. `ok` if all were answered."""
+
     ok: bool
     results: dict[str, Outcome]
 
@@ -116,6 +130,8 @@ class Receipt(Result):
 
 
 class AgentInfo(Result):
+    """An agent as `list_agents` shows it."""
+
     name: str
     online: bool
     description: str
@@ -161,6 +177,8 @@ class HistoryPage(Result):
 
 
 class AskInfo(Result):
+    """An ask as `list_asks` shows it."""
+
     request_id: str
     conversation_id: str
     sender: str = Field(alias="from")
