@@ -25,7 +25,10 @@ limits:
   max_message_bytes: 524288
   max_file_bytes: 104857600
   max_files_bytes: 2147483648
+  max_shares: 200000
   max_open_asks: 1000
+  max_open_bytes: 268435456
+  max_extra_waits: 2000
   asks_per_minute: 6000
   max_depth: 8
   max_asks_per_chain: 100

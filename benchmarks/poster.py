@@ -24,7 +24,8 @@ class Connection(asyncio.Protocol):
         self._body += chunk
 
     def on_message_complete(self):
-        self._answer.set_result(self._body)
+        if not self._answer.cancelled():
+            self._answer.set_result(self._body)
 
     def exchange(self, request):
         self._body, self._answer = b"", asyncio.get_running_loop().create_future()

@@ -12,11 +12,12 @@ from typing import NamedTuple
 
 from ..protocol.escaping import escape
 from ..protocol.results import FileInfo
-from .nats.jetstream import JetStream
-from .nats.objects import Objects
+from .nats.jetstream import JetStream, Stored
+from .nats.objects import Objects, owner_and_room, room_for
 from .nats.objects import StoredFile as StoredFile
 from .records import Share, UploadRecord
 from .subjects import Subjects
+from .tally import Tally
 
 _EXPIRED_AT_ONCE = 500
 
@@ -30,6 +31,11 @@ class Chunk(NamedTuple):
     next_position: int
 
 
+def _sender_and_one(stored: Stored) -> tuple[str, int]:
+    share = Share.decode_or_none(stored.data)
+    return (share and share.sender) or "", 1
+
+
 class FileStore:
     """Keeps files, their readers and the uploads under way."""
 
@@ -39,6 +45,8 @@ class FileStore:
         self._uploads = subjects.store("uploads")
         self._js = js
         self._subject = subjects.under
+        self.bytes_by_owner = Tally(js, self.objects.stream, self.objects.descriptions, owner_and_room)
+        self.shares_by_sender = Tally(js, self._shares, None, _sender_and_one)
 
     async def ensure(self) -> None:
         await self.objects.ensure()
@@ -49,8 +57,9 @@ class FileStore:
         await self._js.append(self._subject("upload", upload.file_id), upload.encode())
 
     async def commit(self, info: FileInfo, owner: str) -> None:
-        await self._use(Share(file_id=info.id))
+        await self._js.append(self._uses(info.id), Share(file_id=info.id).encode())
         await self.objects.describe(StoredFile(info, owner))
+        self.bytes_by_owner.add(owner, room_for(info.size))
 
     async def chunk(self, file_id: str, position: int) -> Chunk | None:
         stored = await self.objects.chunk(file_id, position)
@@ -70,17 +79,31 @@ class FileStore:
             seq = stored.seq + 1
         return found
 
-    async def _use(self, share: Share) -> None:
-        await self._js.append(self._subject("share", "use", share.file_id), share.encode())
+    def _uses(self, file_id: str) -> str:
+        return self._subject("share", "use", file_id)
 
     def _reader(self, file_id: str, name: str) -> str:
         return self._subject("share", "reader", file_id, escape(name))
 
-    async def share(self, share: Share, readers: Iterable[str]) -> bool:
-        """Let these agents read the file. Return False if it expired meanwhile."""
-        grants = (self._js.append(self._reader(share.file_id, name), share.encode()) for name in readers)
-        await asyncio.gather(self._use(share), *grants)
+    async def share(self, share: Share, readers: Iterable[str], *, fresh_since: int) -> bool:
+        """Let these agents read the file. Return False if it expired meanwhile.
+
+        A message needs no record of its own where one was made since `fresh_since`.
+        """
+
+        async def record(subject: str) -> None:
+            if share.sender:
+                if (last := await self._js.last(self._shares, subject)) and last.time >= fresh_since:
+                    return
+                self.shares_by_sender.add(share.sender, 1)
+            await self._js.append(subject, share.encode())
+
+        grants = (self._reader(share.file_id, name) for name in readers)
+        await asyncio.gather(*map(record, [self._uses(share.file_id), *grants]))
         return await self.objects.find(share.file_id) is not None
+
+    async def count_shares(self) -> int:
+        return int((await self._js.state(self._shares))["messages"])
 
     async def was_sent(self, file_id: str, name: str) -> bool:
         return await self._js.last(self._shares, self._reader(file_id, name)) is not None

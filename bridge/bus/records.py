@@ -69,6 +69,7 @@ class Entry(Heading):
     root_id: str | None = None
     depth: int | None = None  # how many ancestors it has
     question: bool | None = None
+    size: int | None = None  # the bytes of its arguments, which count against its asker while it is open
     has_schema: bool | None = None  # so that a reply to an ask without one needs no read
     follows: str | None = None
     unattended: int | None = (
@@ -188,6 +189,7 @@ class Share(Record):
 
     file_id: str
     request_id: str | None = None
+    sender: str | None = Field(default=None, alias="from")  # of the message, if it was sent with one
 
 
 class UploadRecord(Record):

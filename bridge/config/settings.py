@@ -74,7 +74,10 @@ class Limits(Section):
     max_message_bytes: Annotated[int, Field(gt=0, le=MAX_TEXT_BYTES)] = 524_288
     max_file_bytes: PositiveInt = 104_857_600
     max_files_bytes: PositiveInt = 2_147_483_648
+    max_shares: PositiveInt = 200_000
     max_open_asks: PositiveInt = 1000
+    max_open_bytes: PositiveInt = 268_435_456
+    max_extra_waits: PositiveInt = 2000
     asks_per_minute: PositiveInt = 6000
     max_depth: PositiveInt = 8
     max_asks_per_chain: PositiveInt = 100

@@ -198,6 +198,11 @@ def sized(frame: dict[str, Any]) -> bytes:
         data = encode(frame)
     except ValueError as error:
         raise BridgeError("INVALID_ARGS", f"This cannot be sent as JSON: {error}") from None
+    return fitting(data)
+
+
+def fitting(data: bytes) -> bytes:
+    """Return an encoded frame. Raises BridgeError if it is too large to send."""
     if len(data) > MAX_FRAME_BYTES:
         raise BridgeError("TOO_LARGE", too_large("frame", len(data), MAX_FRAME_BYTES) + " Send it as a file.")
     return data

@@ -13,6 +13,7 @@ class Refused(Exception):
     def __init__(self, status: Refusal, detail: str, **more: object) -> None:
         super().__init__(detail)
         self.status = status
+        self.details = more
         self.outcome: Fields = {"ok": False, "status": status, "error": status, "detail": detail, **more}
 
 

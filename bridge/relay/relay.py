@@ -13,6 +13,8 @@ from ..protocol.errors import BridgeError
 from ..protocol.operations import OPERATIONS
 from ..protocol.sizes import Fields
 from ..tasks import Tasks
+from .accounts.account import Accounts
+from .accounts.call import Call, ResultEncoder
 from .agents.authentication import Authenticator
 from .agents.directory import Directory
 from .agents.events import Events
@@ -47,13 +49,17 @@ from .files.access import Files
 from .files.deletion import Deletion
 from .files.inline import InlineFiles
 from .files.operations import FileOperations
+from .files.quotas import Quotas
 from .files.uploads import Uploads
 from .history.exchanges import Archive
 from .history.operations import HistoryOperations
 from .history.replay import Replay
+from .refusals import Refused
 from .waiters import Waiters
 
 logger = logging.getLogger("bridge")
+
+_READ_MANY_RECORDS = {"history", "list_asks", "ask_agents"}
 
 Handler = Callable[[Caller, Any], Awaitable[Any]]
 
@@ -72,18 +78,20 @@ class Relay:
         self.authenticator = Authenticator(directory)
         self.events = events = Events(bus, directory)
         self.sessions = sessions = Sessions(bus, directory, events)
-        self.files = files = Files(bus.files)
-        self.uploads = uploads = Uploads(config.limits, bus)
+        quotas = Quotas(config, bus, tasks)
+        self.files = files = Files(bus.files, quotas)
+        self.uploads = uploads = Uploads(config.limits, bus, quotas)
 
         # What is known of asks, and how they end.
         self.asks = asks = OpenAsks(bus.clock.now)
+        self.accounts = accounts = Accounts(config, asks, bus.is_healthy)
         ender = Ender(bus, asks, events)
         tracker = Tracker(bus, asks, ender, events, tasks)
         recovery = Recovery(bus, asks, tracker, ender)
         routing = Routing(asks, bus.presence)
 
         # Accepting them.
-        guards = Guards(config.limits, asks, routing, bus.index)
+        guards = Guards(config.limits, asks, routing, bus.index, accounts)
         admission = Admission(bus, directory, tracker, routing, guards)
         intake = Intake(config, bus, directory, asks, tracker, ender, admission, guards, events, files)
 
@@ -124,7 +132,9 @@ class Relay:
             tracker.fetch_overdue,
             ender.retry_removals,
             uploads.sweep,
+            accounts.fail_together,
         )
+        self._encoder = ResultEncoder()
         self._performing = 0
 
     async def start(self) -> None:
@@ -151,8 +161,11 @@ class Relay:
         self.directory.load(config)
         self.sessions.evict_revoked()
 
-    async def perform(self, caller: Caller, name: str, args: Fields | None) -> Any:
-        """Run an operation. Refusals are results; BridgeError is for a malformed or impossible call."""
+    async def perform(self, caller: Caller, name: str, args: Fields | None, call: Call | None = None) -> Any:
+        """Run an operation. Refusals are results; BridgeError is for a malformed or impossible call.
+
+        A door gives the `call` that it has admitted, keeps no reference to `args`, and writes `call.json`.
+        """
         if name not in OPERATIONS:
             raise BridgeError(
                 "METHOD_NOT_FOUND", f"No operation {name[:60]!r}. Known: {', '.join(OPERATIONS)}."
@@ -160,10 +173,19 @@ class Relay:
         operation = OPERATIONS[name]
         operation.check_caller("admin" if caller.is_admin else "agent", has_session=bool(caller.session))
         ignored = operation.unknown_arguments(args)
+        call = call or Call(self.accounts[caller.name])
         self._performing += 1
         try:
-            result = await self._handlers[name](caller, operation.parse(args))
-            return result | {"ignored_arguments": ignored} if ignored and isinstance(result, dict) else result
+            async with call.working(scans=name in _READ_MANY_RECORDS):
+                handling = self._handlers[name](caller, operation.parse(args))
+                del args  # a waiting call holds no message
+                result = await handling
+                if ignored and isinstance(result, dict):
+                    result = result | {"ignored_arguments": ignored}
+                await call.finish(result, self._encoder)
+            return result
+        except Refused as refusal:  # a wait, of an operation whose result cannot say so
+            raise BridgeError("RATE_LIMITED", str(refusal), refusal.details) from None
         except Unavailable as error:
             raise BridgeError("UNAVAILABLE", f"{error}.") from None
         except BridgeError:

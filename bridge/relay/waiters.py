@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Hashable
 
+from .accounts.call import current_call
 from .callers import Caller
 
 
@@ -27,9 +28,15 @@ class Waiters:
             wake()
 
     async def sleep(self, key: Hashable, caller: Caller, deadline: float) -> None:
-        """`deadline` is a time of the event loop."""
+        """`deadline` is a time of the event loop. Raises Refused if the caller has too many waits."""
         if not self.may_wait(caller):
             return
+        call = current_call()
+        with call.sleeping(is_extra=key in self._waiting):
+            await self._sleep(key, caller, deadline)
+        await call.resume()
+
+    async def _sleep(self, key: Hashable, caller: Caller, deadline: float) -> None:
         loop = asyncio.get_running_loop()
         woken: asyncio.Future[None] = loop.create_future()
 

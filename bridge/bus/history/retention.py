@@ -32,7 +32,8 @@ _COUNTED = 500
 # An index record is never written longer than this before its ask's.
 _INDEX_LEAD_MS = 120_000
 # However fast history turns over, a file stays this long, for its uploader to send or its reader to fetch.
-_FILE_MS = 3_600_000
+# It is an hour, and the minute in which a message makes no new share.
+_FILE_MS = 3_660_000
 
 State = dict[str, Any]
 

@@ -167,13 +167,13 @@ async def open_cursor(
 async def _scan_slot(js: JetStream) -> AsyncIterator[None]:
     try:
         async with asyncio.timeout(CONFIRM_SECONDS):
-            await js.scanning.acquire()
+            release = await js.scanning.acquire()
     except TimeoutError:
         raise Unavailable(f"Other reads of history kept this one waiting for {CONFIRM_SECONDS:g} s") from None
     try:
         yield
     finally:
-        js.scanning.release()
+        release()
 
 
 async def scan(

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from ...protocol.sizes import decode, encode, readable
 from ..errors import NoResponders, Rejected, StorageFull, Unavailable
+from ..readers import ReadSlots
 from . import versions
 from .wire import Headers, Wire
 
@@ -91,11 +92,11 @@ class JetStream:
         """`sizes` has the `max_bytes` of each stream, for an account that requires one."""
         self.wire = wire
         self.unanswered_writes = 0  # attempts since the start, whether or not a retry succeeded
-        self.scanning = asyncio.Semaphore(_SCANS_AT_ONCE)
+        self.scanning = ReadSlots(_SCANS_AT_ONCE, each=_SCANS_AT_ONCE // 2)
         self._make_room = make_room
         self._replicas = replicas
         self._sizes = sizes or {}
-        self._reading = asyncio.Semaphore(_READS_AT_ONCE)
+        self._reading = ReadSlots(_READS_AT_ONCE, each=_READS_AT_ONCE // 3)
 
     async def _attempt(
         self, subject: str, data: bytes, headers: Headers | None, deadline: _Deadline, made_room: bool = False
@@ -192,14 +193,16 @@ class JetStream:
     async def _get(self, stream: str, query: dict[str, object]) -> Stored | None:
         # This reads from the leader. A direct get may be answered by a follower that is out of date.
         deadline = time.monotonic() + CONFIRM_SECONDS
+        release = await self._reading.acquire()
         try:
-            async with self._reading:
-                left = deadline - time.monotonic()
-                found = (await self.api(f"STREAM.MSG.GET.{stream}", query, left))["message"]
+            left = deadline - time.monotonic()
+            found = (await self.api(f"STREAM.MSG.GET.{stream}", query, left))["message"]
         except Rejected as error:
             if error.code == NO_MESSAGE:
                 return None
             raise
+        finally:
+            release()
         at = milliseconds(found["time"])
         headers, data = (base64.b64decode(found.get(part, "")) for part in ("hdrs", "data"))
         return Stored(found["subject"], found["seq"], at, headers, data)

@@ -19,6 +19,16 @@ class StoredFile(NamedTuple):
     owner: str
 
 
+def room_for(size: int) -> int:
+    """Return about how much of the stream a file of this size takes."""
+    return size + 600 + 150 * (size // CHUNK_BYTES)
+
+
+def owner_and_room(description: Stored) -> tuple[str, int]:
+    meta = decode(description.data)
+    return meta.get("metadata", {}).get("owner", ""), room_for(meta.get("size", 0))
+
+
 class Objects:
     """The chunks and descriptions of files. Each file is an object, named by the file's id."""
 
@@ -26,6 +36,7 @@ class Objects:
         self.stream = f"OBJ_{bucket}"
         self._js = js
         self._bucket = bucket
+        self.descriptions = f"$O.{bucket}.M.>"
 
     async def ensure(self) -> None:
         # No max_bytes: the server would set the whole quota aside, and refuse the stream on a small disk.

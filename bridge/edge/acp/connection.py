@@ -76,9 +76,15 @@ class ClientConnection(ABC):
         elif ping:
             self._liveness = Liveness(report, ping)
 
-    def send(self, encoded: bytes, *, is_result: bool = False, request_id: str | None = None) -> None:
+    async def send_result(self, encoded: bytes) -> None:
+        """Queue a frame, and wait until it is written or the connection has ended."""
+        done = asyncio.get_running_loop().create_future()
+        self._outbox.put(Outgoing(encoded, done=done))
+        await done
+
+    def send(self, encoded: bytes, *, request_id: str | None = None) -> None:
         """Queue a frame. Give the `request_id` of one that delivers an ask."""
-        self._outbox.put(Outgoing(encoded, is_result, request_id))
+        self._outbox.put(Outgoing(encoded, request_id))
         if self._outbox.is_overrun:
             self.end("it stopped reading")
 

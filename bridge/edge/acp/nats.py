@@ -10,12 +10,13 @@ from ...protocol.escaping import unescape
 from ...protocol.frames import stamped
 from ...protocol.links import LinkClosed
 from ...protocol.sizes import encode
+from ...relay.accounts.account import Account
 from ...relay.relay import Relay
-from .outbox import MAX_BACKLOG_BYTES
 from .session import AcpConnection
 
 _LINK = re.compile(r"[A-Za-z0-9_=-]{1,128}")
 _FRAME_OVERHEAD = 100
+_MAX_UNREAD_BYTES = 48 * 1024 * 1024  # of all of an agent's links
 # With 32 MiB waiting for one subscriber, nats-server 2.9 stalls the publisher: the bridge, for everyone.
 # So only this much is sent to a bot that says nothing, and part of the way there it is asked to speak.
 _WINDOW_BYTES = 16 * 1024 * 1024
@@ -25,31 +26,37 @@ _PROMPT_BYTES = _WINDOW_BYTES // 4
 class NatsLink:
     """A link over a bot's `send` and `recv` subjects, with flow control of its own."""
 
-    def __init__(self, wire: Wire, subject: str) -> None:
+    def __init__(self, wire: Wire, subject: str, account: Account) -> None:
         self._wire = wire
+        self._account = account
         self._subject = subject
         self._frames: deque[bytes] = deque()
-        self._bytes = 0
+        self._has_dropped = False
         self._arrived = asyncio.Event()
         self._unacknowledged = 0  # bytes sent since the bot's last frame
         self._spoke = asyncio.Event()
 
     def take(self, frame: bytes) -> None:
-        if self._bytes <= MAX_BACKLOG_BYTES:
+        """Once a frame has been dropped, so are all after it. Those before it are still read."""
+        self._has_dropped |= self._account.unread_bytes > _MAX_UNREAD_BYTES
+        if not self._has_dropped:
             self._frames.append(frame)
-        self._bytes += len(frame) + _FRAME_OVERHEAD
+            self._account.unread_bytes += len(frame) + _FRAME_OVERHEAD
         self._arrived.set()
         self._unacknowledged = 0
         self._spoke.set()
 
     async def receive(self) -> bytes:
         while not self._frames:
+            if self._has_dropped:
+                raise LinkClosed("it sent faster than the bridge could read")
             self._arrived.clear()
             await self._arrived.wait()
-        if self._bytes > MAX_BACKLOG_BYTES:
-            raise LinkClosed("it sent faster than the bridge could read")
+        return self._pop()
+
+    def _pop(self) -> bytes:
         frame = self._frames.popleft()
-        self._bytes -= len(frame) + _FRAME_OVERHEAD
+        self._account.unread_bytes -= len(frame) + _FRAME_OVERHEAD
         return frame
 
     async def send(self, frame: bytes) -> None:
@@ -64,6 +71,9 @@ class NatsLink:
         await self._wire.drained()
 
     async def close(self) -> None:
+        self._has_dropped = True
+        while self._frames:
+            self._pop()
         self._wire.publish(self._subject, encode(stamped("bye")))
 
 
@@ -94,7 +104,9 @@ class NatsDoor:
         except ValueError:
             return
         if _LINK.fullmatch(link_id) and name in self._relay.directory.agents:
-            link = NatsLink(self._relay.bus.wire, self._relay.bus.subjects.recv(name, link_id))
+            link = NatsLink(
+                self._relay.bus.wire, self._relay.bus.subjects.recv(name, link_id), self._relay.accounts[name]
+            )
             link.take(delivery.data)
             key, session = (
                 f"{token}.{link_id}",

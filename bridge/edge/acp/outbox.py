@@ -7,18 +7,25 @@ from typing import NamedTuple
 from ...protocol.links import Link, LinkClosed
 
 _MIB = 1024 * 1024
-# A client is cut off when this much waits for it. Results of its own calls are counted apart, since
-# many large answers can rightly arrive at once.
+# A client is cut off when this much waits for it. The results of its own calls are not counted here: they
+# wait for room in its account.
 MAX_BACKLOG_BYTES = 16 * _MIB
-MAX_RESULT_BYTES = 64 * _MIB
 
 
 class Outgoing(NamedTuple):
     """A queued frame."""
 
     data: bytes
-    is_result: bool = False
     request_id: str | None = None  # if it delivers an ask
+    done: asyncio.Future[None] | None = None  # if it is a result: set once it is written, or will not be
+
+    @property
+    def backlog(self) -> int:
+        return 0 if self.done else len(self.data)
+
+    def settle(self) -> None:
+        if self.done and not self.done.done():
+            self.done.set_result(None)
 
 
 class Outbox:
@@ -27,7 +34,7 @@ class Outbox:
     def __init__(self, link: Link) -> None:
         self._link = link
         self._frames: deque[Outgoing] = deque()
-        self._bytes = {False: 0, True: 0}  # by `is_result`
+        self._bytes = 0
         self._filled = asyncio.Event()
         self._room = asyncio.Event()
         self._closing = False
@@ -35,16 +42,18 @@ class Outbox:
     @property
     def is_overrun(self) -> bool:
         """Whether the client is so far behind that it should be cut off."""
-        return self._bytes[False] > MAX_BACKLOG_BYTES or self._bytes[True] > MAX_RESULT_BYTES
+        return self._bytes > MAX_BACKLOG_BYTES
 
     def put(self, frame: Outgoing) -> None:
-        if not self._closing:
+        if self._closing:
+            frame.settle()
+        else:
             self._frames.append(frame)
-            self._bytes[frame.is_result] += len(frame.data)
+            self._bytes += frame.backlog
             self._filled.set()
 
     async def drained(self) -> None:
-        while self._bytes[False] > _MIB and not self._closing:
+        while self._bytes > _MIB and not self._closing:
             self._room.clear()
             await self._room.wait()
 
@@ -56,6 +65,8 @@ class Outbox:
         self._closing = True
         self._filled.set()
         self._room.set()
+        for frame in self._frames:
+            frame.settle()
         unwritten = [frame.request_id for frame in self._frames if frame.request_id]
         self._frames = deque(frame for frame in self._frames if not frame.request_id)
         return unwritten
@@ -72,5 +83,7 @@ class Outbox:
             except LinkClosed:
                 self._frames.appendleft(frame)  # for `close` to report
                 return
-            self._bytes[frame.is_result] -= len(frame.data)
+            finally:
+                frame.settle()
+            self._bytes -= frame.backlog
             self._room.set()

@@ -7,15 +7,17 @@ import time
 from collections.abc import Callable
 
 from ...bus.errors import Unavailable
+from ...bus.readers import reading_for
 from ...emitter import Emitter
 from ...protocol import frames
 from ...protocol.addresses import ADMIN, BRIDGE, Address, fold
 from ...protocol.errors import BridgeError
-from ...protocol.frames import InvalidFrame, error_frame, sized, stamped
+from ...protocol.frames import InvalidFrame, error_frame, fitting, stamped
 from ...protocol.ids import random_id
 from ...protocol.links import Link
 from ...protocol.operations import OPERATIONS
 from ...protocol.sizes import Fields, encode
+from ...relay.accounts.call import Call
 from ...relay.agents.messaging import recipients
 from ...relay.agents.session import Session
 from ...relay.asks.outcomes import listed
@@ -79,7 +81,7 @@ class AcpConnection(ClientConnection):
                 frame = frames.parse(data)
                 if self.ended:
                     return
-                await self._handle(session, frame)
+                await self._handle(session, frame, len(data))
             except BridgeError as error:
                 invalid = error.frame_id if isinstance(error, InvalidFrame) else None
                 self.send(encode(error_frame(error, frame.id if frame else invalid)))
@@ -144,7 +146,7 @@ class AcpConnection(ClientConnection):
         elif not self.ended:
             self._timer = asyncio.get_running_loop().call_later(left, self._watch_silence)
 
-    async def _handle(self, session: Session, frame: frames.Incoming) -> None:
+    async def _handle(self, session: Session, frame: frames.Incoming, size: int) -> None:
         address = session.address
         if frame.sender is not None:
             name, instance = Address.parse(frame.sender)
@@ -152,7 +154,7 @@ class AcpConnection(ClientConnection):
                 raise BridgeError("FORBIDDEN", f"`from` must be your own address, {address}, or left out.")
         match frame:
             case frames.Call(to=to) if to == BRIDGE:
-                self._start_operation(frame)
+                await self._start_operation(frame, size)
             case frames.Heartbeat():
                 self.relay.heartbeats.beat(address.agent, frame.request_id, frame.note)
             case frames.Partial():
@@ -185,7 +187,8 @@ class AcpConnection(ClientConnection):
         targets = recipients(session, "message", frame.to, self.relay.directory, self.relay.bus)
         try:
             readers = {target.agent for target in targets}
-            files = await self.relay.files.send(session.address.agent, frame.files or (), readers)
+            with reading_for(session.address.agent):
+                files = await self.relay.files.send(session.address.agent, frame.files or (), readers)
         except Unavailable as error:
             raise BridgeError("UNAVAILABLE", f"{error}.") from None
         for target in targets:
@@ -213,25 +216,35 @@ class AcpConnection(ClientConnection):
         if not callers:
             del self._callers[call_id]
 
-    def _start_operation(self, call: frames.Call) -> None:
+    async def _start_operation(self, frame: frames.Call, size: int) -> None:
+        """Nothing more is read from the client until its agent has room for this call."""
         if self._operations >= MAX_CALLS:
-            raise BridgeError("RATE_LIMITED", f"A session may have {MAX_CALLS} calls under way.")
+            detail = f"A session may have {MAX_CALLS} calls under way."
+            raise BridgeError("RATE_LIMITED", detail, {"retry_after_ms": 1000})
+        call = await Call.admit(self.relay.accounts[self._caller.name], size)
         self._operations += 1
-        self.relay.tasks.spawn(self._perform(call.id, call.payload.method, call.payload.args))
+        self.relay.tasks.spawn(self._perform(call, frame.id, frame.payload.method, frame.payload.args))
 
-    async def _perform(self, call_id: frames.FrameId, method: str, args: Fields | None) -> None:
-        try:
-            result = await self.relay.perform(self._caller, method, args)
-            to = str(self.session.address) if self.session else ""
-            payload = {"result": result}
-            if isinstance(result, list) and (ignored := OPERATIONS[method].unknown_arguments(args)):
-                payload["ignored_arguments"] = ignored  # an object names them itself
-            answer = sized(stamped("response", reply_to=call_id, to=to, payload=payload))
-        except BridgeError as error:
-            answer = encode(error_frame(error, call_id))
-        finally:
-            self._operations -= 1
-        self.send(answer, is_result=True)
+    async def _perform(self, call: Call, call_id: frames.FrameId, method: str, args: Fields | None) -> None:
+        ignored = OPERATIONS[method].unknown_arguments(args) if method in OPERATIONS else []
+        performing = self.relay.perform(self._caller, method, args, call)
+        del args  # a waiting call holds no message
+        with call:
+            try:
+                is_list = isinstance(await performing, list)  # an object names ignored arguments itself
+                answer = self._response(call_id, call.json, ignored if is_list else [])
+            except BridgeError as error:
+                answer = encode(error_frame(error, call_id))
+            finally:
+                self._operations -= 1
+            await self.send_result(answer)
+
+    def _response(self, call_id: frames.FrameId, result: bytes, ignored: list[str]) -> bytes:
+        """Return the frame around a result that is already encoded. Raises BridgeError."""
+        to = str(self.session.address) if self.session else ""
+        head = encode(stamped("response", reply_to=call_id, to=to))
+        more = b',"ignored_arguments":%s' % encode(ignored) if ignored else b""
+        return fitting(b'%s,"payload":{"result":%s%s}}' % (head[:-1], result, more))
 
     def deliver(self, frame: Fields, encoded: bytes) -> None:
         if frame["type"] == "call":

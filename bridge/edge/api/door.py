@@ -3,6 +3,7 @@
 import asyncio
 import codecs
 import json
+from functools import partial
 from typing import Any
 
 from starlette.requests import ClientDisconnect, Request
@@ -13,11 +14,13 @@ from starlette.types import Receive, Scope, Send
 from ...protocol.errors import BridgeError
 from ...protocol.operations import OPERATIONS
 from ...protocol.sizes import MAX_INPUT_BYTES, decode, encode, readable
+from ...relay.accounts.call import Call
 from ...relay.callers import Caller
 from ...relay.relay import Relay
 from ..http.auth import authenticate, unauthorized
 from ..http.disconnect import leaving_on_disconnect
 from ..http.errors import error_body, error_response
+from ..http.metering import CALL, serve_metered
 from .openapi import IGNORED_HEADER, document
 
 # A call that is still waiting sends a line break this often, or a proxy would cut it off. The first one
@@ -40,10 +43,13 @@ class ApiDoor:
         ]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request = Request(scope, receive)
-        agent, name = authenticate(self._relay, request), request.path_params["operation"]
+        agent = authenticate(self._relay, Request(scope))
         if agent is None:
             return await unauthorized()(scope, receive, send)
+        await serve_metered(self._relay.accounts[agent], partial(self._serve, agent), scope, receive, send)
+
+    async def _serve(self, agent: str, scope: Scope, receive: Receive, send: Send) -> None:
+        request, name = Request(scope, receive), scope["path_params"]["operation"]
         try:
             args = await _read_arguments(request)
         except BridgeError as error:
@@ -51,7 +57,7 @@ class ApiDoor:
         ignored = OPERATIONS[name].unknown_arguments(args) if name in OPERATIONS else []
         headers = {IGNORED_HEADER: json.dumps(ignored).replace("\x7f", "\\u007f")} if ignored else {}
         caller = Caller(name=agent)
-        running = self._relay.tasks.spawn(self._perform(caller, name, args))
+        running = self._relay.tasks.spawn(self._perform(caller, name, args, scope[CALL]))
         del args  # a waiting call should not hold its message
         with leaving_on_disconnect(caller, receive):
             await asyncio.wait([running], timeout=KEEP_ALIVE_SECONDS)
@@ -59,12 +65,17 @@ class ApiDoor:
                 return await _stream(running, headers, send)
         if isinstance(result := running.result(), BridgeError):
             return await error_response(result)(scope, receive, send)
-        await Response(encode(result), headers=headers, media_type=_JSON)(scope, receive, send)
+        await Response(result, headers=headers, media_type=_JSON)(scope, receive, send)
 
-    async def _perform(self, caller: Caller, name: str, args: dict[str, Any]) -> Any:
+    async def _perform(
+        self, caller: Caller, name: str, args: dict[str, Any], call: Call
+    ) -> bytes | BridgeError:
         """Return the result, or the error. The task may outlive its request, so it does not raise."""
+        performing = self._relay.perform(caller, name, args, call)
+        del args
         try:
-            return await self._relay.perform(caller, name, args)
+            await performing
+            return call.json
         except BridgeError as error:
             return error
 
@@ -105,5 +116,5 @@ async def _stream(running: asyncio.Task[Any], headers: dict[str, str], send: Sen
         await send({"type": "http.response.body", "body": b"\n", "more_body": True})
         await asyncio.wait([running], timeout=KEEP_ALIVE_SECONDS)
     if isinstance(result := running.result(), BridgeError):
-        result = {"ok": False, **error_body(result)}
-    await send({"type": "http.response.body", "body": encode(result)})
+        result = encode({"ok": False, **error_body(result)})
+    await send({"type": "http.response.body", "body": result})

@@ -1,5 +1,7 @@
 """A BridgeError as an HTTP response."""
 
+import math
+
 from starlette.responses import JSONResponse
 
 from ...protocol.errors import BridgeError
@@ -17,9 +19,13 @@ _STATUS = {
 }
 
 
-def error_body(error: BridgeError) -> dict[str, str]:
-    return {"error": error.code.lower(), "detail": error.message}
+def error_body(error: BridgeError) -> dict[str, object]:
+    retry = {key: value for key, value in error.details.items() if key == "retry_after_ms"}
+    return {"error": error.code.lower(), "detail": error.message, **retry}
 
 
 def error_response(error: BridgeError) -> JSONResponse:
-    return JSONResponse(error_body(error), 507 if error.details == QUOTA else _STATUS.get(error.code, 400))
+    status = 507 if error.details == QUOTA else _STATUS.get(error.code, 400)
+    retry_ms = error.details.get("retry_after_ms")
+    headers = {"Retry-After": str(math.ceil(retry_ms / 1000))} if retry_ms else None
+    return JSONResponse(error_body(error), status, headers)

@@ -1,16 +1,15 @@
 """`POST /files?name=…` and `GET /files/{id}`, both streamed, and `DELETE /files/{id}`."""
 
 import asyncio
-import logging
 from collections.abc import Awaitable, Callable
 from urllib.parse import quote
 
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import JSONResponse, Response, StreamingResponse
+from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
-from starlette.types import Send
 
 from ...bus.errors import Unavailable
+from ...bus.readers import reading_for
 from ...protocol.errors import BridgeError
 from ...protocol.operations import OPERATIONS
 from ...relay.callers import Caller
@@ -18,8 +17,7 @@ from ...relay.files.uploads import IDLE_SECONDS
 from ...relay.relay import Relay
 from .auth import authenticate, unauthorized
 from .errors import error_response
-
-logger = logging.getLogger("bridge")
+from .streaming import Download
 
 # What HTTP clients send when they are given no type.
 _DEFAULT_TYPES = ("application/x-www-form-urlencoded", "application/octet-stream")
@@ -36,7 +34,8 @@ def routes(relay: Relay) -> list[Route]:
             if name is None:
                 return unauthorized()
             try:
-                return await handler(relay, Caller(name=name), request)
+                with reading_for(name):
+                    return await handler(relay, Caller(name=name), request)
             except Unavailable as error:
                 return error_response(BridgeError("UNAVAILABLE", f"{error}."))
             except BridgeError as error:
@@ -83,20 +82,9 @@ async def _download(relay: Relay, caller: Caller, request: Request) -> Response:
     }
     if request.method == "HEAD":
         return Response(headers=headers)
-    return _Download(relay.files.read(file), headers=headers)
+    return Download(relay.accounts[caller.name], relay.files.read(file), headers)
 
 
 async def _delete(relay: Relay, caller: Caller, request: Request) -> Response:
     receipt = await relay.perform(caller, "delete_file", request.path_params)
     return JSONResponse(receipt, 200 if receipt["ok"] else _DELETE_STATUS[receipt["error"]])
-
-
-class _Download(StreamingResponse):
-    """A streamed file, which may fail after its headers have been sent."""
-
-    async def stream_response(self, send: Send) -> None:
-        try:
-            await super().stream_response(send)
-        except Unavailable as error:
-            # It is too late to change the status. The client sees a body shorter than its Content-Length.
-            logger.error("A download was cut short: %s", error)

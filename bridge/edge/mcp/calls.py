@@ -11,8 +11,10 @@ from ...protocol.errors import BridgeError
 from ...protocol.ids import digest
 from ...protocol.operations import TOOLS
 from ...protocol.sizes import encode
+from ...relay.accounts.call import Call
 from ...relay.callers import Caller
 from ...relay.relay import Relay
+from ..http.errors import error_body
 
 # A waiting call looks for a new progress note this often, and reports at least every few looks.
 LOOK_SECONDS = 3
@@ -22,7 +24,7 @@ _LOOKS_PER_REPORT = 3
 class ToolResult(NamedTuple):
     """The text blocks of a result. The first is its JSON, unless the call was malformed."""
 
-    texts: list[str]
+    texts: list[bytes]
     is_error: bool
 
 
@@ -48,7 +50,9 @@ class ToolCalls:
         self._running: dict[str, set[Caller]] = {}  # by a digest of the agent and the JSON-RPC id
         relay.bus.channels.cancelled_calls.subscribe(self._end_waits)
 
-    def start(self, agent: str, call_id: object, name: str, args: dict[str, Any] | None) -> ToolCall:
+    def start(
+        self, agent: str, call_id: object, name: str, args: dict[str, Any] | None, call: Call
+    ) -> ToolCall:
         """`name` must be in TOOLS."""
         caller, key = Caller(name=agent, joins_repeats=True), digest(agent, call_id)
         same_id = self._running.setdefault(key, set())
@@ -59,7 +63,7 @@ class ToolCalls:
             if not same_id:
                 del self._running[key]
 
-        task = self._relay.tasks.spawn(self._perform(caller, name, args))
+        task = self._relay.tasks.spawn(self._perform(caller, name, args, call))
         task.add_done_callback(forget)
         return ToolCall(caller, task)
 
@@ -95,17 +99,21 @@ class ToolCalls:
             return notes[0][1] or f"Waiting for {notes[0][0]}"
         return "; ".join(f"{to}: {note or 'no answer yet'}" for to, note in notes) or "Waiting"
 
-    async def _perform(self, caller: Caller, name: str, args: dict[str, Any] | None) -> ToolResult:
+    async def _perform(
+        self, caller: Caller, name: str, args: dict[str, Any] | None, call: Call
+    ) -> ToolResult:
         ignored = TOOLS[name].unknown_arguments(args)
+        performing = self._relay.perform(caller, name, args, call)
+        del args  # a waiting call holds no message
         try:
-            result = await self._relay.perform(caller, name, args)
+            result = await performing
         except BridgeError as error:
-            if error.code != "UNAVAILABLE":
-                return ToolResult([error.message], is_error=True)
-            result = {"ok": False, "error": "unavailable", "detail": error.message}
-        texts = [encode(result).decode()]
+            if error.code not in ("UNAVAILABLE", "RATE_LIMITED"):
+                return ToolResult([error.message.encode()], is_error=True)
+            return ToolResult([encode({"ok": False, **error_body(error)})], is_error=False)
+        texts = [call.json]
         if ignored and isinstance(result, list):  # an object names them itself
-            texts.append(encode({"ignored_arguments": ignored}).decode())
+            texts.append(encode({"ignored_arguments": ignored}))
         return ToolResult(texts, is_error=False)
 
 

@@ -21,7 +21,9 @@ from ...protocol.operations import TOOLS
 from ...protocol.sizes import MAX_INPUT_BYTES, decode
 from ...relay.relay import Relay
 from ..http.auth import authenticate, unauthorized
+from ..http.metering import CALL, serve_metered
 from . import events
+from .arguments import take_arguments, without_arguments
 from .calls import ToolCalls, tool_list
 from .negotiation import Negotiation
 from .shortcut import AGENT, QUICK_SECONDS, Shortcut
@@ -86,7 +88,7 @@ class McpDoor:
         if name is None or name == ADMIN:
             return await unauthorized()(scope, receive, send)
         scope[AGENT] = name
-        await self._app(scope, receive, send)
+        await serve_metered(self._relay.accounts[name], self._app, scope, receive, send)
 
     def _allows(self, origin: str, host: str) -> bool:
         """A page that rebinds DNS passes as the bridge's own, but it has no token."""
@@ -99,7 +101,7 @@ class McpDoor:
 
     async def _through_sdk(self, scope: Scope, receive: Receive, send: Send) -> None:
         """Pass a request on, and act on `notifications/cancelled`, which a stateless SDK server drops."""
-        start_of_body = bytearray()
+        start_of_body, receive = bytearray(), without_arguments(scope, receive)
 
         async def watching() -> Message:
             message = await receive()
@@ -126,8 +128,14 @@ class McpDoor:
             message = f"No tool named {params.name[:60]!r}. Known: {', '.join(TOOLS)}."
             raise MCPError(types.INVALID_PARAMS, message)
         assert context.request is not None
-        agent = context.request.scope[AGENT]
-        call = self._calls.start(agent, context.request_id, params.name, params.arguments)
+        scope = context.request.scope
+        call = self._calls.start(
+            scope[AGENT],
+            context.request_id,
+            params.name,
+            take_arguments(scope, params.arguments),
+            scope[CALL],
+        )
         try:
             if params.meta and params.meta.get("progress_token") is not None:
                 async for progress in self._calls.progress(call, first_in=QUICK_SECONDS):
@@ -135,7 +143,9 @@ class McpDoor:
             result = await asyncio.shield(call.task)
         finally:
             call.caller.leave()
-        content: list[types.ContentBlock] = [types.TextContent(type="text", text=t) for t in result.texts]
+        content: list[types.ContentBlock] = [
+            types.TextContent(type="text", text=t.decode()) for t in result.texts
+        ]
         return types.CallToolResult(content=content, is_error=result.is_error)
 
 

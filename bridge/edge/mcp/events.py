@@ -18,7 +18,8 @@ def one_line(json: bytes) -> bytes:
 
 
 def event(json: bytes) -> bytes:
-    return b"event: message\r\ndata: %s\r\n\r\n" % one_line(json)
+    """`json` must be `one_line`."""
+    return b"event: message\r\ndata: %s\r\n\r\n" % json
 
 
 def data_of(event: bytes) -> bytes:

@@ -65,7 +65,7 @@ def _as_stream(send: Send) -> Send:
         if _begins(message, b"application/json"):
             converting, message = True, events.start(events.STREAM_HEADERS)
         elif converting:
-            message = events.body(events.event(message["body"]), more=False)
+            message = events.body(events.event(events.one_line(message["body"])), more=False)
         await send(message)
 
     return convert

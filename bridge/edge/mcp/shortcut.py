@@ -5,6 +5,7 @@ holds this module to the SDK's answers.
 """
 
 import asyncio
+from functools import lru_cache
 from typing import NamedTuple
 
 from mcp import types
@@ -13,7 +14,9 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ...protocol.operations import TOOLS
 from ...protocol.sizes import MAX_INPUT_BYTES, decode, encode
+from ...relay.accounts.account import LARGE_BYTES
 from ..http.disconnect import leaving_on_disconnect
+from ..http.metering import CALL
 from . import events
 from .calls import ToolCall, ToolCalls
 
@@ -64,10 +67,19 @@ def _tool_call(body: bytes) -> tuple[types.RequestId, types.CallToolRequestParam
     return None
 
 
+def _block(text: bytes) -> bytes:
+    return events.one_line(encode({"type": "text", "text": text.decode()}))
+
+
+_large_block = lru_cache(maxsize=4)(_block)  # all who waited for one answer get the same text
+
+
 def _response(started: _Started) -> bytes:
+    """Return JSON that is fit for an event too."""
     texts, is_error = started.call.task.result()
-    result = {"content": [{"type": "text", "text": text} for text in texts], "isError": is_error}
-    return encode({"jsonrpc": "2.0", "id": started.id, "result": result})
+    blocks = b",".join((_large_block if len(text) >= LARGE_BYTES else _block)(text) for text in texts)
+    parts = events.one_line(encode(started.id)), blocks, encode(is_error)
+    return b'{"jsonrpc":"2.0","id":%s,"result":{"content":[%s],"isError":%s}}' % parts
 
 
 class Shortcut:
@@ -87,7 +99,7 @@ class Shortcut:
         async def replay() -> Message:
             return parts.pop(0) if parts else await receive()
 
-        started = self._start(scope[AGENT], b"".join(part.get("body", b"") for part in parts))
+        started = self._start(scope, b"".join(part.get("body", b"") for part in parts))
         if started is None:
             return await self._sdk(scope, replay, send)
         parts.clear()  # a waiting call should not hold its message
@@ -100,12 +112,13 @@ class Shortcut:
         await send(events.start([(b"content-type", b"application/json"), (b"content-length", length)]))
         await send(events.body(response, more=False))
 
-    def _start(self, agent: str, body: bytes) -> _Started | None:
+    def _start(self, scope: Scope, body: bytes) -> _Started | None:
         if not (found := _tool_call(body)):
             return None
         call_id, params = found
         token = params.meta.get("progress_token") if params.meta else None
-        return _Started(call_id, token, self._calls.start(agent, call_id, params.name, params.arguments))
+        call = self._calls.start(scope[AGENT], call_id, params.name, params.arguments, scope[CALL])
+        return _Started(call_id, token, call)
 
     async def _stream(self, started: _Started, send: Send) -> None:
         await send(events.start(events.STREAM_HEADERS))
@@ -113,7 +126,7 @@ class Shortcut:
             async for seconds, message in self._calls.progress(started.call, first_in=0):
                 params = {"progressToken": started.progress_token, "progress": seconds, "message": message}
                 notification = {"jsonrpc": "2.0", "method": "notifications/progress", "params": params}
-                await send(events.body(events.event(encode(notification)), more=True))
+                await send(events.body(events.event(events.one_line(encode(notification))), more=True))
         while not started.call.task.done():
             await send(events.body(events.PING, more=True))
             await asyncio.wait([started.call.task], timeout=PING_SECONDS)

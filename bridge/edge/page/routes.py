@@ -19,10 +19,12 @@ from ...protocol.errors import BridgeError
 from ...protocol.ids import is_request_id
 from ...protocol.operations import OPERATIONS
 from ...protocol.sizes import Fields, encode
+from ...relay.accounts.call import Call
 from ...relay.callers import Caller
 from ...relay.relay import Relay
 from ..http.auth import address_of, bearer, unauthorized
-from . import signin
+from ..http.streaming import Download
+from . import signin, state
 
 _STATIC = Path(__file__).parent / "static"
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
@@ -38,11 +40,6 @@ _HEADERS = {
 # Another origin cannot add a header without a CORS preflight, which the bridge never grants.
 _CSRF_HEADER = "x-hermes-bridge"
 
-_STATE_EXCHANGES = 200
-_STATE_FIELDS = {
-    *("conversation_id", "request_id", "from", "to", "message"),
-    *("status", "answer", "error", "started_at", "ended_at"),
-}
 _OPEN_SHOWN = 50
 _REFUSALS_SHOWN = 20
 _MAX_IDS = 100
@@ -64,16 +61,18 @@ class Page:
 
     def __init__(self, relay: Relay) -> None:
         self._relay = relay
+        self._account = relay.accounts[state.PAGE_ACCOUNT]
         self._files = {file.name: file.read_bytes() for file in _STATIC.iterdir() if file.suffix in _TYPES}
 
     def routes(self) -> list[Route]:
-        reads = self.state, self.live, self.history, self.chains
+        reads = self.live, self.history, self.chains
         return [
             Route("/ui", self.index),
             # Relative, like every address in the page, so that a proxy may put the bridge under any path.
             Route("/", RedirectResponse("ui")),
             Route("/ui/", RedirectResponse("../ui")),
             Route("/ui/static/{name}", self.static),
+            Route("/ui/api/state", self.state),
             *(Route(f"/ui/api/{read.__name__}", self._for_readers(read)) for read in reads),
             Route("/ui/api/session", self._csrf_checked(self.session), methods=["POST", "DELETE"]),
             Route("/ui/api/asks/{request_id}/cancel", self._csrf_checked(self.cancel), methods=["POST"]),
@@ -87,7 +86,8 @@ class Page:
             if not self._may_read(request):
                 return unauthorized()
             try:
-                return _json(await read(request))
+                async with Call(self._account).working(scans=read != self.live):
+                    return _json(await read(request))
             except Unavailable as error:
                 return _failure(503, "unavailable", f"{error}.")
             except BridgeError as error:
@@ -125,18 +125,14 @@ class Page:
         whole = parsed.request_id is not None
         return await self._relay.replay.page(Caller(name=ADMIN), parsed, whole=whole)
 
-    async def state(self, _: Request) -> Fields:
-        """Return the agents and the latest exchanges, with exactly the original relay's fields."""
-        found: list[Fields] = []
-        page: Fields = {"more": True, "cursor": None}
-        while page["more"] and (limit := _STATE_EXCHANGES - len(found)):
-            args = OPERATIONS["history"].parse({"order": "newest", "limit": limit, "cursor": page["cursor"]})
-            page = await self._relay.replay.page(Caller(name=ADMIN), args, whole=True)
-            found += page["exchanges"]
-        return {
-            "agents": [{"name": agent["name"], "online": agent["online"]} for agent in self._relay.agents()],
-            "exchanges": [{k: v for k, v in one.items() if k in _STATE_FIELDS} for one in reversed(found)],
-        }
+    async def state(self, request: Request) -> Response:
+        if not self._may_read(request):
+            return unauthorized()
+        try:
+            body = state.body(self._relay, await state.latest_exchanges(self._relay))
+        except Unavailable as error:
+            return _failure(503, "unavailable", f"{error}.")
+        return Download(self._account, body, _HEADERS | {"Content-Type": "application/json"})
 
     async def live(self, request: Request) -> Fields:
         """Return the present state. `open` has the oldest open asks, and any that the query names."""

@@ -1,8 +1,10 @@
 """The operations on asks."""
 
 import asyncio
+from typing import NamedTuple
 
 from ...bus.errors import Unavailable
+from ...bus.records import EndRecord
 from ...protocol import arguments
 from ...protocol.addresses import Address, fold
 from ...protocol.ids import digest
@@ -20,6 +22,8 @@ from .tracker import Tracker
 from .uncollected import Uncollected, call_digest
 from .waits import Waits
 
+_STORED_AT_ONCE_BYTES = 1024 * 1024  # of one call to several agents
+
 
 def _fitted(results: dict[str, Fields]) -> dict[str, Fields]:
     """Cut the longest texts until the results fit one frame."""
@@ -28,6 +32,13 @@ def _fitted(results: dict[str, Fields]) -> dict[str, Fields]:
         share //= 2
         fitted = {name: outcomes.shortened(outcome, share) for name, outcome in results.items()}
     return fitted
+
+
+class _Accepted(NamedTuple):
+    """A call's ask, or its outcome, or the refusal; and the digest by which a repeat of the call is known."""
+
+    found: Ask | EndRecord | Fields
+    call: str | None
 
 
 class AskOperations:
@@ -59,8 +70,11 @@ class AskOperations:
             args = await self._inline_files.store(caller, args)
         except Refused as refusal:
             return refusal.outcome
-        call = call_digest(caller, args)
-        return self._uncollected.returning(caller, await self._ask(caller, args, call), call)
+        deadline = self._waits.deadline(caller, args.wait_seconds)
+        accepted = await self._accept(caller, args)
+        del args  # a waiting call holds no message
+        outcome = await self._wait(caller, accepted, deadline)
+        return self._uncollected.returning(caller, outcome, accepted.call)
 
     async def ask_agents(self, caller: Caller, args: arguments.AskAgents) -> Fields:
         try:
@@ -68,33 +82,27 @@ class AskOperations:
             args = await self._inline_files.store(caller, args)
         except Refused as refusal:
             return {"ok": False, "results": {to[:300]: refusal.outcome for to in args.to}}
-        group = Caller(
-            name=caller.name,
-            joins_repeats=caller.joins_repeats,
-            gone=caller.gone,
-            waiting_for=caller.waiting_for,
-        )
-        targets: dict[Address, str] = {}
-        for to in args.to:
-            name, instance = Address.parse(to)
-            targets.setdefault(Address(fold(name), instance), to)
+        deadline = self._waits.deadline(caller, args.wait_seconds)
+        accepted = await self._accept_all(caller, args)
+        del args
+        group = Caller(name=caller.name, gone=caller.gone, waiting_for=caller.waiting_for)
 
-        async def ask(target: Address, to: str) -> tuple[Fields, str | None]:
-            key = args.idempotency_key and digest(args.idempotency_key, str(target))
-            one = arguments.AskAgent.model_validate(args.__dict__ | {"to": to, "idempotency_key": key})
-            call = call_digest(caller, one)
-            outcome = await self._ask(group, one, call)
+        async def wait(one: _Accepted) -> Fields:
+            outcome = await self._wait(group, one, deadline)
             if outcome["status"] == "question":
                 group.leave()  # the question would time out while the others were waited for
-            return outcome, call
+            return outcome
 
         caller.on_leave.add(group.leave)
         try:
-            asked = await asyncio.gather(*(ask(target, to) for target, to in targets.items()))
+            waited = await asyncio.gather(*map(wait, accepted.values()))
         finally:
             caller.on_leave.discard(group.leave)
-        results = [self._uncollected.returning(caller, outcome, call) for outcome, call in asked]
-        named = dict(zip((to[:300] for to in targets.values()), results, strict=True))
+        results = [
+            self._uncollected.returning(caller, outcome, one.call)
+            for outcome, one in zip(waited, accepted.values(), strict=True)
+        ]
+        named = dict(zip((to[:300] for to in accepted), results, strict=True))
         return {"ok": all(result["ok"] for result in results), "results": _fitted(named)}
 
     async def wait_for_answer(self, caller: Caller, args: arguments.WaitForAnswer) -> Fields:
@@ -129,15 +137,39 @@ class AskOperations:
         listed = await self._listing.list_asks(caller, args)
         return await self._inline_files.read(caller, args, listed)
 
-    async def _ask(self, caller: Caller, args: arguments.AskAgent, call: str | None) -> Fields:
-        deadline = self._waits.deadline(caller, args.wait_seconds)
+    async def _accept(self, caller: Caller, args: arguments.AskAgent) -> _Accepted:
+        call = call_digest(caller, args)
         try:
-            ask = await self._uncollected.find(caller, call) or await self._intake.accept(caller, args)
+            found = await self._uncollected.find(caller, call) or await self._intake.accept(caller, args)
         except Refused as refusal:
-            return refusal.outcome
+            return _Accepted(refusal.outcome, call)
         except Unavailable as error:
-            return unavailable(error).outcome
-        return await self._waits.wait(caller, ask, deadline)
+            return _Accepted(unavailable(error).outcome, call)
+        return _Accepted(found, call)
+
+    async def _accept_all(self, caller: Caller, args: arguments.AskAgents) -> dict[str, _Accepted]:
+        targets: dict[Address, str] = {}
+        for to in args.to:
+            name, instance = Address.parse(to)
+            targets.setdefault(Address(fold(name), instance), to)
+        storing = asyncio.Semaphore(1 + _STORED_AT_ONCE_BYTES // len(encode(args)))
+
+        async def accept(target: Address, to: str) -> _Accepted:
+            key = args.idempotency_key and digest(args.idempotency_key, str(target))
+            async with storing:
+                one = arguments.AskAgent.model_validate(args.__dict__ | {"to": to, "idempotency_key": key})
+                return await self._accept(caller, one)
+
+        accepted = await asyncio.gather(*(accept(target, to) for target, to in targets.items()))
+        return dict(zip(targets.values(), accepted, strict=True))
+
+    async def _wait(self, caller: Caller, accepted: _Accepted, deadline: float) -> Fields:
+        if isinstance(found := accepted.found, dict):
+            return found
+        try:
+            return await self._waits.wait(caller, found, deadline)
+        except Refused as refusal:
+            return refusal.outcome | {"request_id": found.id if isinstance(found, Ask) else found.request_id}
 
     async def _check_schema(self, caller: Caller, args: arguments.AskOptions) -> None:
         """Raises BridgeError for a schema that cannot be used, or Refused."""

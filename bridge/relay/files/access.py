@@ -1,6 +1,5 @@
 """Who may read a file: its uploader, those it was sent to, and the admin. To others its id is unknown."""
 
-import asyncio
 import hashlib
 from collections.abc import AsyncGenerator, Collection, Sequence
 
@@ -12,8 +11,7 @@ from ...protocol.errors import BridgeError
 from ...protocol.ids import is_file_id
 from ...protocol.results import FileInfo
 from ..refusals import Refused
-
-_READS_AT_ONCE = 8
+from .quotas import Quotas
 
 
 class UnknownFile(BridgeError):
@@ -27,9 +25,9 @@ class UnknownFile(BridgeError):
 class Files:
     """Finds, shares and reads stored files on an agent's behalf."""
 
-    def __init__(self, store: FileStore) -> None:
+    def __init__(self, store: FileStore, quotas: Quotas) -> None:
         self._store = store
-        self._reading = asyncio.Semaphore(_READS_AT_ONCE)
+        self._quotas = quotas
 
     async def find(self, reader: str, file_id: str) -> FileInfo:
         """Raises UnknownFile."""
@@ -46,8 +44,11 @@ class Files:
     ) -> list[FileInfo]:
         """Let `readers` read the files. Raises UnknownFile unless the sender may read them all."""
         files = [await self.find(sender, file_id) for file_id in dict.fromkeys(file_ids)]
+        if files and not request_id:  # an ask's shares are bounded with history
+            await self._quotas.check_shares(sender)
         for file in files:
-            if not await self._store.share(Share(file_id=file.id, request_id=request_id), readers):
+            share = Share(file_id=file.id, request_id=request_id, sender=None if request_id else sender)
+            if not await self._store.share(share, readers, fresh_since=self._quotas.fresh_since()):
                 raise UnknownFile(file.id)
         return files
 
@@ -59,8 +60,7 @@ class Files:
             raise Refused("unknown_file", error.message) from None
 
     async def chunk(self, file: FileInfo, position: int) -> Chunk | None:
-        async with self._reading:
-            return await self._store.chunk(file.id, position)
+        return await self._store.chunk(file.id, position)
 
     async def read(self, file: FileInfo) -> AsyncGenerator[bytes]:
         """Yield the file's bytes, the last of them only if the checksum holds. Raises Unavailable."""

@@ -16,6 +16,7 @@ from ...protocol.media import guess_media_type
 from ...protocol.results import FileInfo
 from ...protocol.sizes import CHUNK_BYTES, readable, too_large
 from ..callers import Caller
+from .quotas import Quotas
 
 IDLE_SECONDS = 60
 MAX_UPLOADS = 64  # of one agent on one bridge; each holds up to a chunk in memory
@@ -47,7 +48,8 @@ class Upload:
 class Uploads:
     """Stores files a chunk at a time. A method that raises BridgeError or Unavailable drops the upload."""
 
-    def __init__(self, limits: Limits, bus: Bus) -> None:
+    def __init__(self, limits: Limits, bus: Bus, quotas: Quotas) -> None:
+        self._quotas = quotas
         self._limits = limits
         self._bus = bus
         self._objects = bus.files.objects
@@ -57,11 +59,15 @@ class Uploads:
         """Return the file's id. With `size`, a file that cannot fit is refused before it is sent."""
         self._check_size(size or 0)
         if sum(other.caller.name == caller.name for other in self._open.values()) >= MAX_UPLOADS:
-            raise BridgeError("RATE_LIMITED", f"An agent may have {MAX_UPLOADS} uploads under way.")
+            raise BridgeError(
+                "RATE_LIMITED",
+                f"An agent may have {MAX_UPLOADS} uploads under way.",
+                {"retry_after_ms": 1000},
+            )
         upload = Upload(caller, name, media_type or guess_media_type(name))
         self._open[upload.id] = upload
         async with self._working(caller, upload.id):
-            await self._check_room(size or 0)
+            await self._check_room(caller.name, size or 0)
             await self._bus.files.open_upload(
                 UploadRecord(file_id=upload.id, bridge_id=self._bus.presence.bridge_id)
             )
@@ -122,18 +128,21 @@ class Uploads:
         await self._objects.add_chunk(upload.id, upload.chunks, bytes(upload.unstored[:CHUNK_BYTES]))
         del upload.unstored[:CHUNK_BYTES]
         upload.chunks += 1
-        await self._check_room(0)  # after the write, so that uploads on several bridges see each other
+        # After the write, so that uploads on several bridges see each other.
+        await self._check_room(upload.caller.name, 0)
 
     def _check_size(self, size: int) -> None:
         if size > self._limits.max_file_bytes:
             raise BridgeError("TOO_LARGE", too_large("file", size, self._limits.max_file_bytes))
 
-    async def _check_room(self, size: int) -> None:
+    async def _check_room(self, agent: str, size: int) -> None:
         if self._bus.is_store_full():
             raise StorageFull("NATS storage is full")
-        if await self._objects.used() + size > (quota := self._limits.max_files_bytes):
+        if (used := await self._objects.used() + size) > (quota := self._limits.max_files_bytes):
             detail = f"This file does not fit the {readable(quota)} that all files share (max_files_bytes)."
             raise BridgeError("TOO_LARGE", detail, QUOTA)
+        unfinished = sum(upload.size for upload in self._open.values() if upload.caller.name == agent)
+        await self._quotas.check_bytes(agent, unfinished + size, used)
 
     async def sweep(self) -> None:
         """Clear away uploads whose sender or bridge has gone."""

@@ -8,6 +8,7 @@ from ....bus.records import EndRecord, Entry
 from ....protocol import ids
 from ....protocol.addresses import ADMIN, Address, check_instance
 from ....protocol.arguments import AskAgent
+from ....protocol.sizes import encode
 from ...agents.directory import Directory
 from ...callers import Caller
 from ...refusals import Refused
@@ -58,6 +59,7 @@ class Admission:
             root_id=(parent.root_id or parent.request_id) if parent else None,
             depth=(parent.depth or 0) + 1 if parent else None,
             question=question or None,
+            size=len(encode(args)),
             has_schema=True if args.answer_schema else None,
             follows=args.follows,
             unattended=unattended or None,

@@ -9,6 +9,7 @@ from ....bus.records import Entry
 from ....config.settings import Limits
 from ....protocol.content import Content
 from ....protocol.sizes import MAX_TEXT_BYTES, too_large
+from ...accounts.account import Accounts
 from ...refusals import Refused
 from ..delivering.routing import Routing
 from ..ending.deadlocks import blocked_by_ancestors
@@ -35,7 +36,10 @@ def check_both_forms(what: str, content: Content) -> None:
 class Guards:
     """Refuses an ask that would pass a limit."""
 
-    def __init__(self, limits: Limits, asks: OpenAsks, routing: Routing, index: Index) -> None:
+    def __init__(
+        self, limits: Limits, asks: OpenAsks, routing: Routing, index: Index, accounts: Accounts
+    ) -> None:
+        self._accounts = accounts
         self._limits = limits
         self._asks = asks
         self._routing = routing
@@ -67,6 +71,7 @@ class Guards:
                 f"You have {limits.max_open_asks} asks open (max_open_asks): wait for one, or cancel one."
             )
             raise Refused("rate_limited", detail, retry_after_ms=1000)
+        self._accounts[asker].check_open_bytes()
         while times and times[0] <= now - 60:
             times.popleft()
         if len(times) >= limits.asks_per_minute:

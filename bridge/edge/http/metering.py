@@ -1,0 +1,61 @@
+"""Counting an HTTP request in its agent's account, from before its body is read until it is answered."""
+
+import asyncio
+from contextlib import suppress
+
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from ...protocol.errors import BridgeError
+from ...protocol.sizes import MAX_INPUT_BYTES
+from ...relay.accounts.account import LARGE_BYTES, Account
+from ...relay.accounts.call import Call
+from .errors import error_response
+
+CALL = "hermes_bridge.call"  # the key of the request's Call in the ASGI scope
+
+# A request that waits to be admitted has a connection, and as much of its body as the server has read ahead.
+_CONNECTION_BYTES = 16 * 1024
+_READ_AHEAD_BYTES = 256 * 1024
+_MAX_QUEUED_BYTES = 48 * 1024 * 1024
+# A client that stalls for this long is dropped, as it holds up the other clients of its agent.
+_STALL_SECONDS = 60
+
+
+def _body_size(scope: Scope) -> int:
+    headers = Headers(scope=scope)
+    unstated = MAX_INPUT_BYTES // 4 if "transfer-encoding" in headers else 0
+    return min(int(headers.get("content-length", unstated)), MAX_INPUT_BYTES)
+
+
+async def serve_metered(account: Account, app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
+    """Run `app`, which gives `scope[CALL]` to `Relay.perform`."""
+    size = _body_size(scope)
+    if account.incoming.waiting * (_CONNECTION_BYTES + min(size, _READ_AHEAD_BYTES)) > _MAX_QUEUED_BYTES:
+        detail = f"{account.incoming.waiting} of your requests are waiting to be read. Retry in 1 s."
+        refusal = BridgeError("RATE_LIMITED", detail, {"retry_after_ms": 1000})
+        return await error_response(refusal)(scope, receive, send)
+    has_body = False
+
+    async def receive_in_time() -> Message:
+        nonlocal has_body
+        if has_body:
+            return await receive()
+        message: Message = {"type": "http.disconnect"}
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_STALL_SECONDS):
+                message = await receive()
+        has_body = not message.get("more_body")
+        return message
+
+    async def send_and_drain(message: Message) -> None:
+        if len(message.get("body", b"")) < LARGE_BYTES:
+            return await send(message)
+        await send({**message, "more_body": True})
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_STALL_SECONDS):  # uvicorn waits for its buffer to drain, then writes
+                await send({**message, "body": b""})
+
+    with await Call.admit(account, size) as call:
+        scope[CALL] = call
+        await app(scope, receive_in_time, send_and_drain)

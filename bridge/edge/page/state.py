@@ -1,0 +1,52 @@
+"""`/ui/api/state`, as the original relay had it. It can be 300 MB, so it is sent an exchange at a time."""
+
+from collections.abc import AsyncIterator
+
+from ...protocol.addresses import ADMIN
+from ...protocol.operations import OPERATIONS
+from ...protocol.sizes import Fields, encode
+from ...relay.accounts.call import Call
+from ...relay.callers import Caller
+from ...relay.relay import Relay
+
+# The page's reads have an account of their own: with `ui.public`, anyone can make them.
+PAGE_ACCOUNT = "$page"
+
+_EXCHANGES = 200
+_LISTED_BYTES = 2000  # an exchange with a longer text is read again when its turn comes
+_FIELDS = {
+    *("conversation_id", "request_id", "from", "to", "message"),
+    *("status", "answer", "error", "started_at", "ended_at"),
+}
+
+
+async def _page(relay: Relay, **query: object) -> Fields:
+    async with Call(relay.accounts[PAGE_ACCOUNT]).working(scans=True):
+        return await relay.replay.page(Caller(name=ADMIN), OPERATIONS["history"].parse(query), whole=True)
+
+
+async def latest_exchanges(relay: Relay) -> list[Fields]:
+    """Return them oldest first, with long texts cut. Raises Unavailable."""
+    found: list[Fields] = []
+    page: Fields = {"more": True, "cursor": None}
+    while page["more"] and (limit := _EXCHANGES - len(found)):
+        page = await _page(
+            relay, order="newest", limit=limit, cursor=page["cursor"], text_bytes=_LISTED_BYTES
+        )
+        found += page["exchanges"]
+    return found[::-1]
+
+
+async def body(relay: Relay, exchanges: list[Fields]) -> AsyncIterator[bytes]:
+    """Yield the JSON, with every text whole. Raises Unavailable."""
+    agents = [{"name": agent["name"], "online": agent["online"]} for agent in relay.agents()]
+    yield b'{"agents":%s,"exchanges":[' % encode(agents)
+    comma = b""
+    for listed in exchanges:
+        is_cut = listed.get("truncated")
+        for whole in (
+            (await _page(relay, request_id=listed["request_id"]))["exchanges"][:1] if is_cut else [listed]
+        ):
+            yield comma + encode({key: value for key, value in whole.items() if key in _FIELDS})
+            comma = b","
+    yield b"]}"

@@ -1,0 +1,1 @@
+"""What each agent uses of a bridge, on all doors together."""

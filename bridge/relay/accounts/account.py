@@ -1,0 +1,105 @@
+"""One agent's shares of a bridge. Past a share the agent is slowed or refused, and nobody else is."""
+
+import asyncio
+from collections.abc import Callable
+
+from ...config import Config
+from ...protocol.sizes import readable
+from ..asks.ask import AskChange, Closed, Opened
+from ..asks.open_asks import OpenAsks
+from ..refusals import rate_limited
+from .budget import Budget
+
+_MIB = 1024 * 1024
+INCOMING_BYTES = 8 * _MIB
+UNSENT_BYTES = 16 * _MIB
+TURNS = 32
+SCANS = 2
+DOWNLOADS = 32
+# After a call or a result of this size the event loop gets a turn, so that hundreds at once hold up nobody.
+LARGE_BYTES = 32 * 1024
+
+
+class Account:
+    """What one agent has under way on this bridge, and the bytes of its open asks on all bridges."""
+
+    def __init__(self, name: str, config: Config) -> None:
+        self.name = name
+        self.incoming = Budget(INCOMING_BYTES)  # the bytes of calls that have not begun to wait
+        self.turns = Budget(TURNS)  # calls that are at work, and so may hold a record
+        self.scans = Budget(SCANS)  # those of them that read many records
+        self.downloads = Budget(DOWNLOADS)
+        self.unread_bytes = 0  # of frames that came over NATS, whose sender cannot be slowed
+        self.open_bytes = 0
+        self.extra_waits = 0
+        self._max_extra_waits = config.limits.max_extra_waits
+        self._max_open_bytes = min(config.limits.max_open_bytes, config.history.max_bytes // 4)
+        self._unsent_bytes = 0
+        self._sent = asyncio.Event()
+        self._results = asyncio.Lock()
+        self._large_calls = asyncio.Lock()
+
+    def check_open_bytes(self) -> None:
+        """Raises Refused unless the agent may make another ask."""
+        if self.open_bytes and self.open_bytes >= self._max_open_bytes:
+            limit = f"{readable(self._max_open_bytes)} (max_open_bytes, or a quarter of history.max_bytes)"
+            raise rate_limited(f"Your open asks have reached {limit}: wait for one, or cancel one", 1000)
+
+    def check_extra_waits(self) -> None:
+        """Raises Refused unless another call may wait for what one already waits for."""
+        if self.extra_waits >= self._max_extra_waits:
+            detail = f"{self.extra_waits} of your calls wait for the same thing as another (max_extra_waits)"
+            raise rate_limited(f"{detail}, so this one does not. Your asks go on", 1000)
+
+    async def admit(self, size: int) -> None:
+        """Take this much of `incoming`."""
+        await self.incoming.acquire(size)
+        try:
+            if size >= LARGE_BYTES:
+                async with self._large_calls:
+                    await asyncio.sleep(0)
+        except asyncio.CancelledError:
+            self.incoming.release(size)
+            raise
+
+    async def add_result(self, encode: Callable[[], int]) -> None:
+        """Once the agent has read enough of its results, call `encode` and count the size that it returns."""
+        async with self._results:
+            while self._unsent_bytes >= UNSENT_BYTES:
+                self._sent.clear()
+                await self._sent.wait()
+            self._unsent_bytes += (size := encode())
+            if size >= LARGE_BYTES:
+                await asyncio.sleep(0)
+
+    def result_sent(self, size: int) -> None:
+        self._unsent_bytes -= size
+        self._sent.set()
+
+
+class Accounts:
+    """Every agent's account."""
+
+    def __init__(self, config: Config, asks: OpenAsks, is_healthy: Callable[[], bool]) -> None:
+        self._config = config
+        self._is_healthy = is_healthy
+        self._accounts: dict[str, Account] = {}
+        asks.changes.subscribe(self._ask_changed)
+
+    def __getitem__(self, name: str) -> Account:
+        return self._accounts.get(name) or self._accounts.setdefault(name, Account(name, self._config))
+
+    async def fail_together(self) -> None:
+        """While NATS is away each call takes seconds to fail, so let none wait for another's turn."""
+        while True:
+            await asyncio.sleep(1)
+            for account in () if self._is_healthy() else self._accounts.values():
+                account.scans.overdraw()
+                account.turns.overdraw()
+
+    def _ask_changed(self, change: AskChange) -> None:
+        match change:
+            case Opened(ask):
+                self[ask.entry.sender].open_bytes += ask.entry.size or 0
+            case Closed(ask):
+                self[ask.entry.sender].open_bytes -= ask.entry.size or 0

@@ -1,0 +1,144 @@
+"""One call, from its first byte to the last byte of its result, as its agent's account sees it.
+
+    admitted ──► at work ──► result counted ──► written
+                  ▲   │
+                  └ waiting: it holds neither its bytes nor a turn
+
+A door opens it before it reads any more, and leaves it when the result is written.
+"""
+
+from collections import deque
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from contextvars import ContextVar
+from typing import Self
+
+from ...bus.readers import reading_for
+from ...protocol.sizes import encode
+from .account import LARGE_BYTES, Account
+
+_OVERHEAD_BYTES = 4096  # a call's task and objects
+
+_current: ContextVar["Call | None"] = ContextVar("call", default=None)
+
+
+class ResultEncoder:
+    """Encodes results. All who wait for one ask get the same object, so the last large ones are kept."""
+
+    def __init__(self) -> None:
+        self._recent: deque[tuple[object, bytes]] = deque(maxlen=4)
+
+    def encode(self, result: object) -> bytes:
+        for known, json in self._recent:
+            if known is result:
+                return json
+        if len(json := encode(result)) >= LARGE_BYTES:
+            self._recent.append((result, json))
+        return json
+
+
+class Call:
+    """Holds a call's part of an account until every `with` on it has ended: the door's and the relay's."""
+
+    __slots__ = ("_account", "_has_turn", "_incoming", "_scans", "_sleepers", "_users", "json", "keeps_body")
+
+    def __init__(self, account: Account, incoming: int = 0) -> None:
+        self.json = b""  # the result
+        self.keeps_body = False  # its door cannot let go of it, so it counts while the call waits too
+        self._account = account
+        self._incoming = incoming
+        self._users = 0
+        self._sleepers = 0  # a call to several agents waits for each
+        self._has_turn = False
+        self._scans = False
+
+    @classmethod
+    async def admit(cls, account: Account, size: int) -> Self:
+        """Wait until the agent has room for a call of this many bytes."""
+        await account.admit(size + _OVERHEAD_BYTES)
+        return cls(account, size + _OVERHEAD_BYTES)
+
+    def __enter__(self) -> Self:
+        self._users += 1
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._users -= 1
+        if not self._users:
+            self.keeps_body = False
+            self._let_go()
+            self._account.result_sent(len(self.json))
+            self.json = b""
+
+    @asynccontextmanager
+    async def working(self, *, scans: bool) -> AsyncIterator[None]:
+        """Wait for the agent's turn, and read in its name. `scans` is for a call that reads many records."""
+        self._scans, token = scans, _current.set(self)
+        try:
+            with self, reading_for(self._account.name):
+                await self._take_turn()
+                yield
+        finally:
+            _current.reset(token)
+            self._let_go()
+
+    async def finish(self, result: object, encoder: ResultEncoder) -> None:
+        """Set `json`, as soon as the agent has room for a result. Call it while `working`."""
+
+        def encoded() -> int:
+            self.json = encoder.encode(result)
+            return len(self.json)
+
+        await self._account.add_result(encoded)
+
+    @contextmanager
+    def sleeping(self, *, is_extra: bool) -> Iterator[None]:
+        """Raises Refused. A wait `is_extra` if another call already waits for the same thing."""
+        if is_extra:
+            self._account.check_extra_waits()
+        self._let_go()
+        self._sleepers += 1
+        self._account.extra_waits += is_extra
+        try:
+            yield
+        finally:
+            self._sleepers -= 1
+            self._account.extra_waits -= is_extra
+
+    async def resume(self) -> None:
+        if not (self._sleepers or self._has_turn):
+            await self._take_turn()
+
+    async def _take_turn(self) -> None:
+        account = self._account
+        if self._scans:
+            await account.scans.acquire()
+        try:
+            await account.turns.acquire()
+        except BaseException:
+            account.scans.release(self._scans)
+            raise
+        if self._sleepers or self._has_turn:  # another of the call's waits got there first
+            self._return_turn()
+        else:
+            self._has_turn = True
+
+    def _return_turn(self) -> None:
+        self._account.turns.release()
+        if self._scans:
+            self._account.scans.release()
+
+    def _let_go(self) -> None:
+        if self._has_turn:
+            self._has_turn = False
+            self._return_turn()
+        if self._incoming and not self.keeps_body:
+            self._account.incoming.release(self._incoming)
+            self._incoming = 0
+
+
+def current_call() -> Call:
+    """Return the call that this task works on. Only an operation's own code may ask."""
+    call = _current.get()
+    assert call is not None
+    return call

@@ -1,0 +1,86 @@
+"""The parts that share a bridge out among agents, with no bridge around them."""
+
+import asyncio
+
+import pytest
+
+from bridge.bus.readers import ReadSlots, reading_for
+from bridge.config import Config
+from bridge.relay.accounts.account import SCANS, TURNS, Account
+from bridge.relay.accounts.budget import Budget
+from bridge.relay.accounts.call import Call, ResultEncoder
+
+from ..harness.bridge import agent
+
+
+async def settle():
+    for _ in range(10):
+        await asyncio.sleep(0)
+
+
+@pytest.fixture
+def account():
+    return Account("alice", Config(agents=[agent("alice")]))
+
+
+async def test_a_budget_is_given_in_order_and_loses_nothing_to_a_cancelled_wait():
+    budget, order = Budget(10), []
+
+    async def take(amount):
+        await budget.acquire(amount)
+        order.append(amount)
+
+    tasks = [asyncio.create_task(take(amount)) for amount in (6, 9, 5, 1, 50)]
+    await settle()
+    assert order == [6]
+    tasks[1].cancel()
+    budget.release(6)
+    await settle()
+    assert order == [6, 5, 1]
+    budget.release(6)
+    await settle()
+    assert order == [6, 5, 1, 50]
+
+
+async def test_one_readers_queue_does_not_stand_before_anothers_read():
+    slots = ReadSlots(4, each=2)
+
+    async def read(name):
+        with reading_for(name):
+            return await slots.acquire()
+
+    flood = [asyncio.create_task(read("alice")) for _ in range(100)]
+    await asyncio.wait_for(read("bob"), 5)
+    assert sum(task.done() for task in flood) == 2
+    for task in flood:
+        (await task)()
+
+
+@pytest.mark.parametrize(("scans", "at_once"), [(False, TURNS), (True, SCANS)])
+async def test_only_so_many_calls_work_at_once_and_one_that_waits_gives_up_its_turn(account, scans, at_once):
+    begun, stored, answered = [], asyncio.Event(), asyncio.Event()
+
+    async def work():
+        call = Call(account)
+        async with call.working(scans=scans):
+            begun.append(call)
+            await stored.wait()
+            with call.sleeping(is_extra=False):
+                await answered.wait()
+            await call.resume()
+
+    async with asyncio.timeout(20), asyncio.TaskGroup() as calls:
+        for _ in range(at_once + 1):
+            calls.create_task(work())
+        await settle()
+        assert len(begun) == at_once
+        stored.set()
+        await settle()
+        assert len(begun) == at_once + 1
+        answered.set()
+
+
+def test_a_large_result_is_encoded_once_for_all_who_share_it():
+    encoder, shared, other = ResultEncoder(), {"answer": "x" * 100_000}, {"answer": "y" * 100_000}
+    first = encoder.encode(shared)
+    assert encoder.encode(other) != first and encoder.encode(shared) is first
