@@ -17,7 +17,10 @@ MAX_SCHEMA_BYTES = 64 * 1024
 ASK_KEYS = ("message", "data", "answer_schema")
 ANSWER_KEYS = ("answer", "reason", "answer_data")
 
-_OPENING_FENCE = re.compile(r"^[ \t]*(```+|~~~+)[ \t]*(?:json)?[ \t]*\r?\n", re.IGNORECASE | re.MULTILINE)
+# The quantifiers are possessive: backtracking over a long run of spaces would hold the event loop.
+_OPENING_FENCE = re.compile(
+    r"^[ \t]*+(```++|~~~++)[ \t]*+(?:json)?[ \t]*+\r?\n", re.IGNORECASE | re.MULTILINE
+)
 
 
 class Content(NamedTuple):

@@ -102,6 +102,13 @@ async def test_json_is_found_in_a_fence_or_not(text):
     assert read_object(text) == {"a": "```"}
 
 
+@pytest.mark.parametrize("filler", [" ", "\t", "`", "\n", "\n ", "\n``` "])
+async def test_long_answer_that_only_begins_like_a_fence_is_refused_at_once(filler):
+    """A search that backtracks would take most of an hour over this."""
+    with pytest.raises(ValueError, match="not JSON"):
+        read_object("```" + filler * 500_000 + "x")
+
+
 async def test_handler_whose_answer_does_not_fit_fails_its_ask_and_says_where(doors):
     async def wrong(ask):
         return {"line": "twelve"}
