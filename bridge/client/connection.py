@@ -28,6 +28,7 @@ _PONG_SECONDS = 10
 # Over NATS nothing closes when a bridge dies: only a missed pong tells.
 _NATS_SECONDS = 4
 _SAFE_DEPTH = 100
+_SAFE_DIGITS = 4000
 _FINAL = ("UNAUTHORIZED", "REPLACED")
 
 
@@ -42,9 +43,12 @@ def _is_called(sender: str, called: str) -> bool:
 
 
 def _encoded(frame: Fields) -> bytes:
-    """The bridge cannot find the id in a frame that nests too deep, so its refusal would reach nobody."""
+    """Refuse a frame that nests too deep, or has too long a number.
+
+    The bridge could not find the id in it, so its own refusal would reach nobody.
+    """
     data = sized(frame)
-    if data.count(b"[") + data.count(b"{") > _SAFE_DEPTH:
+    if len(data) > _SAFE_DIGITS or data.count(b"[") + data.count(b"{") > _SAFE_DEPTH:
         try:
             decode(data)
         except ValueError as error:

@@ -261,6 +261,19 @@ async def test_client_refuses_nan_and_does_not_turn_it_into_null(doors):
         await alice.cancel_ask(await mailed(alice, data=nested(64)))
 
 
+async def test_integer_too_long_for_the_bridge_is_refused_and_leaves_nobody_waiting(doors):
+    async def power(ask):
+        return {"n": 10 ** ask.data["zeros"]}
+
+    async with doors["memory"].connect("alice") as alice, doors["memory"].connect("bob") as bob:
+        bob.on_ask(power)
+        assert (await alice.ask("bob", "?", data={"zeros": 4000})).data == {"n": 10**4000}
+        outcome = await alice.ask("bob", "?", data={"zeros": 5000}, wait_seconds=20)
+        assert outcome.status == "failed" and "out of range" in outcome.reason
+        with pytest.raises(BridgeError, match="out of range"):
+            await asyncio.wait_for(alice.ask("bob", "?", data={"n": 10**5000}), 20)
+
+
 async def test_pending_says_how_the_ask_stands(doors):
     async def state_is(wanted):
         return (await alice.wait_for_answer(request_id, wait_seconds=0)).state == wanted
