@@ -6,6 +6,7 @@ import psutil
 import pytest
 
 from bridge import BridgeError
+from bridge.relay.answers.schemas import Schemas
 from tests.harness.transports import module_loop
 
 pytestmark = module_loop
@@ -77,6 +78,26 @@ async def test_slow_match_is_refused_while_others_are_served(doors):
         for receipt in await asyncio.gather(*replies):
             assert receipt.error == "invalid_answer" and "took more than" in receipt.detail
         assert (await dave.reply(slow.request_id, error="I cannot.")).ok
+
+
+@pytest.mark.parametrize("slow", ["ann", "zoe"])
+@pytest.mark.parametrize("role", ["asker", "target"])
+async def test_agent_with_slow_checks_for_many_others_leaves_them_a_worker(monkeypatch, slow, role):
+    async def check(task):
+        if task["data"]:
+            await asyncio.Event().wait()
+
+    schemas = Schemas()
+    monkeypatch.setattr(schemas, "_ask_worker", check)
+    pairs = [(slow, f"bot{n}") if role == "asker" else (f"bot{n}", slow) for n in range(8)]
+    stuck = [asyncio.create_task(schemas.misfit(*pair, {}, {"slow": True})) for pair in pairs * 2]
+    await asyncio.sleep(0)
+    try:
+        for n in range(7):
+            assert await asyncio.wait_for(schemas.misfit(f"bot{n}", f"bot{n + 1}", {}, {}), 5) is None
+    finally:
+        for task in stuck:
+            task.cancel()
 
 
 async def test_worker_that_was_killed_is_replaced(doors):

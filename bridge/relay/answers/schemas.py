@@ -3,8 +3,7 @@
 import asyncio
 import sys
 from asyncio.subprocess import PIPE, Process
-from collections.abc import Hashable
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from weakref import WeakValueDictionary
 
@@ -16,6 +15,7 @@ from ...protocol.sizes import Fields, decode, encode
 CPU_SECONDS = 2  # for one check
 _WALL_SECONDS = 30  # after which a worker that has not stopped itself is killed
 _WORKERS = 4
+_WORKERS_PER_AGENT = 2
 _REMEMBERED = 1000
 _WORKER = Path(__file__).with_name("schema_worker.py")
 
@@ -23,20 +23,22 @@ _WORKER = Path(__file__).with_name("schema_worker.py")
 class Schemas:
     """Runs each check in one of a few worker processes, which are started when first needed.
 
-    The checks of one pair of agents take turns, so a slow schema or answer delays only that pair.
+    The checks of one pair of agents take turns, and no agent is a party to more than half of those that
+    run. So one agent's slow schemas or answers delay only the asks that it made or was sent.
     """
 
     def __init__(self) -> None:
         self._idle: list[Process] = []
         self._free_workers = asyncio.Semaphore(_WORKERS)
-        self._turns: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
+        self._turns: WeakValueDictionary[tuple[str, ...], asyncio.Lock] = WeakValueDictionary()
+        self._shares: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
         self._valid: set[str] = set()  # the digests of schemas that have passed
 
     async def check_schema(self, asker: str, schema: Fields) -> None:
         """Raises BridgeError (INVALID_ARGS) for a schema that cannot be used, or Unavailable."""
         if (key := digest(schema)) in self._valid:
             return
-        if flaw := await self._run(asker, {"schema": schema}):
+        if flaw := await self._run({asker}, {"schema": schema}):
             raise BridgeError("INVALID_ARGS", f"The answer_schema cannot be used: {flaw}.")
         if len(self._valid) >= _REMEMBERED:
             self._valid.pop()
@@ -44,14 +46,18 @@ class Schemas:
 
     async def misfit(self, asker: str, target: str, schema: Fields, data: Fields) -> str | None:
         """Return where and how the data does not fit the schema, if it does not. Raises Unavailable."""
-        return await self._run((asker, target), {"schema": schema, "data": data})
+        return await self._run({asker, target}, {"schema": schema, "data": data})
 
     async def close(self) -> None:
         while self._idle:
             await _kill(self._idle.pop())
 
-    async def _run(self, parties: Hashable, task: Fields) -> str | None:
-        async with self._turns.setdefault(parties, asyncio.Lock()), self._free_workers:
+    async def _run(self, parties: set[str], task: Fields) -> str | None:
+        agents = tuple(sorted(parties))  # in one order, so that two checks cannot wait for each other
+        shares = [self._shares.setdefault(agent, asyncio.Semaphore(_WORKERS_PER_AGENT)) for agent in agents]
+        async with AsyncExitStack() as held:
+            for limit in (self._turns.setdefault(agents, asyncio.Lock()), *shares, self._free_workers):
+                await held.enter_async_context(limit)
             try:
                 return await self._ask_worker(task)
             except (OSError, ValueError, RuntimeError, TimeoutError) as error:
