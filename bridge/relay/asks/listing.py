@@ -43,9 +43,9 @@ class Listing:
         for start in range(0, len(wanted), _READS_AT_ONCE):
             some = wanted[start : start + _READS_AT_ONCE]
             found += filter(None, await asyncio.gather(*(self._describe(caller, args, id_) for id_ in some)))
-        while len(encode(found)) > MAX_FRAME_BYTES - 2048:
-            found.pop()
-        return [shown for _, shown in sorted(found, key=lambda pair: pair[0])]
+        totals = itertools.accumulate(len(encode(shown)) + 1 for _, shown in found)
+        fitting = sum(total <= MAX_FRAME_BYTES - 2048 for total in totals)
+        return [shown for _, shown in sorted(found[:fitting], key=lambda pair: pair[0])]
 
     async def _request_ids(self, agent: str, args: ListAsks) -> list[str]:
         """Take the oldest of each kind, so that an agent's own asks never hide those that wait for it."""

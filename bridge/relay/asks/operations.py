@@ -153,12 +153,15 @@ class AskOperations:
             name, instance = Address.parse(to)
             targets.setdefault(Address(fold(name), instance), to)
         storing = asyncio.Semaphore(1 + _STORED_AT_ONCE_BYTES // len(encode(args)))
+        turn = asyncio.Lock()
 
         async def accept(target: Address, to: str) -> _Accepted:
             key = args.idempotency_key and digest(args.idempotency_key, str(target))
+            checked: Fields = args.__dict__ | {"to": to, "idempotency_key": key}
             async with storing:
-                one = arguments.AskAgent.model_validate(args.__dict__ | {"to": to, "idempotency_key": key})
-                return await self._accept(caller, one)
+                async with turn:  # each target costs several passes over the data: let others run in between
+                    await asyncio.sleep(0)
+                return await self._accept(caller, arguments.AskAgent.model_construct(**checked))
 
         accepted = await asyncio.gather(*(accept(target, to) for target, to in targets.items()))
         return dict(zip(targets.values(), accepted, strict=True))
