@@ -105,6 +105,15 @@ async def test_key_of_null_is_no_key_and_a_list_may_be_in_a_string(host, replyin
     assert {name: one["status"] for name, one in results.items()} == {target: "pending", third: "pending"}
 
 
+async def test_data_sent_as_an_object_keeps_its_integers_nulls_and_order(host, replying, target):
+    data = {"z": 2**64 + 1, "a": [None, 1.0, -(2**53) - 1], "m": {"b": None, "a": "null"}}
+    asked = await host.call("ask_agent", to=target, message="?", queue=True, wait_seconds=0, data=data)
+    (listed,) = await replying.call("list_asks", request_id=asked["request_id"])
+    await replying.call("reply", request_id=asked["request_id"], data=listed["data"])
+    outcome = await host.call("wait_for_answer", request_id=asked["request_id"])
+    assert json.dumps(outcome["data"]) == json.dumps(data)
+
+
 @pytest.mark.parametrize(("accept", "form"), [(JSON, JSON), (SSE, SSE), ("", JSON), (f"{JSON};q=0.9", JSON)])
 async def test_client_that_accepts_one_form_gets_that_form(host, accept, form):
     listing = host.request("tools/list", {}, 1, headers={"Accept": accept})
