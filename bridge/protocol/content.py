@@ -18,9 +18,7 @@ ASK_KEYS = ("message", "data", "answer_schema")
 ANSWER_KEYS = ("answer", "reason", "answer_data")
 
 # The quantifiers are possessive: backtracking over a long run of spaces would hold the event loop.
-_OPENING_FENCE = re.compile(
-    r"^[ \t]*+(```++|~~~++)[ \t]*+(?:json)?[ \t]*+\r?\n", re.IGNORECASE | re.MULTILINE
-)
+_OPENING_FENCE = re.compile(r"^[ \t]*+(?P<marks>```++|~~~++)(?P<language>[^\n`]*+)\n", re.MULTILINE)
 
 
 class Content(NamedTuple):
@@ -100,14 +98,24 @@ def _is_deeper(value: Fields, depth: int) -> bool:
     return bool(level)
 
 
+def _fenced_json(text: str) -> str | None:
+    """Return what is in the first fence that names JSON or no language."""
+    end = 0
+    while fence := _OPENING_FENCE.search(text, end):
+        end = text.find(f"\n{fence['marks']}", fence.end() - 1)
+        if fence["language"].strip().lower() in ("", "json"):
+            return text[fence.end() : end] if end >= 0 else text[fence.end() :].rstrip("`~ \t")
+        if end < 0:
+            break
+        end += 2  # past the start of the closing line
+    return None
+
+
 def read_object(answer: str) -> Fields:
     """Return the JSON object that an answer is, or has in a Markdown fence. Raises ValueError."""
     text = answer.strip()
-    if not text.startswith("{") and (fence := _OPENING_FENCE.search(text)):
-        body = text[fence.end() :]
-        text = body.partition(f"\n{fence[1]}")[0] if f"\n{fence[1]}" in body else body.rstrip("`~ \t")
     try:
-        value = decode(text)
+        value = decode(text if text.startswith("{") else _fenced_json(text) or text)
     except ValueError as error:
         raise ValueError(f"it is not JSON ({error})") from None
     if not isinstance(value, dict):

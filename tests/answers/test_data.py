@@ -96,6 +96,7 @@ async def test_answer_that_does_not_fit_leaves_the_ask_open_for_a_better_one(doo
         '```\n{"a":"```"}\n```',
         '```JSON\r\n{"a":"```"}\r\n```\r\nBye',
         '~~~json\n{"a":"```"}~~~',
+        '```python\nx = {}\n```\nSo:\n```json\n{"a":"```"}\n```',
     ],
 )
 async def test_json_is_found_in_a_fence_or_not(text):
