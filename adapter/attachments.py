@@ -12,7 +12,7 @@ from gateway.platforms.base import get_document_cache_dir, get_inbound_media_max
 from pydantic import Field
 from tools.credential_files import to_agent_visible_cache_path
 
-from .acp import Arguments, BridgeError, FileInfo, Operation, Stopped
+from .acp import Arguments, BridgeError, FileInfo, Operation
 from .line import Line
 
 _NAME_CHARS = 50
@@ -106,8 +106,6 @@ async def receive(line: Line, files: Sequence[FileInfo]) -> list[Attachment]:
                 raise BridgeError("TOO_LARGE", "It is over Hermes' gateway.max_inbound_media_bytes.")
             attachment = await fetch(line, file, room)
             room -= 0 if attachment.text is None else file.size
-        except Stopped:
-            raise
         except BridgeError as error:
             attachment = Attachment(file=file, problem=error.message)
         except OSError as error:

@@ -27,6 +27,22 @@ async def test_a_bridge_killed_mid_turn_costs_no_second_turn_and_no_answer(bridg
     assert len(working.turns) == 1
 
 
+async def test_an_answer_and_its_file_wait_for_a_bridge_that_is_away(bridge, bob, carol, tmp_path):
+    (tmp_path / "notes.txt").write_text("The notes.")
+    gate = Gate(f"Here.\nMEDIA:{tmp_path}/notes.txt")
+    ask = await carol.ask("bob", bob.model.script(gate).cue, wait_seconds=0)
+    await until(lambda: gate.reached)
+    bridge.kill()
+    try:
+        turns = bob.read("logs/agent.log").count("response ready")
+        gate.open()
+        await until(lambda: bob.read("logs/agent.log").count("response ready") > turns)
+    finally:
+        await bridge.restart()
+    outcome = await carol.wait_for_answer(ask.request_id)
+    assert (outcome.answer, await carol.download(outcome.files[0])) == ("Here.", b"The notes.")
+
+
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM], ids=["killed", "stopped"])
 async def test_a_bot_restarted_mid_turn_answers_once(bob, carol, how):
     gate = Gate("The answer.")
