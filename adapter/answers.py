@@ -30,7 +30,7 @@ async def send_answer(turn: Turn, line: Line, outbox: Outbox) -> None:
         for notice in notices:
             logger.warning("Ask %s: %s", turn.ask.request_id, notice)
         reply = {"answer": "\n\n".join(filter(None, [draft.text, *notices])), "files": ids}
-    reply["request_id"] = turn.ask.request_id
+    reply |= {"request_id": turn.ask.request_id, "metadata": draft.metadata() or None}
     while (receipt := await line.perform("reply", reply)).get("error") == "unavailable":
         await asyncio.sleep(_RETRY_SECONDS)
     if not receipt["ok"]:

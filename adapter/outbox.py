@@ -15,7 +15,7 @@ from hermes_constants import get_default_hermes_root
 from . import host
 from .acp import MAX_FILES, BridgeError, Stopped, Unreachable
 from .line import Line
-from .masking import Masker
+from .masking import MASK, Masker
 from .settings import Profile
 
 _FILE_ID = re.compile(r"f-[0-9a-f]+")
@@ -38,6 +38,16 @@ class Draft:
     masked: int
     files: list[str | Path] = field(default_factory=list)  # ids, and paths that are still to be uploaded
     unsent: list[tuple[str, str]] = field(default_factory=list)  # a file's name, and why
+
+    def metadata(self) -> dict[str, object]:
+        """Return what a reply's outcome is to say of it. A bridge that does not know the field ignores it."""
+        metadata: dict[str, object] = {}
+        if self.masked:
+            metadata["masked"] = self.masked
+            metadata["notice"] = f"The agent replaced {self.masked} secret(s) in this text with {MASK}."
+        if self.unsent:
+            metadata["unsent_files"] = len(self.unsent)
+        return metadata
 
     def report(self) -> list[str]:
         return [f"The file {name} was not sent: {why}." for name, why in self.unsent]

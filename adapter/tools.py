@@ -149,4 +149,5 @@ class Tools:
         _check_files(draft)
         field = str(_text_field(args))
         text = draft.text or (prompts.ONLY_FILES if field == "message" else "")
-        return args | {field: text, "files": ids}
+        said = {"metadata": draft.metadata()} if draft.masked and field != "message" else {}
+        return args | {field: text, "files": ids} | said

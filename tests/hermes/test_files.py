@@ -120,6 +120,7 @@ async def test_an_answer_says_which_files_were_not_sent_and_brings_the_rest(bob,
     for notice, (path, why) in zip(notices, [*forbidden.items(), (large, "")], strict=True):
         assert notice.startswith(f"[The file {path.name} was not sent: {why}")
     assert "limit" in notices[-1]
+    assert outcome.metadata == {"unsent_files": len(notices)}
 
 
 async def test_an_ask_with_a_file_that_cannot_go_is_not_made_and_the_model_is_told(bob, dave, forbidden):

@@ -27,6 +27,17 @@ async def test_a_key_from_env_the_token_and_a_private_key_are_masked_in_an_answe
     script = bob.model.script(*THROUGH[through](text % (bob.key, bob.token, PRIVATE_KEY)))
     outcome = await carol.ask("bob", script.cue)
     assert outcome.answer == text % ("***", "***", "***")
+    assert outcome.metadata["masked"] == 3
+
+
+async def test_the_model_or_the_person_that_asked_is_told_that_something_was_masked(bridge, alice, bob):
+    answering = bob.model.script(f"It is {bob.key}.")
+    asking = alice.model.script(call("ask_agent", to="bob", message=answering.cue), "done")
+    await alice.chat(asking.cue).hears("done")
+    assert "replaced 1 secret(s) in this text with ***" in asking.requests[-1].tool_texts[0]
+    done = await bridge.cli("ask", "bob", answering.cue, name="carol")
+    assert done.stdout == b"It is ***."
+    assert b"masked: The agent replaced 1 secret(s) with ***." in done.stderr
 
 
 async def test_a_key_is_masked_in_an_ask_and_the_model_that_wrote_it_is_told(alice, dave):
@@ -40,6 +51,7 @@ async def test_a_key_is_masked_in_the_reason_for_a_failure(bob, carol):
     for steps in ([Failure(400, f"Bad {bob.key}!")], [reply(error=f"Bad {bob.key}!"), "Sorry."]):
         outcome = await carol.ask("bob", bob.model.script(*steps).cue)
         assert "Bad ***!" in outcome.reason
+        assert outcome.metadata["masked"] == 1
 
 
 @pytest.mark.parametrize(

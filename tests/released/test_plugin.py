@@ -1,4 +1,4 @@
-"""The released plugin, in a real Hermes, on today's bridge."""
+"""In a real Hermes: the released plugin on today's bridge, and today's on the released one."""
 
 import asyncio
 
@@ -7,7 +7,7 @@ import pytest
 from ..harness import tools
 from ..harness.bridge import token
 from ..hermes.bot import Bot, Sleeper, until
-from ..hermes.model import Gate, call
+from ..hermes.model import Gate, call, reply
 from .versions import RELEASED, released_tree
 
 pytestmark = pytest.mark.slow
@@ -93,3 +93,15 @@ async def test_it_answers_an_ask_that_has_data_and_a_schema(gateway, alice):
     outcome = await alice.ask("bob", script.cue, data={"pr": 7}, answer_schema={"required": ["line"]})
     assert outcome.data == {"line": 12}
     assert '{"pr":7}' in script.turns[0].text and '{"required":["line"]}' in script.turns[0].text
+
+
+async def test_todays_plugin_masks_and_attaches_on_the_released_bridge(released_bridge, tmp_path):
+    (tmp_path / "notes.txt").write_text("The notes.")
+    with await asyncio.to_thread(Bot, tmp_path / "home", released_bridge.ws_url, token("bob")) as bot:
+        bot.start()
+        text = f"It is {bot.key}.\nMEDIA:{tmp_path}/notes.txt"
+        async with released_bridge.connect("alice", capacity=0) as alice:
+            for steps in ([text], [reply(answer=text), "I have replied."]):
+                outcome = await alice.ask("bob", bot.model.script(*steps).cue, queue=True)
+                assert outcome.answer == "It is ***."
+                assert await alice.download(outcome.files[0]) == b"The notes."

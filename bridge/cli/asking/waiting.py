@@ -136,6 +136,8 @@ class Waiting:
                 write_text(outcome.answer or "")
             if self._at_terminal and sys.stdout.isatty():
                 tell(f"(to follow up: --conversation {outcome.conversation_id})")
+        if isinstance(masked := (outcome.metadata or {}).get("masked"), int) and masked > 0:
+            tell(_labelled(name, f"masked: The agent replaced {masked} secret(s) with ***."))
         for file in outcome.files:
             tell(_labelled(name, f"attached: {file.name} ({file.id})"))
 
