@@ -1,5 +1,6 @@
 """One bridge and two gateways, alice and bob, serve all these tests. Carol and dave are Python clients."""
 
+import re
 from contextlib import ExitStack
 
 import pytest
@@ -55,8 +56,8 @@ async def serving(bridge, bots, name):
     yield bot
     log = bot.read("logs/agent.log")[start:]
     print(f"{name}'s log:\n{log}")
-    # Hermes logs a hook's exception and carries on.
-    assert "Hook '" not in log
+    # Hermes logs a hook that raised or was skipped, and carries on. Our callbacks are named as their hooks.
+    assert not re.search(r"Hook '(\w+)' callback \1 ", log)
 
 
 @pytest.fixture
