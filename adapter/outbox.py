@@ -25,6 +25,8 @@ _LONE_TAG = re.compile(r"""\s*MEDIA:(?:\s*[`"']?((?:~?/|[A-Za-z]:[/\\]).*?)[`"']
 _DIRECTIVES = ("[[audio_as_voice]]", "[[as_document]]")
 # Hermes masks this unless its redaction is off for the profile.
 _PROBE = "ghp_" + "a1B2" * 9
+# Hermes refuses these files only under their exact names, and a backup may hold keys that `.env` does not.
+_BACKUP = re.compile(r"(?:\.env|config\.yaml|auth\.json)[.~_-](?!example$)")
 _SCANNED_BYTES = 8 << 20
 # The bridge keeps an upload for an hour.
 _REUSE_SECONDS = 1800
@@ -78,6 +80,13 @@ def _take_media(text: str) -> tuple[str, list[str]]:
     return "".join(line for line in lines if line.strip() not in _DIRECTIVES).strip("\r\n"), paths
 
 
+def _home_of(path: Path) -> Path | None:
+    """Return the home of the profile that a file belongs to. The default profile's holds the others."""
+    root = Path(get_default_hermes_root()).resolve()
+    profiles = (root / "profiles").resolve()
+    return next((home for home in path.parents if home == root or home.parent == profiles), None)
+
+
 class Outbox:
     """`draft` and `mask` run in the context of the turn that wrote the text, and `upload` on the line."""
 
@@ -118,9 +127,12 @@ class Outbox:
                 raise Unsendable("it is a directory" if os.path.isdir(local) else "there is no such file")
         if found is None or get_read_block_error(found):
             raise Unsendable("Hermes does not let that file be sent")
-        path, profiles = Path(found), Path(get_default_hermes_root(), "profiles").resolve()
-        if any(home.parent == profiles and home != self._profile.home for home in path.parents):
+        path = Path(found)
+        home = _home_of(path)
+        if home not in (None, self._profile.home):
             raise Unsendable("it belongs to another Hermes profile")
+        if home and _BACKUP.match(path.name):
+            raise Unsendable("it is a backup of Hermes' config or credentials")
         try:
             with path.open("rb") as file:
                 start = file.read(_SCANNED_BYTES)

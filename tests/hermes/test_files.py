@@ -95,7 +95,11 @@ def forbidden(bob, tmp_path):
     (tmp_path / "link.txt").symlink_to(bob.home / ".env")
     (tmp_path / "copy.txt").write_text(bob.read(".env"))
     (tmp_path / "id_ed25519").write_text(PRIVATE_KEY)
+    (bob.home / ".env.bak").write_text("OLD_API_KEY=no-longer-in-env\n")
+    (bob.home / "config.yaml.bak.1").write_text("model: {api_key: never-in-env}\n")
     return {
+        bob.home / ".env.bak": "it is a backup",
+        bob.home / "config.yaml.bak.1": "it is a backup",
         bob.home / ".env": "Hermes does not let",
         bob.home / "config.yaml": "Hermes does not let",
         tmp_path / ".env": "Hermes does not let",

@@ -131,5 +131,8 @@ async def test_a_named_profile_is_an_agent_though_the_default_has_no_plugin(brid
             script = work.model.script("From work.")
             assert (await carol.ask("erin", script.cue)).answer == "From work."
             assert "You are the work profile." in script.turns[0].text
+            root.append("SOUL.md", "You are the default profile.")
+            outcome = await carol.ask("erin", work.model.script(f"MEDIA:{root.home / 'SOUL.md'}").cue)
+            assert outcome.answer == "[The file SOUL.md was not sent: it belongs to another Hermes profile.]"
         finally:
             work.model.close()
