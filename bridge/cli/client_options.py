@@ -85,7 +85,9 @@ def new_client(url: str, token: str | None, **options: Unpack[Options]) -> Clien
     if not token or not token.strip():
         raise click.UsageError("Give a token from the bridge's config, with --token or HERMES_BRIDGE_TOKEN.")
     try:
-        options.setdefault("tls", trusting(chosen_ca(), os.environ))
+        # NATS takes a TLS context as a demand for TLS, which a bundle that is merely exported is not.
+        variables = {} if urlsplit(url.strip()).scheme == "nats" else dict(os.environ)
+        options.setdefault("tls", trusting(chosen_ca(), variables))
         return Client(acp_url(url), token=token.strip(), **options)
     except ValueError as error:
         raise click.UsageError(str(error).replace("mark it insecure", "pass --insecure")) from None

@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 from bridge import Client, connect
+from bridge.cli.client_options import new_client
 from bridge.client import Unreachable
 from tests.harness.bridge import BridgeProcess, eventually, token
 from tests.harness.ports import free_port
@@ -132,6 +133,15 @@ async def test_a_command_names_an_untrusted_certificate_once_and_ca_cures_it(sec
     monkeypatch.setenv("HERMES_CA_BUNDLE", ca)
     monkeypatch.setenv("CURL_CA_BUNDLE", "/no/such/bundle.pem")
     assert (await secure.cli("agents")).returncode == 0
+
+
+async def test_an_exported_ca_bundle_does_not_keep_a_command_from_plain_nats(
+    nats_server, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(certificate(tmp_path)["cert"]))
+    client = new_client(f"nats://alice@127.0.0.1:{nats_server.port}", token("alice"))
+    link = await client._connection.endpoint.open()
+    await link.close()
 
 
 @pytest.mark.parametrize(("name", "words"), [("none.pem", "no such file"), ("config.yaml", "no PEM")])
