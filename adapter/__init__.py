@@ -35,5 +35,5 @@ def register(ctx: Any) -> None:
         allow_update_command=False,
     )
     Tools(profile, line, late, origins, outbox).register(ctx)
-    Hooks(line, late, origins).register(ctx)
+    Hooks(line, late, origins, outbox).register(ctx)
     host.correct_connected_log()

@@ -6,12 +6,14 @@ if TYPE_CHECKING:
     from bridge.client import Ask, AskFailed, BridgeError, Client, FileInfo, Stopped, Unreachable
     from bridge.client.trust import trusting
     from bridge.protocol.arguments import MAX_FILES, Arguments
+    from bridge.protocol.content import Content, json_text, read_object
     from bridge.protocol.escaping import escape
     from bridge.protocol.operations import TOOLS, Operation
 else:
     from .client import Ask, AskFailed, BridgeError, Client, FileInfo, Stopped, Unreachable
     from .client.trust import trusting
     from .protocol.arguments import MAX_FILES, Arguments
+    from .protocol.content import Content, json_text, read_object
     from .protocol.escaping import escape
     from .protocol.operations import TOOLS, Operation
 
@@ -23,10 +25,13 @@ __all__ = [
     "AskFailed",
     "BridgeError",
     "Client",
+    "Content",
     "FileInfo",
     "Operation",
     "Stopped",
     "Unreachable",
     "escape",
+    "json_text",
+    "read_object",
     "trusting",
 ]

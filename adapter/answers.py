@@ -5,7 +5,8 @@ import logging
 from contextlib import suppress
 from typing import Any
 
-from .acp import AskFailed, Unreachable
+from . import prompts
+from .acp import AskFailed, Unreachable, read_object
 from .line import Line
 from .outbox import Draft, Outbox
 from .turns import Turn
@@ -15,24 +16,44 @@ logger = logging.getLogger(__name__)
 _RETRY_SECONDS = 1
 
 
+class Misfit(Exception):
+    """The answer does not fit the ask's schema, and the ask is still open. The message says where."""
+
+
 async def send_answer(turn: Turn, line: Line, outbox: Outbox) -> None:
-    """Keep trying through an outage. Raises AskFailed if the bridge will never take this answer."""
+    """Raises Misfit, or AskFailed if the bridge will never take this answer."""
     try:
-        text, files = turn.answer()
+        text, files, data = turn.answer()
     except AskFailed as error:
-        draft = turn.context.run(outbox.mask, str(error))
-        reply: dict[str, Any] = {"error": draft.text}
-    else:
-        draft = await asyncio.to_thread(turn.context.run, outbox.draft, text, files)
-        ids = await _uploaded(draft, outbox)
-        # The turn is over, so only the asker can be told.
-        notices = [f"[{sentence}]" for sentence in draft.report()]
-        for notice in notices:
-            logger.warning("Ask %s: %s", turn.ask.request_id, notice)
-        reply = {"answer": "\n\n".join(filter(None, [draft.text, *notices])), "files": ids}
-    reply |= {"request_id": turn.ask.request_id, "metadata": draft.metadata() or None}
+        return await send_failure(turn, str(error), line, outbox)
+    is_json, objects = turn.ask.answer_schema is not None, {"data": data} if data else {}
+    draft = await asyncio.to_thread(turn.context.run, outbox.draft, text, files, objects, is_json=is_json)
+    ids = await _uploaded(draft, outbox)
+    # The turn is over, so only the asker can be told.
+    notices = [f"[{sentence}]" for sentence in draft.report()]
+    for notice in notices:
+        logger.warning("Ask %s: %s", turn.ask.request_id, notice)
+    if notices and is_json and not data:  # with them the text is no longer JSON
+        with suppress(ValueError):
+            draft.objects["data"] = read_object(draft.text)
+    answer = "\n\n".join(filter(None, [draft.text, *notices]))
+    return await _send(turn, {"answer": answer, "files": ids}, draft, line)
+
+
+async def send_failure(turn: Turn, reason: str, line: Line, outbox: Outbox) -> None:
+    draft = turn.context.run(outbox.mask, reason)
+    await _send(turn, {"error": draft.text}, draft, line)
+
+
+async def _send(turn: Turn, reply: dict[str, Any], draft: Draft, line: Line) -> None:
+    """Keep trying through an outage."""
+    reply = reply | draft.objects | {"request_id": turn.ask.request_id}
+    reply |= {"metadata": draft.metadata() or None, "usage": turn.meter.usage()}
     while (receipt := await line.perform("reply", reply)).get("error") == "unavailable":
         await asyncio.sleep(_RETRY_SECONDS)
+    if receipt.get("error") == "invalid_answer":
+        problem = receipt["detail"].partition(" The ask is still open:")[0]
+        raise Misfit(f"{problem} {prompts.masked_from(draft.masked)}" if draft.masked else problem)
     if not receipt["ok"]:
         raise AskFailed(f"The answer could not be sent. {receipt.get('detail', '')}")
 

@@ -43,8 +43,9 @@ class Call:
         return self._stops != self._late.stops[self._origin.chat]
 
     async def run(self, name: str, args: dict[str, Any]) -> Any:
-        first = await self._line.perform(name, {**args, "wait_seconds": 0})
-        self._outcomes = first["results"] if name == "ask_agents" else {args.get("to", ""): first}
+        self._outcomes = await self._begin(name, args)
+        if any(map(_lost_its_cause, self._outcomes.values())):
+            self._outcomes = await self._begin(name, args | {"follows": None})
         ids = {to: outcome["request_id"] for to, outcome in self._outcomes.items() if _is_open(outcome)}
         if name != "wait_for_answer":
             for to, request_id in ids.items():
@@ -65,6 +66,10 @@ class Call:
         if name == "ask_agents":
             return {"ok": all(each["ok"] for each in self._outcomes.values()), "results": self._outcomes}
         return next(iter(self._outcomes.values()))
+
+    async def _begin(self, name: str, args: dict[str, Any]) -> dict[str, Outcome]:
+        first = await self._line.perform(name, {**args, "wait_seconds": 0})
+        return dict(first["results"]) if name == "ask_agents" else {args.get("to", ""): first}
 
     async def _wait(self, ids: dict[str, str], seconds: float | None) -> None:
         """Wait for all the asks, but no longer than the first question or an interrupt."""
@@ -102,6 +107,11 @@ class Call:
                     outcome["request_id"], self._origin
                 ):
                     self._outcomes[to] = {**outcome, "detail": f"{outcome['detail']} {prompts.WILL_WAKE}"}
+
+
+def _lost_its_cause(outcome: Outcome) -> bool:
+    """The ask in `follows` has left the bridge's history. Then no target of the call has been asked."""
+    return bool(outcome["status"] == "unknown_request" and outcome.get("detail", "").startswith("follows "))
 
 
 def _is_open(outcome: Outcome) -> bool:

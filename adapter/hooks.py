@@ -9,15 +9,18 @@ from . import host, prompts, turns
 from .late import Late
 from .line import Line
 from .origins import Origins
+from .outbox import Outbox
 from .tools import OPERATIONS
 from .turns import Turn
 
 _ANSWERS = "every ask to this bot may fail"
+# After a response that ends so, Hermes asks the model for the rest.
+_CONTINUED = ("length", "incomplete")
 # Each hook, and what goes wrong without it.
 _HOOKS = {
     "pre_gateway_dispatch": "/stop in a chat will not cancel the asks that it made",
     "pre_llm_call": _ANSWERS,
-    "pre_api_request": "an asker will not see that the model is thinking",
+    "pre_api_request": "an asker will not see that the model is thinking, or what it writes",
     "post_api_request": "an empty response or a lost reply may pass for an answer",
     "api_request_error": "an asker will not be told of a provider's failure",
     "pre_tool_call": "clarify will hang a turn that works on an ask",
@@ -36,10 +39,11 @@ def _own(turn_id: str) -> Turn | None:
 
 
 class Hooks:
-    def __init__(self, line: Line, late: Late, origins: Origins) -> None:
+    def __init__(self, line: Line, late: Late, origins: Origins, outbox: Outbox) -> None:
         self._line = line
         self._late = late
         self._origins = origins
+        self._outbox = outbox
 
     def register(self, ctx: Any) -> None:
         for name, consequence in _HOOKS.items():
@@ -53,21 +57,35 @@ class Hooks:
     def pre_llm_call(
         self, session_id: str, turn_id: str, user_message: Any = "", **_: Any
     ) -> dict[str, str] | None:
-        if self._origins.is_child(session_id):
+        if self._origins.is_child(session_id) or host.is_background_review():
             return None
         origin = self._origins.of(session_id)
         if origin.turn:
             if origin.turn.id is not None:
                 return None
             origin.turn.id, origin.turn.context = turn_id, copy_context()
+            origin.turn.agent = self._late.host.agent(origin.chat) if self._late.host else None
+        self._origins.note_cause(origin, prompts.late_ask(str(user_message)))
         news = self._late.collect(origin.chat, str(user_message))
         return {"context": "\n\n".join(news)} if news else None
 
     def pre_api_request(self, turn_id: str, **_: Any) -> None:
         if turn := _own(turn_id):
             self._line.soon(turn.ask.progress, "thinking")
+            if turn.agent:
+                turn.stream.begin(self._outbox.masker())
+                turn.agent.listen(turn.stream.feed)
 
-    def post_api_request(self, turn_id: str, assistant_message: Any, **_: Any) -> None:
+    def post_api_request(
+        self,
+        turn_id: str,
+        assistant_message: Any,
+        session_id: str = "",
+        model: str | None = None,
+        usage: dict[str, Any] | None = None,
+        finish_reason: str | None = None,
+        **_: Any,
+    ) -> None:
         calls = getattr(assistant_message, "tool_calls", None) or []
         if turn := _own(turn_id):
             words = str(assistant_message.content or "").strip()
@@ -76,11 +94,19 @@ class Hooks:
             turn.provider_error = None
             for arguments in host.calls_of("reply", calls):
                 turn.note_reply(arguments)
+            if calls or finish_reason not in _CONTINUED:
+                turn.stream.end(is_answer=not calls)
+            turn.meter.model = model
+            turn.meter.add_tokens(usage)
+            turn.meter.add_cost(turn.agent.new_cost() if turn.agent else 0)
+        elif self._origins.is_child(session_id) and (turn := self._origins.of(session_id).turn):
+            turn.meter.add_tokens(usage)
         host.route_past_tool_search(calls, OPERATIONS)
 
     def api_request_error(self, turn_id: str, error: dict[str, Any], **_: Any) -> None:
         if turn := _own(turn_id):
             turn.provider_error = str(error.get("message") or error.get("type"))[:1000]
+            turn.stream.fail()
             # Current Hermes goes on retrying for minutes.
             self._line.soon(turn.ask.progress, "the model provider failed; waiting to try again")
 
@@ -103,7 +129,8 @@ class Hooks:
         self, turn_id: str, assistant_response: str, conversation_history: list[dict[str, Any]], **_: Any
     ) -> None:
         if turn := _own(turn_id):
-            turn.text = assistant_response
+            # Hermes may put a line break between a response that was cut off and the rest of it.
+            turn.text = self._outbox.masker().rejoin(assistant_response, turn.stream.cuts)
             turn.recorded = str(conversation_history[-1].get("content") or "").strip()
 
     def on_session_end(self, turn_id: str = "", completed: bool = False, **_: Any) -> None:

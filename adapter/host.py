@@ -23,6 +23,8 @@ from .settings import NAME
 logger = logging.getLogger(__name__)
 
 _NO_WAKE = "a late answer will not wake its chat, and will wait for that chat's next turn"
+_NO_AGENT = "answers will not stream, and their cost will not be reported"
+_STREAM_NOTICE = "\n\n⚠ "
 _STOP = ("_is_user_authorized", "_check_slash_access", "_session_key_for_source")
 _FIND_PLATFORM = ("_delivery_adapter_for", "_adapter_for_source")
 
@@ -56,6 +58,12 @@ def person_wrote() -> bool:
     """Current Hermes asks a running tool to yield to a new message. 0.19.0 interrupts it."""
     consume = _offered("tools.interrupt", "consume_yield")
     return bool(consume and consume(threading.get_ident()))
+
+
+def is_background_review() -> bool:
+    """Hermes reviews a turn afterwards, in a turn of its own that has the same session and context."""
+    check = _offered("tools.skill_provenance", "is_background_review")
+    return bool(check and check())
 
 
 def reference_prefixes() -> list[str]:
@@ -190,6 +198,41 @@ class Platform(BasePlatformAdapter):  # type: ignore[misc]
             await self._notify_fatal_error()
 
 
+class Agent:
+    """The object that runs a turn in the gateway. No hook gives all of its text as it comes, or its cost.
+
+    Current Hermes has `on_stream_delta`, but drops events when it is behind, and a text with a hole in it
+    cannot be masked.
+    """
+
+    def __init__(self, agent: Any) -> None:
+        self._agent = agent
+        self._counted = self._session_cost()
+
+    def _session_cost(self) -> float:
+        return float(getattr(self._agent, "session_estimated_cost_usd", 0))
+
+    def new_cost(self) -> float:
+        """Return Hermes' estimate in USD of what was spent since the last call."""
+        before, self._counted = self._counted, self._session_cost()
+        return self._counted - before
+
+    def listen(self, feed: Callable[[str | None], None]) -> None:
+        """Pass on the chunks of the next response, and None if Hermes loses it or starts it again."""
+        heard = False
+
+        def hear(chunk: str) -> None:
+            nonlocal heard
+            feed(None if chunk.startswith(_STREAM_NOTICE) or (heard and not self._has_streamed()) else chunk)
+            heard = True
+
+        self._agent._stream_callback = hear  # meant for speech, and unset when the turn ends
+
+    def _has_streamed(self) -> bool:
+        parts = getattr(self._agent, "_streamed_assistant_text_parts", None)
+        return bool(parts or getattr(self._agent, "_current_streamed_assistant_text", True))
+
+
 class Host:
     """The running gateway, as one profile's plugin sees it. Making one logs what it lacks."""
 
@@ -204,6 +247,7 @@ class Host:
         self._sees_stop = self._check(_STOP, "/stop in a chat will not cancel the asks that it made")
         self._check(["_startup_restore_in_progress"], "an ask that comes while the gateway starts may fail")
         self._check(["_draining"], "an ask in hand when the gateway stops will fail, not run again")
+        self._check(["_agent_cache"], _NO_AGENT)
 
     def _check(self, names: Sequence[str], consequence: str) -> bool:
         if missing := [name for name in names if not hasattr(self._runner, name)]:
@@ -243,6 +287,13 @@ class Host:
             return None
         refusal = runner._check_slash_access(source, "stop")
         return None if refusal else str(runner._session_key_for_source(source))
+
+    def agent(self, chat: str) -> Agent | None:
+        """Return the agent of the turn that is running in the chat."""
+        cached = getattr(self._runner, "_agent_cache", {}).get(chat)
+        if cached and not hasattr(cached[0], "_stream_callback"):
+            _say_missing("AIAgent._stream_callback", "answers will not stream")
+        return Agent(cached[0]) if cached else None
 
     def skip_onboarding(self, source: Any) -> None:
         """Hermes greets whoever opens its very first session, so open an empty one for `source`."""

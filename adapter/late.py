@@ -133,7 +133,7 @@ class Late:
             if news.chat == chat and news.due and not news.taken:
                 news.taken = True
                 self._line.soon(self.shown, request_id, chat, news.outcome)
-                if not (prompts.LATE in prompt and request_id in prompt):
+                if not prompts.has_news(prompt, request_id):
                     texts.append(news.text)
         return texts
 
@@ -173,7 +173,7 @@ class Late:
         if known and _subject(known.outcome) == _subject(outcome):
             return known
         shown, attachments = await with_files(self._line, outcome)
-        text = prompts.late(owed.to, owed.about, shown)
+        text = prompts.late(request_id, owed.to, owed.about, shown)
         return News(chat=owed.chat, outcome=outcome, text=text, attachments=attachments)
 
     async def _tell(self, request_id: str, owed: Owed, news: News) -> None:

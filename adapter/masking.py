@@ -6,7 +6,9 @@ Hermes' own redaction is made for logs: it also rewrites settings, code and phon
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+import string
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 MASK = "***"
 
@@ -25,8 +27,9 @@ _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^@\s]+)@")
 
 _GAP = r"(?:\s|\\[rn])"  # a line break, also as JSON writes one
 _ARMOUR = r"-----{} [A-Z0-9 ]{{0,20}}PRIVATE KEY(?: BLOCK)?-----"
+_HEADER = r"(?:Proc-Type|DEK-Info|Version|Comment):"
 _PRIVATE_KEY = (
-    rf"{_ARMOUR.format('BEGIN')}(?:{_GAP}++(?:Proc-Type|DEK-Info|Version|Comment): [^\n\\]*+)*+"
+    rf"{_ARMOUR.format('BEGIN')}(?:{_GAP}++{_HEADER} [^\n\\]*+)*+"
     rf"(?:{_GAP}++[A-Za-z0-9+/=]{{40,}}+)++"
     rf"(?:(?:{_GAP}++[A-Za-z0-9+/=]++){{0,2}}{_GAP}*+{_ARMOUR.format('END')})?"
 )
@@ -46,6 +49,9 @@ _ISSUED = (
 _CREDENTIAL = re.compile(rf"{_PRIVATE_KEY}|(?:(?<![\w-])|(?<=\\[nrt]))(?:{'|'.join(_ISSUED)})", re.ASCII)
 # A placeholder such as `ghp_xxxx…` has few distinct characters.
 _DISTINCT_CHARS = 7
+# The end of a text that may yet grow into an issued key, or into a private key or more of one.
+_WORD_CHARS = string.ascii_letters + string.digits + "_-\\"
+_OPEN_PRIVATE_KEY = re.compile(rf"-----BEGIN (?:{_HEADER}[^\n\\]*+|[A-Za-z0-9+/=\s\\-])*+\Z", re.ASCII)
 
 
 def _could_be_ordinary(value: str) -> bool:
@@ -91,3 +97,44 @@ class Masker:
                 kept.append(text[at:start])
             at = max(at, end)
         return MASK.join([*kept, text[at:]]), len(kept)
+
+    def rejoin(self, text: str, cuts: Iterable[str]) -> str:
+        """Take out the line break after each of these texts, where it splits a secret and would hide it."""
+        for cut in cuts:
+            joined = text.replace(f"{cut}\n", cut, 1)
+            if len(self.mask(joined)[0]) < len(self.mask(text)[0]) - 1:
+                text = joined
+        return text
+
+    def mask_json(self, value: Any) -> tuple[Any, int]:
+        """As `mask`, for the keys, strings and numbers of a JSON value. A masked number becomes a string."""
+        if isinstance(value, list):
+            items = [self.mask_json(item) for item in value]
+            return [item for item, _ in items], sum(count for _, count in items)
+        if not isinstance(value, dict):
+            text, count = self.mask(str(value))
+            return (text if count else value), count
+        masked, total = {}, 0
+        for key, item in value.items():
+            (key, in_key), (item, in_item) = self.mask(key), self.mask_json(item)
+            while in_key and (key in masked or key in value):  # or one entry would replace another
+                key += "*"
+            masked[key] = item
+            total += in_key + in_item
+        return masked, total
+
+    def settled(self, text: str) -> int:
+        """Return how much of an unfinished text is masked the same way whatever follows, in whole words."""
+        end = len(text.rstrip(_WORD_CHARS))
+        if end == 0:
+            return 0
+        for secret in self._own:
+            starts = range(max(0, len(text) - len(secret) + 1), end)
+            end = next((at for at in starts if text[at] == secret[0] and secret.startswith(text[at:])), end)
+        if self._credentials and (key := _OPEN_PRIVATE_KEY.search(text)):
+            end = min(end, key.start())
+        end = len(text[:end].rstrip(_WORD_CHARS))
+        for start, stop in sorted(self._spans(text), reverse=True):
+            if start < end < stop:
+                end = len(text[:start].rstrip(_WORD_CHARS))
+        return end

@@ -21,6 +21,7 @@ class Origins:
 
     def __init__(self) -> None:
         self._children: dict[str, Origin] = {}
+        self._causes: dict[str, str] = {}
 
     def of(self, session_id: str) -> Origin:
         if inherited := self._children.get(session_id):
@@ -33,6 +34,20 @@ class Origins:
             turn=turns.current.get() if platform == settings.NAME else None,
             wakeable=bool(key and async_delivery_supported()),
         )
+
+    def note_cause(self, origin: Origin, request_id: str | None) -> None:
+        """Note the ask that the chat's next asks follow from, or with None that a person has stepped in."""
+        if request_id is None:
+            self._causes.pop(origin.chat, None)
+        elif origin.turn is None:
+            self._causes[origin.chat] = request_id
+
+    def lineage(self, origin: Origin) -> dict[str, str | None]:
+        """Return the `parent_id` and `follows` of an ask that is made now."""
+        if origin.turn is None:
+            return {"parent_id": None, "follows": self._causes.get(origin.chat)}
+        ask = origin.turn.ask
+        return {"parent_id": ask.request_id} if ask.open else {"parent_id": None, "follows": ask.request_id}
 
     def is_child(self, session_id: str) -> bool:
         return session_id in self._children

@@ -1,11 +1,13 @@
-"""What a bot sends, on an ask or an answer: its text is masked, and its files are checked and uploaded."""
+"""What a bot sends: its text and data are masked, and its files are checked and uploaded."""
 
 import os
 import re
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from agent.file_safety import get_read_block_error
 from agent.redact import redact_sensitive_text
@@ -13,7 +15,7 @@ from gateway.platforms.base import BasePlatformAdapter
 from hermes_constants import get_default_hermes_root
 
 from . import host
-from .acp import MAX_FILES, BridgeError, Stopped, Unreachable
+from .acp import MAX_FILES, BridgeError, Stopped, Unreachable, json_text, read_object
 from .line import Line
 from .masking import MASK, Masker
 from .settings import Profile
@@ -34,10 +36,11 @@ _REUSE_SECONDS = 1800
 
 @dataclass(kw_only=True)
 class Draft:
-    """A text and its files, on their way out."""
+    """A text, its data and its files, on their way out."""
 
     text: str
     masked: int
+    objects: dict[str, Any] = field(default_factory=dict)  # `data` and `answer_schema`, by name
     files: list[str | Path] = field(default_factory=list)  # ids, and paths that are still to be uploaded
     unsent: list[tuple[str, str]] = field(default_factory=list)  # a file's name, and why
 
@@ -88,23 +91,38 @@ def _home_of(path: Path) -> Path | None:
 
 
 class Outbox:
-    """`draft` and `mask` run in the context of the turn that wrote the text, and `upload` on the line."""
+    """`upload` runs on the line, and the rest in the context of the turn that wrote the text."""
 
     def __init__(self, line: Line, profile: Profile) -> None:
         self._line = line
         self._profile = profile
         self._uploaded: dict[tuple[object, ...], tuple[str, float]] = {}
 
-    def _masker(self) -> Masker:
+    def masker(self) -> Masker:
         return Masker(self._profile.variables(), credentials=redact_sensitive_text(_PROBE) != _PROBE)
 
-    def mask(self, text: str) -> Draft:
-        text, masked = self._masker().mask(text)
-        return Draft(text=text, masked=masked)
+    def mask(self, text: str, objects: dict[str, Any] | None = None) -> Draft:
+        masker = self.masker()
+        text, in_text = masker.mask(text)
+        masked, in_objects = masker.mask_json(objects or {})
+        return Draft(text=text, masked=in_text + in_objects, objects=masked)
 
-    def draft(self, text: str, files: Sequence[str]) -> Draft:
+    def _mask_json_text(self, text: str) -> Draft:
+        """Masking JSON as text would break it at a secret number, and miss a secret with escapes."""
+        draft = self.mask(text)
+        with suppress(ValueError):  # the bridge will say that it is not JSON
+            data, masked = self.masker().mask_json(read_object(text))
+            if masked:
+                return Draft(text=json_text(data), masked=masked)
+        return draft
+
+    def draft(self, text: str, files: Sequence[str], objects: dict[str, Any], *, is_json: bool) -> Draft:
+        """`is_json` says that the bridge will read the text as data, if none goes with it."""
         text, tagged = _take_media(text)
-        draft, masker = self.mask(text), self._masker()
+        draft = (
+            self._mask_json_text(text) if is_json and not objects.get("data") else self.mask(text, objects)
+        )
+        masker = self.masker()
         for given in dict.fromkeys([*files, *tagged]):
             try:
                 file = given if _FILE_ID.fullmatch(given) else self._checked(given, masker)

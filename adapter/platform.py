@@ -1,9 +1,10 @@
-"""The `hermes-bridge` platform: each ask becomes one turn, in a session for its conversation and asker."""
+"""The `hermes-bridge` platform: each ask becomes a turn, in a session for its conversation and asker."""
 
 import asyncio
 import logging
 import time
 from collections.abc import Coroutine, Sequence
+from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -12,13 +13,15 @@ from gateway.platforms.base import SendResult
 
 from . import attachments, host, prompts, turns
 from .acp import Ask, AskFailed, Client, Stopped, escape
-from .answers import send_answer
+from .answers import Misfit, send_answer, send_failure
 from .attachments import Attachment
 from .late import Late
 from .line import Line
 from .outbox import Outbox
 from .settings import NAME, Profile
+from .streaming import Stream
 from .turns import Turn
+from .usage import Meter
 
 logger = logging.getLogger(__name__)
 
@@ -26,10 +29,11 @@ _POLL_SECONDS = 0.1
 # How long a stopped turn keeps its session and slot while a tool ignores the interrupt.
 _UNWIND_SECONDS = 15
 _REFUSED_SECONDS = 10
+_TRIES = 3  # at an answer that fits the ask's schema
 
 
 class BridgePlatform(host.Platform):
-    """One profile's presence on the bridge. It runs on the gateway's loop, but for `_answer`."""
+    """One profile's presence on the bridge. It runs on the gateway's loop, but for `_answer` and `_try`."""
 
     # Otherwise `delegate_task` ends the turn before its result exists.
     supports_async_delivery = False
@@ -119,7 +123,26 @@ class BridgePlatform(host.Platform):
     async def _answer(self, ask: Ask) -> str:
         """The client's handler: it heartbeats for as long as this runs, and a cancel crosses both loops."""
         ask.progress("waiting for a turn")
-        turn = Turn(ask=ask, attachments=await attachments.receive(self._line, ask.files))
+        files, meter = await attachments.receive(self._line, ask.files), Meter()
+        prompt = partial(prompts.asked, ask, files)
+        for tries in range(1, _TRIES + 1):
+            stream = Stream(partial(self._write, ask))
+            turn = Turn(ask=ask, prompt=prompt, attachments=files, meter=meter, stream=stream)
+            try:
+                await self._try(turn)
+                break
+            except Misfit as misfit:
+                ask.write("", replace=True)
+                prompt, files = partial(prompts.misfit, ask, str(misfit)), []
+                if tries == _TRIES:
+                    reason = f"The model tried {tries} times. {misfit}"
+                    await send_failure(turn, reason, self._line, self._outbox)
+        return ""  # not sent: the ask has its outcome
+
+    def _write(self, ask: Ask, text: str, replace: bool) -> None:
+        self._line.soon(partial(ask.write, text, replace=replace))
+
+    async def _try(self, turn: Turn) -> None:
         try:
             await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self._take(turn), self._host.loop))
         except asyncio.CancelledError:
@@ -128,9 +151,8 @@ class BridgePlatform(host.Platform):
         if self._host.stopping and turn.text is None:
             # Left unanswered, the ask is delivered again when the gateway is back.
             await asyncio.Event().wait()
-        if ask.open:
+        if turn.ask.open:
             await send_answer(turn, self._line, self._outbox)
-        return ""  # not sent: the ask has its outcome
 
     async def _take(self, turn: Turn) -> None:
         """Queue here too: a turn goes on for a while after `reply` or a cancel, unknown to the bridge."""
@@ -154,7 +176,7 @@ class BridgePlatform(host.Platform):
     async def _run(self, chat_id: str, turn: Turn) -> None:
         logger.info("Working on ask %s from %r", turn.ask.request_id, turn.ask.sender)
         turns.current.set(turn)
-        await self._dispatch(chat_id, turn.ask, prompts.asked(turn.ask, turn.attachments), turn.attachments)
+        await self._dispatch(chat_id, turn.ask, turn.prompt(), turn.attachments)
         await asyncio.sleep(0)  # lets Hermes' new task reach on_processing_start
         if turn.task is not None:
             await asyncio.wait([turn.task])

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from . import host
-from .acp import Ask
+from .acp import Ask, Content
 from .attachments import Attachment
 from .masking import MASK
 
@@ -22,7 +22,7 @@ PLATFORM_HINT = (
 )
 FILES = "Files to attach: absolute paths on this machine, or the ids of files that you were sent."
 ONLY_FILES = "See the attached files."
-LATE = "From hermes-bridge, not from the user"
+_LATE = "From hermes-bridge, not from the user, about the ask"
 NO_APPROVER = "No person is in this chat to approve it. Go on without it, or say so in your answer."
 WILL_WAKE = "Or end your turn: the outcome will then start a new one in this chat."
 WITHDRAWN = "The ask has ended. Stop working on it."
@@ -60,6 +60,15 @@ def asked(ask: Ask, attachments: Sequence[Attachment]) -> str:
     return _inert(header, "\n\n".join([*texts, ask.prompt]))
 
 
+def misfit(ask: Ask, problem: str) -> str:
+    """The problem quotes the schema, which is the asker's text."""
+    header = (
+        f"From hermes-bridge: your answer to {_json(ask.sender)} was not sent. request_id: {ask.request_id}. "
+        "Give the whole answer again, with any MEDIA: lines, and do not repeat work that is done."
+    )
+    return _inert(header, Content(problem, answer_schema=ask.answer_schema).as_text())
+
+
 def untrusted(tool: str, result: object) -> str:
     """Mark a result as Hermes marks those of MCP and the web. A JSON escape keeps the block closed."""
     body = _DELIMITER.sub(r"\\u005f", _json(result))
@@ -71,14 +80,24 @@ def untrusted(tool: str, result: object) -> str:
     )
 
 
-def late(to: str, about: str, outcome: dict[str, Any]) -> str:
+def late(request_id: str, to: str, about: str, outcome: dict[str, Any]) -> str:
     next_step = (
         "It has a question: answer with reply, consulting the user first if you must."
         if outcome["status"] == "question"
         else "This is the outcome; carry on with what you needed it for."
     )
-    header = f"{LATE}: you asked {_json(to)} earlier, {_json(about)}. {next_step}"
+    header = f"{_LATE} {request_id}: you asked {_json(to)} earlier, {_json(about)}. {next_step}"
     return _inert(header, untrusted("wait_for_answer", outcome))
+
+
+def late_ask(prompt: str) -> str | None:
+    """Return the id of the ask whose news began a turn with this prompt, if one did."""
+    found = re.search(rf"\[{_LATE} ([\w-]+):", prompt)
+    return found[1] if found else None
+
+
+def has_news(prompt: str, request_id: str) -> bool:
+    return f"[{_LATE} {request_id}:" in prompt
 
 
 def no_clarify(asker: str) -> str:

@@ -23,7 +23,8 @@ _POLL_SECONDS = 0.1
 _WIND_UP_SECONDS = 2
 _NO_PEER_TEXT = ("reply", "list_agents")
 # The last three are for hosts with no disk. Here files go by path, through the outbox and its checks.
-_NOT_FOR_MODELS = ("parent_id", "metadata", "data", "answer_schema", "text_files", "read_file", "read_from")
+_NOT_FOR_MODELS = ("parent_id", "text_files", "read_file", "read_from")
+_OBJECTS = ("data", "answer_schema")
 
 
 def _schema(operation: Operation) -> dict[str, Any]:
@@ -35,12 +36,12 @@ def _schema(operation: Operation) -> dict[str, Any]:
     return {"name": operation.name, "description": operation.description, "parameters": parameters}
 
 
-def _arguments(operation: Operation, given: dict[str, Any], origin: Origin) -> dict[str, Any]:
-    offered = {name: value for name, value in given.items() if name not in _NOT_FOR_MODELS}
-    args: dict[str, Any] = operation.parse(offered).model_dump(exclude_none=True)
-    if "parent_id" in operation.schema["properties"]:
-        ask = origin.turn and origin.turn.ask
-        args["parent_id"] = ask.request_id if ask and ask.open else None
+def _arguments(operation: Operation, given: dict[str, Any]) -> dict[str, Any]:
+    offered = _schema(operation)["parameters"]["properties"]
+    kept = {name: value for name, value in given.items() if name in offered}
+    args: dict[str, Any] = operation.parse(kept).model_dump(exclude_none=True)
+    if operation.name == "reply" and "error" not in args:
+        args.setdefault("answer", "")  # it has only data
     return args
 
 
@@ -82,9 +83,17 @@ class Tools:
         if name == "reply" and origin.turn:
             origin.turn.reply_arrived = True
         try:
-            args = _arguments(operation, given, origin)
-            draft = self._draft(args)
-            result = self._await(self._line.submit(self._run(name, args, draft, call, origin)), name, call)
+            args = _arguments(operation, given)
+            if "parent_id" in operation.schema["properties"]:
+                args |= self._origins.lineage(origin)
+            turn = origin.turn
+            is_answer = name == "reply" and turn and args["request_id"] == turn.ask.request_id
+            if turn and is_answer:
+                args["usage"] = turn.meter.usage()
+            draft = self._draft(args, is_json=bool(turn and is_answer and turn.ask.answer_schema))
+            result = self._await(
+                self._line.submit(self._run(name, args, draft, call, origin)), name, call, origin
+            )
         except TimeoutError:
             call.abandoned = True
             return json.dumps(
@@ -104,22 +113,24 @@ class Tools:
             return json.dumps(result, ensure_ascii=False)
         return attachments.tool_result(prompts.untrusted(name, result), call.attachments)
 
-    def _draft(self, args: dict[str, Any]) -> Draft | None:
+    def _draft(self, args: dict[str, Any], *, is_json: bool) -> Draft | None:
         field = _text_field(args)
         if field is None:
             return None
+        objects = {name: args[name] for name in _OBJECTS if name in args}
         if field == "error":
             if "files" in args:
                 raise ValueError("`files` go with an `answer`, not with an `error`. So nothing was sent.")
-            return self._outbox.mask(args[field])
-        draft = self._outbox.draft(args[field], args.get("files", ()))
+            return self._outbox.mask(args[field], objects)
+        draft = self._outbox.draft(args[field], args.get("files", ()), objects, is_json=is_json)
         _check_files(draft)
         return draft
 
-    def _await(self, future: Future[Any], name: str, call: Call) -> Any:
+    def _await(self, future: Future[Any], name: str, call: Call, origin: Origin) -> Any:
         """Only the turn's own thread can see an interrupt. Raises TimeoutError if that comes first."""
         while not (future.done() or is_interrupted()):
             if name in WAITING and host.person_wrote():
+                self._origins.note_cause(origin, None)
                 self._line.soon(call.stop_waiting)
             wait([future], _POLL_SECONDS)
         self._line.soon(call.interrupt)
@@ -139,15 +150,17 @@ class Tools:
         if name == "cancel_ask":
             result, call.attachments = await attachments.with_files(self._line, result)
             self._late.shown(args["request_id"], origin.chat, result)
+        if name == "reply" and result["ok"]:
+            self._origins.note_cause(origin, args["request_id"])
         if name == "reply" and origin.turn and result.get("error") == "unknown_request":
             origin.turn.reply = args  # the model has garbled the id of the ask that it is working on
         return result
 
     async def _completed(self, args: dict[str, Any], draft: Draft) -> dict[str, Any]:
-        """Return the arguments with the draft's text, and its files uploaded."""
+        """Return the arguments with the draft's text and data, and its files uploaded."""
         ids = await self._outbox.upload(draft)
         _check_files(draft)
         field = str(_text_field(args))
         text = draft.text or (prompts.ONLY_FILES if field == "message" else "")
         said = {"metadata": draft.metadata()} if draft.masked and field != "message" else {}
-        return args | {field: text, "files": ids} | said
+        return args | draft.objects | {field: text, "files": ids} | said

@@ -1,6 +1,7 @@
 """One Hermes turn that works on an ask, and what it amounts to."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 from contextvars import Context, ContextVar, copy_context
 from dataclasses import dataclass, field
@@ -8,6 +9,9 @@ from typing import Any
 
 from .acp import TOOLS, Ask, AskFailed, BridgeError
 from .attachments import Attachment
+from .host import Agent
+from .streaming import Stream
+from .usage import Meter
 
 # Hermes ends some failed turns with text of its own, in the place of the model's.
 _EMPTY = ("", "(empty)")
@@ -22,7 +26,11 @@ class Turn:
     """Hooks fill this in on the turn's thread. The platform reads it when the turn is over."""
 
     ask: Ask
+    prompt: Callable[[], str]  # called in the gateway's context, which knows other plugins' references
     attachments: list[Attachment]
+    meter: Meter  # shared by the ask's turns
+    stream: Stream
+    agent: Agent | None = None
     task: asyncio.Task[object] | None = None  # Hermes' own, which holds the session until it is done
     id: str | None = None
     context: Context = field(default_factory=copy_context)  # the one that its tools run in
@@ -48,8 +56,8 @@ class Turn:
         if arguments["request_id"] == self.ask.request_id:
             self.reply, self.reply_arrived = arguments, False
 
-    def answer(self) -> tuple[str, list[str]]:
-        """Return the text and the files for an ask that is still open, so that no `reply` was stored.
+    def answer(self) -> tuple[str, list[str], dict[str, Any] | None]:
+        """Return the text, files and data for an ask that is still open, so that no `reply` was stored.
 
         Raises AskFailed if the model meant to fail the ask, or the turn ended with no answer.
         """
@@ -57,11 +65,12 @@ class Turn:
             raise AskFailed(error)
         given = self.reply.get("files") or []
         files = [str(file) for file in (given if isinstance(given, list) else [given])]
-        if self.reply.get("answer") and not self.reply_arrived:
-            return str(self.reply["answer"]), files
+        data = self.reply.get("data") if isinstance(self.reply.get("data"), dict) else None
+        if (self.reply.get("answer") or data) and not self.reply_arrived:
+            return str(self.reply.get("answer") or ""), files, data or None
         if reason := self._failure():
             raise AskFailed(reason)
-        return self.text or "", files
+        return self.text or "", files, None
 
     def _failure(self) -> str | None:
         if self.provider_error:

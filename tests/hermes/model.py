@@ -16,6 +16,19 @@ class Failure:
     message: str
 
 
+@dataclass
+class Streamed:
+    """A response in parts: texts, then perhaps a `call`. A `Gate` among them holds up the rest."""
+
+    parts: list
+    finish: str = "stop"
+
+
+USAGE = {"prompt_tokens": 100, "completion_tokens": 7, "prompt_tokens_details": {"cached_tokens": 40}}
+PRICES = {"prompt": "0.00001", "completion": "0.0001", "cache_read": "0.000001"}
+COST = 0.00134  # of one call
+
+
 def call(name, /, **arguments):
     return {"name": name, "arguments": json.dumps(arguments)}
 
@@ -67,7 +80,7 @@ class Request:
 
 @dataclass
 class Script:
-    """One step for each model call of a turn: text, a `call`, a `Failure`, or a function that gives one."""
+    """A step for each model call of a turn: text, `call`, `Failure`, `Streamed`, or a function giving one."""
 
     cue: str
     steps: tuple
@@ -129,25 +142,40 @@ class Model(ThreadingHTTPServer):
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
+        if self.path == "/v1/models":
+            models = {"data": [{"id": "scripted", "pricing": PRICES}]}
+            return self.respond(200, "application/json", json.dumps(models))
+        return self.not_found()
+
+    def not_found(self):
         self.respond(404, "application/json", "{}")
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         if "messages" not in body:
-            return self.do_GET()
-        step = self.server.step(Request(body))
+            return self.not_found()
+        request = Request(body)
+        step = self.server.step(request)
         if isinstance(step, Failure):
             return self.respond(
                 step.status, "application/json", json.dumps({"error": {"message": step.message}})
             )
-        message, finish = {"role": "assistant", "content": step}, "stop"
-        if isinstance(step, dict):
-            made = {"index": 0, "id": f"call_{uuid.uuid4().hex[:8]}", "type": "function", "function": step}
-            message, finish = {"role": "assistant", "content": None, "tool_calls": [made]}, "tool_calls"
+        step = step if isinstance(step, Streamed) else Streamed([step])
+        finish = "tool_calls" if isinstance(step.parts[-1], dict) else step.finish
         if not body.get("stream"):
-            return self.respond(200, "application/json", completion(message=message, finish_reason=finish))
-        chunks = [completion(delta=message), completion(delta={}, finish_reason=finish), "[DONE]"]
-        return self.respond(200, "text/event-stream", "".join(f"data: {chunk}\n\n" for chunk in chunks))
+            whole = completion(USAGE, message=message_of(step.parts[-1]), finish_reason=finish)
+            return self.respond(200, "application/json", whole)
+        with suppress(ConnectionError):
+            self.send_response(200)
+            self.send_header("Content-Type", "text/event-stream")
+            self.end_headers()
+            for part in step.parts:
+                self.event(completion(None, delta=message_of(part(request) if callable(part) else part)))
+            self.event(completion(USAGE, delta={}, finish_reason=finish))
+            self.event("[DONE]")
+
+    def event(self, data):
+        self.wfile.write(f"data: {data}\n\n".encode())
 
     def respond(self, status, kind, text):
         with suppress(ConnectionError):
@@ -162,5 +190,13 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
 
-def completion(**choice):
-    return json.dumps({"id": "c", "created": 0, "model": "scripted", "choices": [{"index": 0, **choice}]})
+def message_of(part):
+    if not isinstance(part, dict):
+        return {"role": "assistant", "content": part}
+    made = {"index": 0, "id": f"call_{uuid.uuid4().hex[:8]}", "type": "function", "function": part}
+    return {"role": "assistant", "content": None, "tool_calls": [made]}
+
+
+def completion(usage, **choice):
+    choices = [{"index": 0, **choice}]
+    return json.dumps({"id": "c", "created": 0, "model": "scripted", "choices": choices, "usage": usage})

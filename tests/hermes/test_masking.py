@@ -1,10 +1,12 @@
 """What counts as a secret. These need no Hermes."""
 
 import json
+import random
 
 import pytest
 
 from adapter.masking import Masker
+from adapter.streaming import Sieve
 
 from .samples import PRIVATE_KEY, harmless
 
@@ -78,3 +80,55 @@ def test_an_unmistakable_credential_is_masked_unless_redaction_is_off(secret):
     text = f'Before "{secret}"\nand after.'
     assert mask(text) == ('Before "***"\nand after.', 1)
     assert mask(text, credentials=False) == (text, 0)
+
+
+def test_secrets_in_the_keys_strings_and_numbers_of_data_are_masked_and_no_entry_is_lost():
+    masker = Masker({"A_KEY": VALUE, "PIN_SECRET": "123456789012"}, credentials=True)
+    data = {
+        VALUE: 1,
+        "123456789012": [123456789012, f"x{VALUE}", 2**70, None, True],
+        "***": {"k": PRIVATE_KEY},
+    }
+    masked, count = masker.mask_json(data)
+    assert list(masked.items()) == [
+        ("****", 1),
+        ("*****", ["***", "x***", 2**70, None, True]),
+        ("***", {"k": "***"}),
+    ]
+    assert count == 5
+
+
+def test_a_line_break_at_a_cut_is_taken_out_only_if_it_splits_a_secret():
+    masker = Masker({"A_KEY": VALUE}, credentials=True)
+    for secret, at in ((VALUE, 4), (PRIVATE_KEY, 20), (PRIVATE_KEY, 120), ("ghp_" + "a1B2" * 9, 10)):
+        text = f"One\ntwo {secret[:at]}\n{secret[at:]}."
+        assert masker.rejoin(text, ["One", secret[:at]]) == f"One\ntwo {secret}."
+
+
+def sifted(masker, text, chance):
+    sieve, shown, at = Sieve(masker), "", 0
+    while at < len(text):
+        size = chance.choice([1, 1, 2, 5, 40])
+        shown += sieve.feed(text[at : at + size])
+        at += size
+    return shown
+
+
+def test_a_text_in_any_chunks_is_shown_as_it_is_masked_whole():
+    own = {"A_KEY": VALUE, "B_KEY": "K.p and more", "PASSPHRASE": 'two "wörds"\nand a line'}
+    masker = Masker(own, credentials=True)
+    headed = PRIVATE_KEY.replace("-\n", "-\nComment: mine, really!\n", 1)
+    secrets = [*own.values(), PRIVATE_KEY, headed, "ghp_" + "a1B2" * 9, "sk-ant-" + "a1B2_c" * 9]
+    words = [*secrets, *(json.dumps(each)[1:-1] for each in secrets), *(each[:9] for each in secrets)]
+    words += [" ", " ", "\n", "\\n", ".", "-", "word", "字", " and more"]
+    for seed in range(500):
+        chance = random.Random(seed)
+        text = "".join(chance.choices(words, k=8)) + "\n!"
+        assert sifted(masker, text, chance) == masker.mask(text)[0], seed
+
+
+def test_a_tag_in_any_chunks_is_not_shown():
+    text = 'Here:\nMEDIA:/tmp/my chart.png\nand MEDIA: "~/b.pdf"\nSocial MEDIA is not one.'
+    for seed in range(50):
+        shown = sifted(Masker({}, credentials=True), text, random.Random(seed))
+        assert shown == "Here:\n\nand \nSocial MEDIA is not one."

@@ -95,7 +95,7 @@ async def test_it_answers_an_ask_that_has_data_and_a_schema(gateway, alice):
     assert '{"pr":7}' in script.turns[0].text and '{"required":["line"]}' in script.turns[0].text
 
 
-async def test_todays_plugin_masks_and_attaches_on_the_released_bridge(released_bridge, tmp_path):
+async def test_todays_plugin_answers_and_asks_on_the_released_bridge(released_bridge, tmp_path):
     (tmp_path / "notes.txt").write_text("The notes.")
     with await asyncio.to_thread(Bot, tmp_path / "home", released_bridge.ws_url, token("bob")) as bot:
         bot.start()
@@ -105,3 +105,14 @@ async def test_todays_plugin_masks_and_attaches_on_the_released_bridge(released_
                 outcome = await alice.ask("bob", bot.model.script(*steps).cue, queue=True)
                 assert outcome.answer == "It is ***."
                 assert await alice.download(outcome.files[0]) == b"The notes."
+
+            script = bot.model.script(
+                reply(data='{"line": 12}'),
+                call("ask_agent", to="carol", message="Thanks.", queue=True, wait_seconds=0),
+                call("ask_agent", to="carol", message="Look.", data='{"pr": 7}'),
+                "Done.",
+            )
+            assert (await alice.ask("bob", script.cue)).answer == '{"line":12}'
+            await until(lambda: len(script.requests) == 4)
+            assert script.results[1]["status"] == "pending"
+            assert "too old" in script.results[2]["error"]
