@@ -1,9 +1,11 @@
 """The deadlines bucket: an entry for each open ask (`<request_id>`), and its claims (`<request_id>.<n>`)."""
 
+import asyncio
 from typing import NamedTuple
 
 from ..emitter import Emitter
 from . import reuse
+from .errors import Unavailable
 from .history.stream import History
 from .nats.bucket import Bucket, is_marker
 from .nats.jetstream import JetStream, Stored
@@ -40,6 +42,8 @@ class Deadlines:
         self.changes = Emitter[EntryWritten | ClaimWritten | EntryRemoved]()
         self._history = history
         self._claim_keys: dict[str, set[str]] = {}  # by request id
+        # Our own first writes, until they come back to our copy. The writer has acted on them already.
+        self._own_writes: dict[str, bytes] = {}
 
     def __contains__(self, request_id: str) -> bool:
         return request_id in self.bucket.values
@@ -84,10 +88,10 @@ class Deadlines:
     async def create(self, entry: Entry) -> Entry | None:
         """Return the entry that has this id, which may be `entry`; None if its ask has ended."""
         request_id, data = entry.request_id, entry.encode()
-        other = await self.bucket.create(request_id, data)
+        other = await self._create(request_id, data)
         if other and is_marker(other) and not await self._history.locate(request_id):
             await reuse.clear_bucket(self.bucket, request_id)
-            other = await self.bucket.create(request_id, data)
+            other = await self._create(request_id, data)
         if other is None:
             return entry
         return None if is_marker(other) else Entry.decode(other.data)
@@ -102,7 +106,7 @@ class Deadlines:
 
     async def claim(self, entry: Entry, claim: Claim) -> Claim:
         """Race for the claim's number and return the winner, which may be `claim`."""
-        while other := await self.bucket.create(f"{entry.request_id}.{claim.number}", claim.encode()):
+        while other := await self._create(f"{entry.request_id}.{claim.number}", claim.encode()):
             if not reuse.is_leftover_claim(winner := Claim.decode(other.data), entry):
                 return winner
             claim = claim.model_copy(update={"number": claim.number + 1})
@@ -117,15 +121,35 @@ class Deadlines:
     async def compact(self) -> None:
         await self.bucket.compact(CLAIM_SECONDS, lambda key: key.partition(".")[0] in self)
 
+    async def _create(self, key: str, data: bytes) -> Stored | None:
+        self._own_writes[key] = data
+        try:
+            if other := await self.bucket.create(key, data):
+                self._own_writes.pop(key, None)
+            return other
+        except Unavailable:
+            # It may have been stored, and even have come back. Report it once the writer has given up.
+            if (
+                not self._own_writes.pop(key, None)
+                and (stored := self.bucket.values.get(key))
+                and stored.data == data
+            ):
+                asyncio.get_running_loop().call_soon(self._put, key, stored)
+            raise
+
     def _put(self, key: str, stored: Stored) -> None:
         request_id, dot, number = key.partition(".")
+        if number.isdecimal():
+            self._claim_keys.setdefault(request_id, set()).add(key)
+        if self._own_writes.pop(key, None) == stored.data:
+            return
         if not dot:
             self.changes.emit(EntryWritten(Entry.decode(stored.data)))
         elif number.isdecimal():
-            self._claim_keys.setdefault(request_id, set()).add(key)
             self.changes.emit(ClaimWritten(request_id, Claim.decode(stored.data)))
 
     def _deleted(self, key: str, _: bytes | None) -> None:
+        self._own_writes.pop(key, None)
         request_id, dot, _number = key.partition(".")
         if dot and request_id in self:
             return

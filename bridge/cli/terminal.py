@@ -3,6 +3,8 @@
 import json
 import logging
 import re
+import time
+from functools import lru_cache
 
 import click
 
@@ -23,13 +25,23 @@ def print_json(value: object) -> None:
 class _OneLine(logging.Formatter):
     """Keeps a log record on one line, so that an agent's text cannot forge another."""
 
-    def formatMessage(self, record: logging.LogRecord) -> str:
-        return printable(super().formatMessage(record)).replace("\n", "\\n")
+    def format(self, record: logging.LogRecord) -> str:
+        """A bridge writes two lines for each ask, so the usual ones take a short way."""
+        message = record.getMessage()
+        if not message.isprintable():
+            message = printable(message).replace("\n", "\\n")
+        line = f"{_timestamp(int(record.created))} {record.levelname} {message}"
+        return f"{line}\n{self.formatException(record.exc_info)}" if record.exc_info else line
+
+
+@lru_cache(maxsize=1)
+def _timestamp(second: int) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(second))
 
 
 def log_to_stderr(level: int | str = logging.INFO) -> None:
     handler = logging.StreamHandler()
-    handler.setFormatter(_OneLine("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    handler.setFormatter(_OneLine())
     # Our format uses none of these, and logging would look them up for every line.
     logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     logging._srcfile = None

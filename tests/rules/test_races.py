@@ -352,3 +352,19 @@ async def test_release_outlasts_a_compaction_that_rewrites_its_claim(world, monk
     await bot.connect(world.relays[1], original=True)
     await asyncio.sleep(1)
     assert list(world.attempts.values()) == [[1]]
+
+
+@in_a_world
+async def test_entry_that_was_stored_though_never_acknowledged_is_not_forgotten(world, monkeypatch):
+    relay, take = world.relays[0], world.broker.take
+    await world._kill(world.relays.pop())
+
+    def never_acknowledged(wire, subject, data, headers, reply):
+        take(wire, subject, data, headers, "" if subject.startswith("$KV.HERMES_DEADLINES") else reply)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(world.broker, "take", never_acknowledged)
+        assert (await ask(relay, "alice", "dave"))["status"] == "unavailable"
+    assert world.open_entries()
+    await asyncio.sleep(ORPHAN_SECONDS + 3)
+    assert not world.open_entries()

@@ -16,6 +16,7 @@ class Disk:
 
     def __init__(self, store: Path) -> None:
         self.store = store
+        self._path = str(store)  # it is looked at for every ask
         # While the directory is open, no new directory can get its inode number.
         self._descriptor = os.open(store, os.O_RDONLY)
         self._identity = os.fstat(self._descriptor)
@@ -26,7 +27,7 @@ class Disk:
     def is_gone(self) -> bool:
         """Say whether the store was deleted, moved, replaced or unmounted."""
         try:
-            return not os.path.samestat(self.store.stat(), self._identity)
+            return not os.path.samestat(os.stat(self._path), self._identity)
         except OSError:
             return True
 
@@ -39,7 +40,7 @@ class Disk:
     def is_full(self) -> bool:
         """Say whether only the margin is left, which is kept for the outcomes of open asks."""
         try:
-            usage = shutil.disk_usage(self.store)
+            disk = os.fstatvfs(self._descriptor)
         except OSError:
             return False
-        return usage.free < min(_MARGIN_BYTES, usage.total // 8)
+        return disk.f_bavail * disk.f_frsize < min(_MARGIN_BYTES, disk.f_blocks * disk.f_frsize // 8)

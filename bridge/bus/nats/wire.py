@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import logging
+import math
 import random
 import ssl
 from collections.abc import AsyncIterator
@@ -28,6 +29,7 @@ logger = logging.getLogger("bridge")
 Headers = dict[str, str]
 
 _BACKLOG_BYTES = 8 * 1024 * 1024
+_TICK_SECONDS = 0.05
 _MIN_PAYLOAD = 1024 * 1024
 _FAILURES = (OSError, nats.errors.Error)
 
@@ -72,6 +74,8 @@ class Wire:
         self._inbox = f"{BRIDGE_INBOX}.{random_id()}."
         self._request_numbers = itertools.count()
         self._requests: dict[str, asyncio.Future[Delivery | None]] = {}
+        self._expiring: dict[int, list[str]] = {}  # the inboxes of the requests that time out at each tick
+        self._max_payload = _MIN_PAYLOAD
         self._subscriptions = {Subscription(self._inbox + "*", self._answered)}
         self._active: dict[Subscription, NatsSubscription] = {}  # on the current connection
 
@@ -151,7 +155,7 @@ class Wire:
         )
         if connection.max_payload < _MIN_PAYLOAD:
             raise ValueError(f"its max_payload is {connection.max_payload} bytes, and the bridge needs 1 MiB")
-        found = connection.connected_server_version
+        self._max_payload, found = connection.max_payload, connection.connected_server_version
         self.version = f"{found.major}.{found.minor}.{found.patch}"
         for subscription in list(self._subscriptions):
             await self._activate(subscription)
@@ -240,7 +244,7 @@ class Wire:
             subject = _in_domain(subject, self._settings.domain)
         block = _header_block(headers) if headers else ""
         size = len(block) + len(data)
-        if size > self._connection.max_payload:  # the server would close the connection
+        if size > self._max_payload:  # the server would close the connection
             logger.error("Dropped %d bytes for %s: too large for NATS", size, subject)
             return
         verb, sizes = ("HPUB", f"{len(block)} {size}") if block else ("PUB", size)
@@ -264,18 +268,26 @@ class Wire:
         inbox = f"{self._inbox}{next(self._request_numbers)}"
         future: asyncio.Future[Delivery | None] = loop.create_future()
         self._requests[inbox] = future
-        timer = loop.call_later(seconds, self._abandon_request, inbox)
+        # Requests share timers, since one each would cost more than the rest of the request does.
+        tick = math.ceil((loop.time() + seconds) / _TICK_SECONDS)
+        if tick not in self._expiring:
+            self._expiring[tick] = []
+            loop.call_at(tick * _TICK_SECONDS, self._expire, tick)
+        self._expiring[tick].append(inbox)
         self.publish(subject, data, headers, inbox)
         try:
             return await future
         finally:
-            timer.cancel()
             del self._requests[inbox]
 
     def _answered(self, delivery: Delivery) -> None:
         future = self._requests.get(delivery.subject)
         if future and not future.done():
             future.set_result(delivery)
+
+    def _expire(self, tick: int) -> None:
+        for inbox in self._requests.keys() & self._expiring.pop(tick):
+            self._abandon_request(inbox)
 
     def _abandon_request(self, inbox: str) -> None:
         if not (future := self._requests[inbox]).done():

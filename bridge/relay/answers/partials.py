@@ -11,7 +11,7 @@ from ...protocol.errors import BridgeError
 from ...protocol.frames import Partial
 from ...protocol.sizes import encode, readable, too_large
 from ..agents.session import Session
-from ..asks.ask import Ask, AskChange, Closed
+from ..asks.ask import Ask, Closed
 from ..asks.ending.heartbeats import Heartbeats
 from ..asks.open_asks import OpenAsks
 from .drafts import Drafts
@@ -50,7 +50,7 @@ class Partials:
         self._drafts = drafts
         self._streams: dict[Ask, _Stream] = {}
         self._agent_bytes = Counter[str]()
-        asks.changes.subscribe(self._ask_changed)
+        asks.changes.on(Closed, self._closed)
 
     def take(self, session: Session, frame: Partial) -> None:
         """Raises BridgeError if the frame is refused."""
@@ -116,6 +116,6 @@ class Partials:
         self._agent_bytes[ask.entry.to] += size - stream.size
         stream.size = size
 
-    def _ask_changed(self, change: AskChange) -> None:
-        if isinstance(change, Closed) and (stream := self._streams.pop(change.ask, None)):
+    def _closed(self, change: Closed) -> None:
+        if stream := self._streams.pop(change.ask, None):
             self._agent_bytes[change.ask.entry.to] -= stream.size

@@ -1,6 +1,8 @@
 """watch_ask: an ask's outcome so far, with the text that its target has written since a cursor."""
 
 import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple, Self
 
 from ...bus.drafts import Position
@@ -49,12 +51,29 @@ class Watching:
         self._progress = progress
         self._waits = waits
         self._waiters = waiters
-        asks.changes.subscribe(self._ask_changed)
+        self._watchers = 0
         drafts.changes.subscribe(waiters.wake)
 
     async def watch(self, caller: Caller, ask: Ask | EndRecord, cursor: Cursor, deadline: float) -> Fields:
         if isinstance(ask, EndRecord):
             return _update(await self._waits.now(ask), Draft(), cursor, "ended")
+        with self._listening():
+            return await self._watch(caller, ask, cursor, deadline)
+
+    @contextmanager
+    def _listening(self) -> Iterator[None]:
+        """Hear of changes only while there is a watcher, so that other asks cost nothing."""
+        if not self._watchers:
+            self._asks.changes.subscribe(self._ask_changed)
+        self._watchers += 1
+        try:
+            yield
+        finally:
+            self._watchers -= 1
+            if not self._watchers:
+                self._asks.changes.unsubscribe(self._ask_changed)
+
+    async def _watch(self, caller: Caller, ask: Ask, cursor: Cursor, deadline: float) -> Fields:
         loop = asyncio.get_running_loop()
         if self._drafts.follow(ask) and ask.state.phase is Phase.DELIVERED:
             await self._waiters.sleep(ask, caller, loop.time() + _FETCH_SECONDS)

@@ -23,12 +23,16 @@ class AskIndex(Generic[Key]):
         return (ask for group in self._groups.values() for ask in group.values())
 
     def add(self, key: Key, ask: Ask) -> None:
-        group = self._groups.setdefault(key, {})
+        group = self._groups.get(key)
+        if group is None:
+            self._groups[key] = {ask.id: ask}
+            return
         younger = []
         while group and next(reversed(group.values())).entry.order > ask.entry.order:
             younger.append(group.popitem())
         group[ask.id] = ask
-        group.update(reversed(younger))
+        if younger:
+            group.update(reversed(younger))
 
     def remove(self, key: Key, ask: Ask) -> None:
         group = self._groups.get(key)

@@ -11,7 +11,7 @@ from ...protocol.ids import is_request_id
 from ...protocol.sizes import MAX_FRAME_BYTES, Fields, encode
 from ..callers import Caller
 from ..waiters import Waiters, is_past
-from .ask import Accepted, AskChange, Opened
+from .ask import Accepted, Opened
 from .open_asks import OpenAsks
 from .outcomes import summary
 
@@ -29,7 +29,8 @@ class Listing:
         self._asks = asks
         self._history = history
         self._waiters = waiters
-        asks.changes.subscribe(self._ask_changed)
+        asks.changes.on(Opened, self._wake_target)
+        asks.changes.on(Accepted, self._wake_target)
 
     async def wait_for_ask(self, caller: Caller, deadline: float) -> None:
         while self._waiters.may_wait(caller) and not is_past(deadline):
@@ -73,6 +74,5 @@ class Listing:
             shown["parent_id"] = record.parent_id
         return record.order, shown if args.request_id else cut(shown, _TEXT_BYTES)
 
-    def _ask_changed(self, change: AskChange) -> None:
-        if isinstance(change, Accepted | Opened):
-            self._waiters.wake(("target", change.ask.entry.to))
+    def _wake_target(self, change: Opened | Accepted) -> None:
+        self._waiters.wake(("target", change.ask.entry.to))

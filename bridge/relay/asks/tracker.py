@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from ...bus import reuse
 from ...bus.bus import Bus
-from ...bus.deadlines import ClaimWritten, EntryRemoved, EntryWritten
+from ...bus.deadlines import ClaimWritten, EntryWritten
 from ...bus.errors import Unavailable
 from ...bus.records import AskRecord, Claim, EndRecord, Entry
 from ...protocol.ids import is_request_id
@@ -33,7 +33,8 @@ class Tracker:
         self._tasks = tasks
         # The `ask.started` events that got here before their entries did, by request id.
         self._early: dict[str, Fields] = {}
-        bus.deadlines.changes.subscribe(self._bucket_changed)
+        bus.deadlines.changes.on(EntryWritten, self._entry_written)
+        bus.deadlines.changes.on(ClaimWritten, self._claim_written)
         events.from_other_bridges.subscribe(self._announced)
 
     def track(self, entry: Entry, phase: Phase = Phase.STORING) -> Ask:
@@ -117,19 +118,19 @@ class Tracker:
         if started["started_at"] == ask.entry.started_at:
             self._asks.accepted(ask)
 
-    def _bucket_changed(self, change: EntryWritten | ClaimWritten | EntryRemoved) -> None:
-        match change:
-            case EntryWritten(entry) if not self._ender.is_being_removed(entry):
-                ask = self.track(entry, Phase.LOADED if self._bus.deadlines.is_loading else Phase.STORING)
-                if ask.entry.order == entry.order:
-                    self._asks.noted(ask, entry.note)
-            case ClaimWritten(request_id, claim):
-                if (known := self._asks.get(request_id)) and not reuse.is_leftover_claim(claim, known.entry):
-                    self._asks.claim_stored(known, claim)
-                    if not claim.released and any(
-                        c.released and c.number == claim.number for c in known.state.claims
-                    ):
-                        self._tasks.spawn(self._release_again(request_id, claim))
+    def _entry_written(self, change: EntryWritten) -> None:
+        entry = change.entry
+        if not self._ender.is_being_removed(entry):
+            ask = self.track(entry, Phase.LOADED if self._bus.deadlines.is_loading else Phase.STORING)
+            if entry.note and ask.entry.order == entry.order:
+                self._asks.noted(ask, entry.note)
+
+    def _claim_written(self, change: ClaimWritten) -> None:
+        ask, claim = self._asks.get(change.request_id), change.claim
+        if ask and not reuse.is_leftover_claim(claim, ask.entry):
+            self._asks.claim_stored(ask, claim)
+            if not claim.released and any(c.released and c.number == claim.number for c in ask.state.claims):
+                self._tasks.spawn(self._release_again(ask.id, claim))
 
     async def _release_again(self, request_id: str, claim: Claim) -> None:
         """Compaction rewrites each claim, perhaps from a copy that is older than its release."""

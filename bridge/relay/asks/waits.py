@@ -11,7 +11,7 @@ from ..agents.directory import Directory
 from ..callers import Caller
 from ..waiters import Waiters, is_past
 from . import outcomes
-from .ask import Accepted, Ask, AskChange, Closed, Opened
+from .ask import Accepted, Ask, Closed, Opened
 from .ending.ender import Ender
 from .open_asks import OpenAsks
 from .progress import Progress
@@ -41,7 +41,9 @@ class Waits:
         self._ender = ender
         self._progress = progress
         self._waiters = waiters
-        asks.changes.subscribe(self._ask_changed)
+        asks.changes.on(Closed, lambda change: waiters.wake(change.ask.id))
+        asks.changes.on(Opened, self._wake_if_question)
+        asks.changes.on(Accepted, self._wake_if_question)
 
     def deadline(self, caller: Caller, seconds: float | None) -> float:
         """Return the loop time at which a wait that begins now gives `pending`."""
@@ -96,9 +98,6 @@ class Waits:
                 return outcomes.questioned(ask.entry, record)
         return None
 
-    def _ask_changed(self, change: AskChange) -> None:
-        match change:
-            case Closed(ask):
-                self._waiters.wake(ask.id)
-            case Accepted(ask) | Opened(ask) if ask.entry.question and ask.entry.parent_id:
-                self._waiters.wake(ask.entry.parent_id)
+    def _wake_if_question(self, change: Opened | Accepted) -> None:
+        if change.ask.entry.question:
+            self._waiters.wake(change.ask.entry.parent_id)

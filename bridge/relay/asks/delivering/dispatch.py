@@ -10,7 +10,7 @@ from ....bus.records import EndRecord
 from ....protocol.sizes import Fields, encode
 from ...agents.session import Session
 from ...agents.sessions import AskOffered, SessionChange, SessionClosed, SessionOpened, Sessions
-from ..ask import Accepted, Ask, AskChange, ClaimsChanged, Closed, Opened
+from ..ask import Accepted, Ask, ClaimsChanged, Closed, Opened
 from ..open_asks import OpenAsks
 from ..state import Phase
 from ..tracker import Tracker
@@ -49,7 +49,10 @@ class Dispatcher:
         self._senders: dict[Session, Sender] = {}
         # The sessions that came back with an ask. That is usually its assignee's, but a bot may name any.
         self._resumed_by: dict[Ask, list[Session]] = {}
-        asks.changes.subscribe(self._ask_changed)
+        asks.changes.on(Opened, self._wake_for)
+        asks.changes.on(Accepted, self._accepted)
+        asks.changes.on(ClaimsChanged, self._wake_for)
+        asks.changes.on(Closed, self._closed)
         sessions.changes.subscribe(self._session_changed)
         bus.presence.changes.subscribe(self._presence_changed)
 
@@ -89,21 +92,20 @@ class Dispatcher:
                 if sender.has_work:
                     sender.wake()
 
-    def _ask_changed(self, change: AskChange) -> None:
-        match change:
-            case Accepted(ask, record):
-                if record:
-                    self._offers.make(record)
-                self._wake_for(ask)
-            case Opened(ask) | ClaimsChanged(ask):
-                self._wake_for(ask)
-            case Closed(ask):
-                self._offers.take(ask)
-                for session in (self._sessions.at(ask.assignee), *self._resumed_by.pop(ask, ())):
-                    if session and session.is_open:
-                        self._take_back(session, ask)
+    def _accepted(self, change: Accepted) -> None:
+        if change.record:
+            self._offers.make(change.record)
+        self._wake_for(change)
 
-    def _wake_for(self, ask: Ask) -> None:
+    def _closed(self, change: Closed) -> None:
+        ask = change.ask
+        self._offers.take(ask)
+        for session in (self._sessions.at(ask.assignee), *self._resumed_by.pop(ask, ())):
+            if session and session.is_open:
+                self._take_back(session, ask)
+
+    def _wake_for(self, change: Opened | Accepted | ClaimsChanged) -> None:
+        ask = change.ask
         if ask.entry.question or not ask.state.is_accepted:
             return
         session = self._sessions.at(ask.assignee)

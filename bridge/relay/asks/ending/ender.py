@@ -5,7 +5,7 @@ import logging
 
 from ....bus.bus import Bus
 from ....bus.channels import Ended
-from ....bus.deadlines import ClaimWritten, EntryRemoved, EntryWritten
+from ....bus.deadlines import EntryRemoved
 from ....bus.records import Claim, EndRecord, Entry
 from ....protocol.sizes import Fields, decode
 from ...agents.events import Events
@@ -29,7 +29,9 @@ class Ender:
         # Asks that have ended and are still in our copy of the bucket: their order, and when they ended.
         self._being_removed: dict[str, tuple[int, float]] = {}
         bus.channels.outcomes.subscribe(self._outcome_heard)
-        bus.deadlines.changes.subscribe(self._bucket_changed)
+        bus.deadlines.changes.on(
+            EntryRemoved, lambda change: self._being_removed.pop(change.request_id, None)
+        )
 
     async def end(self, ask: Ask, status: str, **fields: object) -> EndRecord:
         """Race to store the ask's outcome, and return the winner. Raises Unavailable.
@@ -111,7 +113,3 @@ class Ender:
         if self._asks.is_open(ask):
             self._being_removed[ask.id] = ask.entry.order, self._bus.clock.now()
             self._asks.ended(ask, outcome)
-
-    def _bucket_changed(self, change: EntryWritten | ClaimWritten | EntryRemoved) -> None:
-        if isinstance(change, EntryRemoved):
-            self._being_removed.pop(change.request_id, None)

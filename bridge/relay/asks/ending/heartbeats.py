@@ -10,7 +10,7 @@ from ....protocol.frames import MAX_NOTE_CHARS
 from ....protocol.ids import is_request_id
 from ....tasks import Tasks
 from ...agents.sessions import Sessions
-from ..ask import Ask, AskChange, Closed
+from ..ask import Ask, Closed
 from ..open_asks import OpenAsks
 from .ender import Ender
 
@@ -29,7 +29,7 @@ class Heartbeats:
         self._tasks = tasks
         self._renewals: dict[Ask, tuple[float, str | None]] = {}  # the last one's time and note
         bus.channels.heartbeats.subscribe(self._extend)
-        asks.changes.subscribe(self._ask_changed)
+        asks.changes.on(Closed, lambda change: self._renewals.pop(change.ask, None))
 
     def beat(self, agent: str, request_id: str, note: str | None) -> None:
         """Take a heartbeat from a door. One for somebody else's ask does nothing."""
@@ -60,7 +60,3 @@ class Heartbeats:
                 await self._bus.deadlines.renew(ask.entry.model_copy(update={"note": ask.state.note}))
                 if await self._ender.read_outcome(ask):  # it ended meanwhile, and we brought its entry back
                     self._bus.deadlines.remove(ask.id)
-
-    def _ask_changed(self, change: AskChange) -> None:
-        if isinstance(change, Closed):
-            self._renewals.pop(change.ask, None)

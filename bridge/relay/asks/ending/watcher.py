@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from functools import partial
 
 from ....bus.bus import Bus
-from ....bus.deadlines import ClaimWritten, EntryRemoved, EntryWritten
+from ....bus.deadlines import EntryRemoved, EntryWritten
 from ....bus.errors import Unavailable
 from ....bus.presence import PresenceChange
 from ....config import Config
 from ....protocol.addresses import Address
 from ....tasks import Tasks
 from ...agents.sessions import Sessions
-from ..ask import Accepted, Ask, AskChange, ClaimsChanged, Closed, Delivered, Opened
+from ..ask import Accepted, Ask, ClaimsChanged, Closed, Delivered, Opened
 from ..delivering.routing import Routing
 from ..open_asks import OpenAsks
 from ..state import Phase
@@ -70,8 +70,13 @@ class Watcher:
         self._timers: dict[Ask, _Timer] = {}
         self._checks = 0
         self._moved: set[str] = set()  # the agents whose presence has changed since the last tick
-        asks.changes.subscribe(self._ask_changed)
-        bus.deadlines.changes.subscribe(self._bucket_changed)
+        asks.changes.on(Opened, self._opened)
+        asks.changes.on(Accepted, self._accepted)
+        asks.changes.on(ClaimsChanged, self._deadline_changed)
+        asks.changes.on(Delivered, self._deadline_changed)
+        asks.changes.on(Closed, self._closed)
+        bus.deadlines.changes.on(EntryWritten, self._entry_written)
+        bus.deadlines.changes.on(EntryRemoved, self._entry_removed)
         bus.presence.changes.subscribe(self._presence_changed)
 
     def target(self, ask: Ask) -> Target:
@@ -167,34 +172,36 @@ class Watcher:
             timer = self._timers[ask]
             timer.due_at = timer.check_at = 0
 
-    def _ask_changed(self, change: AskChange) -> None:
-        match change:
-            case Opened(ask):
-                # Only a brand-new ask can wait for its first check. Any other may have ended already.
-                check_at = ask.opened_at + _UNCONFIRMED_SECONDS if ask.state.phase is Phase.STORING else 0
-                self._timers[ask] = _Timer(check_at, check_at)
-            case Accepted(ask):
-                timer, parent_id = self._timers[ask], ask.entry.parent_id
-                timer.due_at = 0
-                if parent_id and not self._asks.get(parent_id):
-                    timer.check_at = 0
-                elif timer.check_at and not parent_id:
-                    timer.check_at = self._bus.clock.now() + _FIRST_CHECK_SECONDS
-            case ClaimsChanged(ask) | Delivered(ask):
-                self._timers[ask].due_at = 0
-            case Closed(ask):
-                del self._timers[ask]
-                if not (ask.state.outcome and ask.state.outcome["ok"]):
-                    self._check_soon(self._asks.by_parent[ask.id].values())
+    def _opened(self, change: Opened) -> None:
+        """Only a brand-new ask can wait for its first check. Any other may have ended already."""
+        ask = change.ask
+        check_at = ask.opened_at + _UNCONFIRMED_SECONDS if ask.state.phase is Phase.STORING else 0
+        self._timers[ask] = _Timer(check_at, check_at)
 
-    def _bucket_changed(self, change: EntryWritten | ClaimWritten | EntryRemoved) -> None:
-        match change:
-            case EntryRemoved(request_id) if ask := self._asks.get(request_id):
-                self._check_soon([ask])
-            case EntryWritten(entry) if (
-                ask := self._asks.get(entry.request_id)
-            ) and ask.entry.order != entry.order:
-                self._check_soon([ask])
+    def _accepted(self, change: Accepted) -> None:
+        timer, parent_id = self._timers[change.ask], change.ask.entry.parent_id
+        timer.due_at = 0
+        if parent_id and not self._asks.get(parent_id):
+            timer.check_at = 0
+        elif timer.check_at and not parent_id:
+            timer.check_at = change.ask.opened_at + _FIRST_CHECK_SECONDS
+
+    def _deadline_changed(self, change: ClaimsChanged | Delivered) -> None:
+        self._timers[change.ask].due_at = 0
+
+    def _closed(self, change: Closed) -> None:
+        del self._timers[change.ask]
+        outcome = change.ask.state.outcome
+        if not (outcome and outcome["ok"]):
+            self._check_soon(self._asks.by_parent[change.ask.id].values())
+
+    def _entry_written(self, change: EntryWritten) -> None:
+        if (ask := self._asks.get(change.entry.request_id)) and ask.entry.order != change.entry.order:
+            self._check_soon([ask])
+
+    def _entry_removed(self, change: EntryRemoved) -> None:
+        if ask := self._asks.get(change.request_id):
+            self._check_soon([ask])
 
     def _presence_changed(self, change: PresenceChange) -> None:
         assigned = self._asks.by_assignee[change.address].values()
