@@ -6,17 +6,18 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-_reader = ContextVar("reader", default="")  # the bridge's own work has no name
+# The agent for whom a task reads. The bridge's own work has no name.
+reader = ContextVar("reader", default="")
 
 
 @contextmanager
 def reading_for(agent: str) -> Iterator[None]:
     """Count this task's reads as the agent's."""
-    token = _reader.set(agent)
+    token = reader.set(agent)
     try:
         yield
     finally:
-        _reader.reset(token)
+        reader.reset(token)
 
 
 class ReadSlots:
@@ -28,7 +29,7 @@ class ReadSlots:
 
     async def acquire(self) -> Callable[[], None]:
         """Return the function that gives the slot back."""
-        own = self._own[_reader.get()]
+        own = self._own[reader.get()]
         await own.acquire()
         try:
             await self._all.acquire()

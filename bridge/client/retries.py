@@ -28,6 +28,8 @@ async def perform(connection: Connection, name: str, args: Fields, patience: flo
         wait = parsed.wait_seconds
         if repeat == "with_key" and parsed.idempotency_key is None:
             args = {**args, "idempotency_key": random_id()}
+    elif name == "list_asks":
+        wait = OPERATIONS[name].parse(args).wait_seconds
     elif name == "reply" and (args.get("data") or args.get("metadata")):
         OPERATIONS[name].parse(args)  # encoding would turn a NaN into null before the bridge could refuse it
     if patience is None:

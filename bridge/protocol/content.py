@@ -146,6 +146,14 @@ def without(fields: Fields, keys: tuple[str, ...]) -> Fields:
     return kept | dict.fromkeys(kept.keys() & set(keys), "")
 
 
+def with_data_as_text(ask: Fields) -> Fields:
+    """Return an ask for a reader that takes only text, with any data and schema at the end of `message`."""
+    if "data" not in ask and "answer_schema" not in ask:
+        return ask
+    content = Content(ask["message"], ask.get("data"), ask.get("answer_schema"))
+    return without(ask, ASK_KEYS) | {"message": content.as_text()}
+
+
 def mentions(fields: Fields, folded: str) -> bool:
     """Say whether the texts or objects of a result hold a text, which has been through `fold`."""
     values = (fields[key] for key in (*ASK_KEYS, *ANSWER_KEYS) if key in fields)

@@ -26,6 +26,10 @@ class Caller:
     def is_admin(self) -> bool:
         return self.name == ADMIN
 
+    @property
+    def takes_only_text(self) -> bool:
+        return self.session is not None and not self.session.takes_data
+
     def leave(self) -> None:
         """End this caller's waits as `pending`. Its asks go on."""
         self.gone = True

@@ -176,13 +176,13 @@ class Relay:
         call = call or Call(self.accounts[caller.name])
         self._performing += 1
         try:
-            async with call.working(scans=name in _READ_MANY_RECORDS):
-                handling = self._handlers[name](caller, operation.parse(args))
-                del args  # a waiting call holds no message
-                result = await handling
-                if ignored and isinstance(result, dict):
-                    result = result | {"ignored_arguments": ignored}
-                await call.finish(result, self._encoder)
+            await call.begin(scans=name in _READ_MANY_RECORDS)
+            handling = self._handlers[name](caller, operation.parse(args))
+            del args  # a waiting call holds no message
+            result = await handling
+            if ignored and isinstance(result, dict):
+                result = result | {"ignored_arguments": ignored}
+            await call.finish(result, self._encoder)
             return result
         except Refused as refusal:  # a wait, of an operation whose result cannot say so
             raise BridgeError("RATE_LIMITED", str(refusal), refusal.details) from None
@@ -195,6 +195,7 @@ class Relay:
             raise BridgeError("INTERNAL", f"{name} failed inside the bridge; its log says why.") from None
         finally:
             self._performing -= 1
+            call.end()
 
     def agents(self) -> list[Fields]:
         return describe_agents(self.directory, self.bus.presence)

@@ -31,13 +31,8 @@ class Waiters:
         """`deadline` is a time of the event loop. Raises Refused if the caller has too many waits."""
         if not self.may_wait(caller):
             return
-        call = current_call()
-        with call.sleeping(is_extra=key in self._waiting):
-            await self._sleep(key, caller, deadline)
-        await call.resume()
-
-    async def _sleep(self, key: Hashable, caller: Caller, deadline: float) -> None:
-        loop = asyncio.get_running_loop()
+        loop, call, is_extra = asyncio.get_running_loop(), current_call(), key in self._waiting
+        call.fall_asleep(is_extra=is_extra)
         woken: asyncio.Future[None] = loop.create_future()
 
         def wake() -> None:
@@ -56,6 +51,8 @@ class Waiters:
             del waiting[wake]
             if not waiting:
                 del self._waiting[key]
+            call.wake_up(is_extra=is_extra)
+        await call.resume()
 
 
 def is_past(deadline: float) -> bool:

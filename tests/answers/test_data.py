@@ -355,3 +355,24 @@ async def test_media_type_is_given_at_upload_or_guessed_from_the_name(doors, nam
     async with doors["tls"].connect("alice") as alice:
         assert (await alice.perform("download_chunk", {"id": file["id"]}))["file"]["media_type"] == stored
         assert (await alice.upload(b"x", name, media_type="image/png")).media_type == "image/png"
+
+
+async def test_asker_that_takes_only_text_gets_a_questions_data_and_schema_in_its_message(doors):
+    async with (
+        doors["ws"].raw("alice", capacity=0) as alice,
+        doors["ws"].connect("carol", capacity=0) as carol,
+    ):
+        asked = await alice.perform("ask_agent", to="carol", message="?", queue=True, wait_seconds=0)
+        await mailed(carol, "alice", parent_id=asked["request_id"], data={"of": 2}, answer_schema=LINE)
+        question = (await alice.perform("wait_for_answer", request_id=asked["request_id"]))["question"]
+        (listed,) = await alice.perform("list_asks", request_id=question["request_id"])
+        for shown in (question, listed):
+            assert '{"of":2}' in shown["message"] and '"required"' in shown["message"] and "data" not in shown
+        await alice.perform("cancel_ask", request_id=asked["request_id"])
+
+
+async def test_empty_answer_beside_empty_data_stays_empty(doors):
+    async with doors["ws"].connect("alice") as alice, doors["ws"].connect("dave", capacity=0) as dave:
+        request_id = await mailed(alice)
+        assert (await dave.reply(request_id, "", data={})).ok
+        assert (await alice.wait_for_answer(request_id)).answer == ""

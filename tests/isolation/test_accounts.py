@@ -65,8 +65,9 @@ async def test_only_so_many_calls_work_at_once_and_one_that_waits_gives_up_its_t
         async with call.working(scans=scans):
             begun.append(call)
             await stored.wait()
-            with call.sleeping(is_extra=False):
-                await answered.wait()
+            call.fall_asleep(is_extra=False)
+            await answered.wait()
+            call.wake_up(is_extra=False)
             await call.resume()
 
     async with asyncio.timeout(20), asyncio.TaskGroup() as calls:

@@ -368,3 +368,24 @@ async def test_entry_that_was_stored_though_never_acknowledged_is_not_forgotten(
     assert world.open_entries()
     await asyncio.sleep(ORPHAN_SECONDS + 3)
     assert not world.open_entries()
+
+
+@in_a_world
+async def test_one_askers_slow_schemas_hold_up_none_of_the_targets_other_calls(world, monkeypatch):
+    async def check(task):
+        if "data" in task:
+            await asyncio.Event().wait()
+
+    def reply(asked, **answer):
+        arguments = {"request_id": asked["request_id"], **answer}
+        return relay.tasks.spawn(relay.perform(Caller(name="dave"), "reply", arguments))
+
+    relay = world.relays[0]
+    monkeypatch.setattr(relay._schemas, "_ask_worker", check)
+    slow = await ask(relay, "alice", "dave", answer_schema={"required": ["a"]})
+    plain = await ask(relay, "bob", "dave")
+    stuck = [reply(slow, data={"a": "x" * 20_000}) for _ in range(100)]
+    assert await asyncio.wait_for(reply(plain, answer="!"), 2) == {"ok": True}
+    await asyncio.sleep(1)
+    assert sum(not call.done() for call in stuck) == 44  # a mebibyte of them; the rest are told to repeat
+    assert {call.result()["error"] for call in stuck if call.done()} == {"unavailable"}

@@ -8,6 +8,7 @@ import time
 import click
 
 from ...client import Client, Outcome
+from ...protocol.content import Content
 from ...protocol.results import Question
 from ..terminal import print_json
 from ..text import shown, tell, write_text
@@ -96,7 +97,7 @@ class Waiting:
             if not self._may_prompt:
                 return False
             self._end_line()
-            tell(f"{name or 'The agent'} asks: {question.message}")
+            tell(f"{name or 'The agent'} asks: {_as_text(question)}")
             click.echo("> ", nl=False, err=True)
             if not (line := await _typed_line()):
                 return False
@@ -147,6 +148,10 @@ def as_fields(outcome: Outcome) -> dict[str, object]:
     return outcome.model_dump(exclude_unset=True)
 
 
+def _as_text(question: Question) -> str:
+    return Content(question.message, question.data, question.answer_schema).as_text()
+
+
 def _labelled(name: str, text: str) -> str:
     return f"{name}: {text}" if name else text
 
@@ -156,7 +161,7 @@ def _explained(outcome: Outcome) -> str:
     collect = f"hermes-bridge wait {outcome.request_id}"
     if question := outcome.question:
         answer = f"hermes-bridge reply {question.request_id} ANSWER"
-        return f"question: {question.message}\nAnswer it: {answer}\nThen:      {collect}"
+        return f"question: {_as_text(question)}\nAnswer it: {answer}\nThen:      {collect}"
     if outcome.status == "pending":
         note = f" ({outcome.note})" if outcome.note else ""
         withdraw = f"hermes-bridge cancel {outcome.request_id}"

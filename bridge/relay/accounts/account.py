@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from ...config import Config
 from ...protocol.sizes import readable
-from ..asks.ask import AskChange, Closed, Opened
+from ..asks.ask import Closed, Opened
 from ..asks.open_asks import OpenAsks
 from ..refusals import rate_limited
 from .budget import Budget
@@ -84,7 +84,8 @@ class Accounts:
         self._config = config
         self._is_healthy = is_healthy
         self._accounts: dict[str, Account] = {}
-        asks.changes.subscribe(self._ask_changed)
+        asks.changes.on(Opened, self._opened)
+        asks.changes.on(Closed, self._closed)
 
     def __getitem__(self, name: str) -> Account:
         return self._accounts.get(name) or self._accounts.setdefault(name, Account(name, self._config))
@@ -97,9 +98,8 @@ class Accounts:
                 account.scans.overdraw()
                 account.turns.overdraw()
 
-    def _ask_changed(self, change: AskChange) -> None:
-        match change:
-            case Opened(ask):
-                self[ask.entry.sender].open_bytes += ask.entry.size or 0
-            case Closed(ask):
-                self[ask.entry.sender].open_bytes -= ask.entry.size or 0
+    def _opened(self, change: Opened) -> None:
+        self[change.ask.entry.sender].open_bytes += change.ask.entry.size or 0
+
+    def _closed(self, change: Closed) -> None:
+        self[change.ask.entry.sender].open_bytes -= change.ask.entry.size or 0

@@ -8,12 +8,12 @@ A door opens it before it reads any more, and leaves it when the result is writt
 """
 
 from collections import deque
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from contextvars import ContextVar
 from typing import Self
 
-from ...bus.readers import reading_for
+from ...bus.readers import reader
 from ...protocol.sizes import encode
 from .account import LARGE_BYTES, Account
 
@@ -40,7 +40,17 @@ class ResultEncoder:
 class Call:
     """Holds a call's part of an account until every `with` on it has ended: the door's and the relay's."""
 
-    __slots__ = ("_account", "_has_turn", "_incoming", "_scans", "_sleepers", "_users", "json", "keeps_body")
+    __slots__ = (
+        "_account",
+        "_has_turn",
+        "_incoming",
+        "_scans",
+        "_sleepers",
+        "_tokens",
+        "_users",
+        "json",
+        "keeps_body",
+    )
 
     def __init__(self, account: Account, incoming: int = 0) -> None:
         self.json = b""  # the result
@@ -70,20 +80,32 @@ class Call:
             self._account.result_sent(len(self.json))
             self.json = b""
 
+    async def begin(self, *, scans: bool) -> None:
+        """Wait for the agent's turn, and read in its name. `scans` is for a call that reads many records.
+
+        Call `end` afterwards, whatever happens.
+        """
+        self._scans, self._tokens = scans, (_current.set(self), reader.set(self._account.name))
+        self.__enter__()
+        await self._take_turn()
+
+    def end(self) -> None:
+        _current.reset(self._tokens[0])
+        reader.reset(self._tokens[1])
+        self.__exit__()
+        self._let_go()
+
     @asynccontextmanager
     async def working(self, *, scans: bool) -> AsyncIterator[None]:
-        """Wait for the agent's turn, and read in its name. `scans` is for a call that reads many records."""
-        self._scans, token = scans, _current.set(self)
+        """`begin` and `end` around a block. `Relay.perform` calls them itself, which costs an ask less."""
         try:
-            with self, reading_for(self._account.name):
-                await self._take_turn()
-                yield
+            await self.begin(scans=scans)
+            yield
         finally:
-            _current.reset(token)
-            self._let_go()
+            self.end()
 
     async def finish(self, result: object, encoder: ResultEncoder) -> None:
-        """Set `json`, as soon as the agent has room for a result. Call it while `working`."""
+        """Set `json`, as soon as the agent has room for a result. Call it before `end`."""
 
         def encoded() -> int:
             self.json = encoder.encode(result)
@@ -91,19 +113,24 @@ class Call:
 
         await self._account.add_result(encoded)
 
-    @contextmanager
-    def sleeping(self, *, is_extra: bool) -> Iterator[None]:
+    def fall_asleep(self, *, is_extra: bool) -> None:
         """Raises Refused. A wait `is_extra` if another call already waits for the same thing."""
         if is_extra:
             self._account.check_extra_waits()
         self._let_go()
         self._sleepers += 1
         self._account.extra_waits += is_extra
-        try:
-            yield
-        finally:
-            self._sleepers -= 1
-            self._account.extra_waits -= is_extra
+
+    def wake_up(self, *, is_extra: bool) -> None:
+        """Call `resume` next, to go on working."""
+        self._sleepers -= 1
+        self._account.extra_waits -= is_extra
+
+    def pause(self) -> None:
+        """Give up the turn until `resume`, while waiting for something that needs the call's bytes."""
+        if self._has_turn:
+            self._has_turn = False
+            self._return_turn()
 
     async def resume(self) -> None:
         if not (self._sleepers or self._has_turn):
@@ -129,9 +156,7 @@ class Call:
             self._account.scans.release()
 
     def _let_go(self) -> None:
-        if self._has_turn:
-            self._has_turn = False
-            self._return_turn()
+        self.pause()
         if self._incoming and not self.keeps_body:
             self._account.incoming.release(self._incoming)
             self._incoming = 0

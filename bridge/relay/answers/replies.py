@@ -6,6 +6,7 @@ from ...config.settings import Limits
 from ...protocol.arguments import Reply
 from ...protocol.content import Content, json_text, read_object
 from ...protocol.sizes import Fields
+from ..accounts.call import current_call
 from ..asks import parties
 from ..asks.accepting.guards import check_both_forms, check_size
 from ..asks.ask import Ask
@@ -26,7 +27,8 @@ def _given(args: Reply) -> Content:
 def _answer(args: Reply) -> str | None:
     if args.error is not None:
         return None
-    return json_text(args.data) if args.data is not None and not args.answer else args.answer
+    is_data_alone = args.answer is None or (not args.answer and args.data)
+    return json_text(args.data) if is_data_alone else args.answer
 
 
 def _is_repeat(args: Reply, end: EndRecord) -> bool:
@@ -109,10 +111,16 @@ class Replies:
             except ValueError as error:
                 if data is None:
                     raise _invalid_answer(str(error)) from None
-        record = await self._history.read_ask(ask.id)
-        if record and record.answer_schema:
-            problem = await self._schemas.misfit(record.sender, record.to, record.answer_schema, data)
+        if schema := await self._schema_of(ask):
+            call = current_call()
+            call.pause()  # the asker's schema may be slow, and must not hold up the target's other calls
+            problem = await self._schemas.misfit(ask.entry.sender, ask.entry.to, schema, data)
+            await call.resume()
             self._asks.heard(ask)
             if problem:
                 raise _invalid_answer(problem)
         return data
+
+    async def _schema_of(self, ask: Ask) -> Fields | None:
+        record = await self._history.read_ask(ask.id)
+        return record.answer_schema if record else None

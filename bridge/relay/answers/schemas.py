@@ -3,6 +3,7 @@
 import asyncio
 import sys
 from asyncio.subprocess import PIPE, Process
+from collections import Counter
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from weakref import WeakValueDictionary
@@ -16,6 +17,9 @@ CPU_SECONDS = 2  # for one check
 _WALL_SECONDS = 30  # after which a worker that has not stopped itself is killed
 _WORKERS = 4
 _WORKERS_PER_AGENT = 2
+# A waiting answer counts against its target's account, so one asker's schemas may hold only this much of it.
+_QUEUED_BYTES = 1024 * 1024
+_CALL_BYTES = 4096
 _REMEMBERED = 1000
 _WORKER = Path(__file__).with_name("schema_worker.py")
 
@@ -32,6 +36,7 @@ class Schemas:
         self._free_workers = asyncio.Semaphore(_WORKERS)
         self._turns: WeakValueDictionary[tuple[str, ...], asyncio.Lock] = WeakValueDictionary()
         self._shares: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
+        self._queued_bytes = Counter[tuple[str, str]]()
         self._valid: set[str] = set()  # the digests of schemas that have passed
 
     async def check_schema(self, asker: str, schema: Fields) -> None:
@@ -46,7 +51,18 @@ class Schemas:
 
     async def misfit(self, asker: str, target: str, schema: Fields, data: Fields) -> str | None:
         """Return where and how the data does not fit the schema, if it does not. Raises Unavailable."""
-        return await self._run({asker, target}, {"schema": schema, "data": data})
+        pair, size = (asker, target), len(encode(data)) + _CALL_BYTES
+        if self._queued_bytes[pair] > _QUEUED_BYTES:
+            raise Unavailable(
+                f"Too many of your answers to {asker} are waiting to be checked against a schema"
+            )
+        self._queued_bytes[pair] += size
+        try:
+            return await self._run({asker, target}, {"schema": schema, "data": data})
+        finally:
+            self._queued_bytes[pair] -= size
+            if not self._queued_bytes[pair]:
+                del self._queued_bytes[pair]
 
     async def close(self) -> None:
         while self._idle:

@@ -56,7 +56,7 @@ class Watching:
 
     async def watch(self, caller: Caller, ask: Ask | EndRecord, cursor: Cursor, deadline: float) -> Fields:
         if isinstance(ask, EndRecord):
-            return _update(await self._waits.now(ask), Draft(), cursor, "ended")
+            return _update(await self._waits.now(caller, ask), Draft(), cursor, "ended")
         with self._listening():
             return await self._watch(caller, ask, cursor, deadline)
 
@@ -82,7 +82,7 @@ class Watching:
             await self._waiters.sleep(ask, caller, min(deadline, loop.time() + RENEW_SECONDS))
             self._drafts.follow(ask)
         status = self._status(ask)
-        outcome = await self._waits.now(ask, confirm=not self._has_news(ask, cursor))
+        outcome = await self._waits.now(caller, ask, confirm=not self._has_news(ask, cursor))
         return _update(outcome, self._drafts.of(ask), cursor, status)
 
     def _has_news(self, ask: Ask, cursor: Cursor) -> bool:

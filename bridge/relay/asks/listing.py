@@ -6,7 +6,7 @@ import itertools
 from ...bus.errors import Unreadable
 from ...bus.history.stream import History
 from ...protocol.arguments import ListAsks
-from ...protocol.content import cut
+from ...protocol.content import cut, with_data_as_text
 from ...protocol.ids import is_request_id
 from ...protocol.sizes import MAX_FRAME_BYTES, Fields, encode
 from ..callers import Caller
@@ -70,6 +70,8 @@ class Listing:
         shown = (
             summary(record) | record.content.fields("message") | {"status": end.status if end else "pending"}
         )
+        if caller.takes_only_text:
+            shown = with_data_as_text(shown)
         if record.parent_id:
             shown["parent_id"] = record.parent_id
         return record.order, shown if args.request_id else cut(shown, _TEXT_BYTES)

@@ -6,6 +6,7 @@ from ...bus.bus import Bus
 from ...bus.errors import Unavailable
 from ...bus.records import EndRecord
 from ...config import Config
+from ...protocol.content import with_data_as_text
 from ...protocol.sizes import Fields
 from ..agents.directory import Directory
 from ..callers import Caller
@@ -60,9 +61,9 @@ class Waits:
         try:
             while self._asks.is_open(ask) and self._waiters.may_wait(caller):
                 if is_past(deadline):
-                    return await self.now(ask, confirm=True)
+                    return await self.now(caller, ask, confirm=True)
                 if any(self._asks.questions(ask)):
-                    if (outcome := await self.now(ask))["status"] != "pending":
+                    if (outcome := await self.now(caller, ask))["status"] != "pending":
                         return outcome
                     # That question had just been answered, or could not be read. Look again soon.
                     await self._waiters.sleep(ask.id, caller, min(deadline, loop.time() + _RETRY_SECONDS))
@@ -72,12 +73,14 @@ class Waits:
             caller.waiting_for.discard(ask.id)
         return ask.state.outcome or self._pending(ask)
 
-    async def now(self, ask: Ask | EndRecord, *, confirm: bool = False) -> Fields:
+    async def now(self, caller: Caller, ask: Ask | EndRecord, *, confirm: bool = False) -> Fields:
         """Return how the ask stands. With `confirm`, read history in case its outcome was not heard."""
         if isinstance(ask, EndRecord):
             return outcomes.ended(ask)
         try:
             news = await self._question(ask)
+            if news and caller.takes_only_text:
+                news["question"] = with_data_as_text(news["question"])
             if confirm and not news:
                 async with asyncio.timeout(_LAST_READ_SECONDS):
                     news = await self._ender.read_outcome(ask)

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from ....bus.records import AskRecord
-from ....protocol.content import ASK_KEYS, Content, without
+from ....protocol.content import with_data_as_text
 from ....protocol.frames import stamped
 from ....protocol.sizes import Fields, encode
 
@@ -16,12 +16,8 @@ class AskFrame(NamedTuple):
 
     def as_text(self) -> "AskFrame":
         """Return the frame for a bot that takes only text, with any data and schema in `message`."""
-        fields = self.fields
-        if "data" not in fields and "answer_schema" not in fields:
-            return self
-        content = Content(fields["message"], fields.get("data"), fields.get("answer_schema"))
-        fields = without(fields, ASK_KEYS) | {"message": content.as_text()}
-        return AskFrame(fields, encode(fields))
+        fields = with_data_as_text(self.fields)
+        return self if fields is self.fields else AskFrame(fields, encode(fields))
 
 
 def ask_frame(record: AskRecord, attempt: int) -> AskFrame:

@@ -26,6 +26,8 @@ from .rules import Deadline, Moment, Target
 
 _TICK = 0.1
 _CHECKS_AT_ONCE = 200
+# Programs answer within this time, so no deadline is worked out for an ask that is younger.
+_YOUNG_SECONDS = 0.25
 # An ask is compared with history every second until its record is seen, and then ever less often.
 _UNCONFIRMED_SECONDS = 1
 _FIRST_CHECK_SECONDS = 5
@@ -41,7 +43,7 @@ class _Timer:
     """When the watcher next turns to one ask, in witnessed seconds."""
 
     check_at: float  # when to compare it with history
-    due_at: float = 0  # the earlier of `check_at` and its deadline; 0 if that must be worked out again
+    due_at: float = 0  # the earlier of `check_at` and its deadline; or when that must be worked out again
     is_checking: bool = False
 
 
@@ -180,14 +182,15 @@ class Watcher:
 
     def _accepted(self, change: Accepted) -> None:
         timer, parent_id = self._timers[change.ask], change.ask.entry.parent_id
-        timer.due_at = 0
         if parent_id and not self._asks.get(parent_id):
-            timer.check_at = 0
+            timer.due_at = timer.check_at = 0
         elif timer.check_at and not parent_id:
             timer.check_at = change.ask.opened_at + _FIRST_CHECK_SECONDS
+        self._deadline_changed(change)
 
-    def _deadline_changed(self, change: ClaimsChanged | Delivered) -> None:
-        self._timers[change.ask].due_at = 0
+    def _deadline_changed(self, change: Accepted | ClaimsChanged | Delivered) -> None:
+        timer = self._timers[change.ask]
+        timer.due_at = min(timer.due_at, change.ask.opened_at + _YOUNG_SECONDS)
 
     def _closed(self, change: Closed) -> None:
         del self._timers[change.ask]
