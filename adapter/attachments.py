@@ -30,6 +30,8 @@ _IMAGES = {
 
 
 class FetchFile(Arguments):
+    """The arguments of `fetch_file`."""
+
     id: str = Field(description="The file's id, as listed in the ask or the answer.")
 
 

@@ -39,6 +39,8 @@ def _own(turn_id: str) -> Turn | None:
 
 
 class Hooks:
+    """What the plugin does at each of Hermes' hooks."""
+
     def __init__(self, line: Line, late: Late, origins: Origins, outbox: Outbox) -> None:
         self._line = line
         self._late = late

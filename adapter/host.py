@@ -7,6 +7,7 @@ import asyncio
 import inspect
 import json
 import logging
+import re
 import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
@@ -125,6 +126,9 @@ def _batches_calls() -> bool:
     return not schemas or any("calls" in each["function"]["parameters"]["properties"] for each in schemas(1))
 
 
+_ERROR_ARGUMENT = re.compile(r"""["']error["']\s*:\s*["']([^"']+)""")
+
+
 def _parsed(value: Any) -> Any:
     return json.loads(value) if isinstance(value, str) else value
 
@@ -140,6 +144,11 @@ def calls_of(tool: str, tool_calls: Sequence[Any]) -> Iterator[dict[str, Any]]:
             for call in calls if isinstance(calls, list) else [calls]:
                 if call.get("name") == tool:
                     yield dict(_parsed(call.get("arguments")))
+            continue
+        # The call is not JSON. That the model meant to give an error may still be plain.
+        text = str(function.arguments)
+        if (function.name == tool or f'"{tool}"' in text) and (error := _ERROR_ARGUMENT.search(text)):
+            yield {"error": error[1]}
 
 
 def correct_connected_log() -> None:

@@ -33,7 +33,9 @@ _KEEP_SECONDS = 24 * 3600
 
 
 @dataclass(kw_only=True)
-class Owed:
+class Awaited:
+    """An ask whose outcome a chat has yet to be shown."""
+
     chat: str
     wakeable: bool
     to: str
@@ -65,7 +67,7 @@ class Late:
         self.stops: Counter[str] = Counter()
         self._line = line
         self._profile = profile
-        self._owed: dict[str, Owed] = {}
+        self._owed: dict[str, Awaited] = {}
         self._watchers: dict[str, asyncio.Task[None]] = {}
         self._news: dict[str, News] = {}
         self._tasks: set[asyncio.Task[None]] = set()
@@ -77,7 +79,7 @@ class Late:
         try:
             stored = json.loads(path.read_bytes())["asks"] if path.exists() else {}
             for request_id, fields in stored.items():
-                self._owed.setdefault(request_id, Owed(**fields))
+                self._owed.setdefault(request_id, Awaited(**fields))
         except (OSError, ValueError, LookupError, TypeError) as error:
             logger.error("Cannot read %s, so earlier asks will not wake their chats: %r", path, error)
         for request_id in self._owed:
@@ -92,7 +94,7 @@ class Late:
 
     def owe(self, request_id: str, origin: Origin, to: str, message: str) -> None:
         about = message if len(message) <= _ABOUT_CHARS else message[:_ABOUT_CHARS] + "…"
-        self._owed[request_id] = Owed(chat=origin.chat, wakeable=self.can_wake(origin), to=to, about=about)
+        self._owed[request_id] = Awaited(chat=origin.chat, wakeable=self.can_wake(origin), to=to, about=about)
         self._save()
 
     def shown(self, request_id: str, chat: str, outcome: Outcome) -> None:
@@ -147,7 +149,7 @@ class Late:
                 return dict(await self._line.perform(operation, {"request_id": request_id}))
             await asyncio.sleep(10 * _RETRY_SECONDS)
 
-    async def _watch(self, request_id: str, owed: Owed) -> None:
+    async def _watch(self, request_id: str, owed: Awaited) -> None:
         while True:
             outcome = await self._insist("wait_for_answer", request_id)
             if outcome["status"] not in OPEN:
@@ -168,7 +170,7 @@ class Late:
         logger.warning("No turn took the outcome of ask %s within a day", request_id)
         self._forget(request_id)
 
-    async def _news_of(self, request_id: str, owed: Owed, outcome: Outcome) -> News:
+    async def _news_of(self, request_id: str, owed: Awaited, outcome: Outcome) -> News:
         known = self._news.get(request_id)
         if known and _subject(known.outcome) == _subject(outcome):
             return known
@@ -176,7 +178,7 @@ class Late:
         text = prompts.late(request_id, owed.to, owed.about, shown)
         return News(chat=owed.chat, outcome=outcome, text=text, attachments=attachments)
 
-    async def _tell(self, request_id: str, owed: Owed, news: News) -> None:
+    async def _tell(self, request_id: str, owed: Awaited, news: News) -> None:
         if news.due:
             return
         self._news[request_id], news.due = news, True

@@ -23,6 +23,9 @@ _HARMLESS_NAME = re.compile(
     r"|PUBLIC|PUBLISHABLE|^HERMES_SESSION_",
     re.IGNORECASE,
 )
+# What people put where a local model server wants no key.
+_NO_KEY = ("lm-studio", "not-needed", "no-key-required", "sk-no-key-required")
+_ENDS_IN_TOKEN = re.compile(r"://.+[/=][\w-]{20,}/?$")
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^@\s]+)@")
 
 _GAP = r"(?:\s|\\[rn])"  # a line break, also as JSON writes one
@@ -54,27 +57,34 @@ _WORD_CHARS = string.ascii_letters + string.digits + "_-\\"
 _OPEN_PRIVATE_KEY = re.compile(rf"-----BEGIN (?:{_HEADER}[^\n\\]*+|[A-Za-z0-9+/=\s\\-])*+\Z", re.ASCII)
 
 
-def _could_be_ordinary(value: str) -> bool:
+def _could_be_ordinary(value: str, *, is_password: bool) -> bool:
     """A short word or number, or a file's path, would be masked wherever it is merely mentioned."""
-    if value.startswith("~/") or (os.path.isabs(value) and os.path.exists(value)):
+    if value in _NO_KEY or value.startswith("~/") or (os.path.isabs(value) and os.path.exists(value)):
         return True
-    return len(value) < (12 if value.isalpha() or value.isdecimal() else 8)
+    is_word = value.isalpha() or value.isdecimal()
+    return len(value) < (8 if not is_word else 9 if is_password else 12)
 
 
 def _secrets(variables: Mapping[str, str]) -> Iterator[str]:
     for name, value in variables.items():
-        yield from _URL_PASSWORD.findall(value)
+        candidates = []
         if _SECRET_NAME.search(name) and not _HARMLESS_NAME.search(name):
-            yield value.strip()
-            if name.upper().endswith("S"):
-                yield from (part.strip() for part in value.split(","))
+            candidates = [value, *(value.split(",") if name.upper().endswith("S") else ())]
+        elif "WEBHOOK" in name.upper() and _ENDS_IN_TOKEN.search(value):
+            candidates = [value]
+        for secret in map(str.strip, candidates):
+            if not _could_be_ordinary(secret, is_password="PASS" in name.upper()):
+                yield secret
+        yield from (
+            one for one in _URL_PASSWORD.findall(value) if not _could_be_ordinary(one, is_password=True)
+        )
 
 
 class Masker:
     """Finds the keys and tokens among `variables` and, with `credentials`, anyone's that are unmistakable."""
 
     def __init__(self, variables: Mapping[str, str], *, credentials: bool) -> None:
-        own = {secret for secret in _secrets(variables) if not _could_be_ordinary(secret)}
+        own = set(_secrets(variables))
         self._own = own | {json.dumps(secret)[1:-1] for secret in own}
         self._credentials = credentials
 

@@ -10,6 +10,8 @@ from . import settings, turns
 
 @dataclass(frozen=True, kw_only=True)
 class Origin:
+    """The chat from which a tool was called."""
+
     home: Path  # of the chat's profile
     chat: str  # the gateway's session key, or the session's id where there is no gateway
     turn: turns.Turn | None  # set if the chat is working on an ask

@@ -11,7 +11,6 @@ from typing import Any
 
 from agent.file_safety import get_read_block_error
 from agent.redact import redact_sensitive_text
-from gateway.platforms.base import BasePlatformAdapter
 from hermes_constants import get_default_hermes_root
 
 from . import host
@@ -19,12 +18,9 @@ from .acp import MAX_FILES, BridgeError, Stopped, Unreachable, json_text, read_o
 from .line import Line
 from .masking import MASK, Masker
 from .settings import Profile
+from .tags import take_tags
 
 _FILE_ID = re.compile(r"f-[0-9a-f]+")
-_FENCE = re.compile(r"\s*(`{3,}|~{3,})(?!.*`)")
-# Hermes leaves a tag alone if it will not send the file. Such a line is found here, to be reported.
-_LONE_TAG = re.compile(r"""\s*MEDIA:(?:\s*[`"']?((?:~?/|[A-Za-z]:[/\\]).*?)[`"']?|([\w./-]+\.\w+))\s*""")
-_DIRECTIVES = ("[[audio_as_voice]]", "[[as_document]]")
 # Hermes masks this unless its redaction is off for the profile.
 _PROBE = "ghp_" + "a1B2" * 9
 # Hermes refuses these files only under their exact names, and a backup may hold keys that `.env` does not.
@@ -62,27 +58,6 @@ class Unsendable(Exception):
     """The message says why a file may not, or cannot, be sent."""
 
 
-def _take_media(text: str) -> tuple[str, list[str]]:
-    """Take the `MEDIA:` tags out. Line by line, since Hermes would also tidy the text around them."""
-    lines, paths, fence = [], [], ""
-    for line in text.splitlines(keepends=True):
-        if found := _FENCE.match(line):
-            fence = found[1] if not fence else "" if found[1].startswith(fence) else fence
-        elif not fence and "MEDIA:" in line:
-            media, rest = BasePlatformAdapter.extract_media(line)
-            if media:
-                paths += [path for path, _ in media]
-                indent, ending = line[: -len(line.lstrip())], line[len(line.rstrip("\r\n")) :]
-                line = f"{indent}{rest}{ending}" if rest else ""
-            elif lone := _LONE_TAG.fullmatch(line):
-                paths.append(lone[1] or lone[2])
-                line = ""
-        lines.append(line)
-    if not paths:
-        return text, []
-    return "".join(line for line in lines if line.strip() not in _DIRECTIVES).strip("\r\n"), paths
-
-
 def _home_of(path: Path) -> Path | None:
     """Return the home of the profile that a file belongs to. The default profile's holds the others."""
     root = Path(get_default_hermes_root()).resolve()
@@ -118,7 +93,7 @@ class Outbox:
 
     def draft(self, text: str, files: Sequence[str], objects: dict[str, Any], *, is_json: bool) -> Draft:
         """`is_json` says that the bridge will read the text as data, if none goes with it."""
-        text, tagged = _take_media(text)
+        text, tagged = take_tags(text)
         draft = (
             self._mask_json_text(text) if is_json and not objects.get("data") else self.mask(text, objects)
         )

@@ -11,6 +11,7 @@ from .acp import TOOLS, Ask, AskFailed, BridgeError
 from .attachments import Attachment
 from .host import Agent
 from .streaming import Stream
+from .tags import take_tags
 from .usage import Meter
 
 # Hermes ends some failed turns with text of its own, in the place of the model's.
@@ -70,7 +71,8 @@ class Turn:
             return str(self.reply.get("answer") or ""), files, data or None
         if reason := self._failure():
             raise AskFailed(reason)
-        return self.text or "", files, None
+        _, tagged = take_tags(str(self.reply.get("answer") or ""))
+        return self.text or "", [*files, *tagged], None
 
     def _failure(self) -> str | None:
         if self.provider_error:

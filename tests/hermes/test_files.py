@@ -141,8 +141,13 @@ async def test_an_ask_with_a_file_that_cannot_go_is_not_made_and_the_model_is_to
     assert await dave.list_asks() == before
 
 
-async def test_a_file_that_reply_refused_is_reported_to_the_asker_too(bob, carol, tmp_path):
-    script = bob.model.script(reply(answer="Attached.", files=[str(tmp_path / "none.pdf")]), "Done.")
+@pytest.mark.parametrize("is_tagged", [False, True])
+async def test_a_file_that_reply_refused_is_reported_to_the_asker_too(bob, carol, tmp_path, is_tagged):
+    missing = [str(tmp_path / "none.pdf")]
+    sent = (
+        {"answer": tagged("Attached.", missing)} if is_tagged else {"answer": "Attached.", "files": missing}
+    )
+    script = bob.model.script(reply(**sent), "Done.")
     outcome = await carol.ask("bob", script.cue)
     assert outcome.answer == "Done.\n\n[The file none.pdf was not sent: there is no such file.]"
 

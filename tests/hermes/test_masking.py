@@ -42,6 +42,8 @@ def test_a_variable_named_like_a_secret_is_masked_wherever_its_value_stands(name
         ("SIGNAL_ACCOUNT", "+14155550123"),
         ("MAX_TOKENS", "10000000"),
         ("DB_PASSWORD", "postgres"),
+        ("OPENAI_API_KEY", "lm-studio"),
+        ("TELEGRAM_WEBHOOK_URL", "https://bot.test/telegram"),
         ("TERMINAL_SSH_KEY", "~/.ssh/id_ed25519"),
         ("SIGNING_KEY", __file__),
         ("LANGFUSE_PUBLIC_KEY", "pk-lf-12345678"),
@@ -56,6 +58,17 @@ def test_a_password_in_a_url_a_key_in_a_list_and_a_key_as_json_writes_it_are_mas
     assert mask(variables["DATABASE_URL"], **variables) == ("postgres://app:***@db/app", 1)
     assert mask("Use two-22222.", **variables) == ("Use ***.", 1)
     assert mask(json.dumps(['pa"ss\\wörd']), PASSWORD='pa"ss\\wörd') == ('["***"]', 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("DISCORD_WEBHOOK_URL", "https://chat.test/api/webhooks/12/" + "a1B2_" * 6),
+        ("SUDO_PASSWORD", "sunflowers"),
+    ],
+)
+def test_a_webhooks_address_and_a_password_that_is_a_word_are_masked(name, value):
+    assert mask(f"Use {value}.", **{name: value}) == ("Use ***.", 1)
 
 
 def test_secrets_that_overlap_leave_nothing_of_either():
