@@ -25,7 +25,7 @@ _HARMLESS_NAME = re.compile(
 )
 # What people put where a local model server wants no key.
 _NO_KEY = ("lm-studio", "not-needed", "no-key-required", "sk-no-key-required")
-_ENDS_IN_TOKEN = re.compile(r"://.+[/=][\w-]{20,}/?$")
+_URL_WITH_TOKEN = re.compile(r"://.+[/=][\w%-]{20,}+(?:/?$|[?&])")
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^@\s]+)@")
 
 _GAP = r"(?:\s|\\[rn])"  # a line break, also as JSON writes one
@@ -70,7 +70,7 @@ def _secrets(variables: Mapping[str, str]) -> Iterator[str]:
         candidates = []
         if _SECRET_NAME.search(name) and not _HARMLESS_NAME.search(name):
             candidates = [value, *(value.split(",") if name.upper().endswith("S") else ())]
-        elif "WEBHOOK" in name.upper() and _ENDS_IN_TOKEN.search(value):
+        elif "WEBHOOK" in name.upper() and _URL_WITH_TOKEN.search(value):
             candidates = [value]
         for secret in map(str.strip, candidates):
             if not _could_be_ordinary(secret, is_password="PASS" in name.upper()):

@@ -64,6 +64,8 @@ def test_a_password_in_a_url_a_key_in_a_list_and_a_key_as_json_writes_it_are_mas
     ("name", "value"),
     [
         ("DISCORD_WEBHOOK_URL", "https://chat.test/api/webhooks/12/" + "a1B2_" * 6),
+        ("DISCORD_WEBHOOK_URL", "https://chat.test/api/webhooks/12/" + "a1B2_" * 6 + "?wait=true"),
+        ("TEAMS_WEBHOOK_URL", "https://chat.test/run?sig=" + "a1B2_" * 6 + "%3D&v=1"),
         ("SUDO_PASSWORD", "sunflowers"),
     ],
 )

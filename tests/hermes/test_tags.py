@@ -23,6 +23,12 @@ from .samples import harmless
         ('Here: MEDIA:"{}/also gone.py"!', "Here:!", ["also gone.py"]),
         ("MEDIA:{0}/a.png MEDIA:{0}/gone.xyz", "", ["a.png", "gone.xyz"]),
         ("MEDIA:{}/a.png is the chart", " is the chart", ["a.png"]),
+        ("MEDIA:{}/gone.png shows a total of 42.", " shows a total of 42.", ["gone.png"]),
+        ("Chart: MEDIA: {}/gone.png", "Chart:", ["gone.png"]),
+        ("Chart: **MEDIA:** {}/a.png", "Chart:", ["a.png"]),
+        ("Chart: MEDIA:  {}/a.png", "Chart:", ["a.png"]),
+        ('The 5" disk MEDIA:{}/a.png and the 3" one', 'The 5" disk and the 3" one', ["a.png"]),
+        ("图片MEDIA:{}/a.png。好的", "图片。好的", ["a.png"]),
     ],
 )
 def test_tag_is_taken_whether_or_not_its_file_is_there(tmp_path, text, left, names):
@@ -39,6 +45,8 @@ def test_tag_is_taken_whether_or_not_its_file_is_there(tmp_path, text, left, nam
         f"Write `MEDIA:{__file__}` to attach it.",
         f"```\nMEDIA:{__file__}\n```",
         "SOCIAL MEDIA: /r/python is busy",
+        "- MEDIA: /r/python is busy",
+        f'[\n  "MEDIA:{__file__}"\n]',
         "MEDIA: none",
         *harmless(seed=2, count=5),
     ],
