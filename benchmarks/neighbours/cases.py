@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 import httpx
 
 from bridge import BridgeError
+from bridge.config.settings import Limits
 from tests.harness.bridge import ADMIN_TOKEN, token
 
 from ..load import run
@@ -111,11 +112,8 @@ async def many_waits(place, door, told):
         waits = asyncio.create_task(
             at_once(told, 10_000, lambda _: call("wait_for_answer", request_id=request_id))
         )
-        for _ in range(60):  # until all are waiting or refused
-            before = told.total()
-            await asyncio.sleep(2)
-            if told.total() == before:
-                break
+        while told.total() < 10_000 - Limits().max_extra_waits - 1:  # the rest wait
+            await asyncio.sleep(0.2)
         await target("reply", request_id=request_id, answer=LARGE)
         await waits
 

@@ -1,10 +1,18 @@
 """Sharing out the reads of NATS, so that one agent's many reads never stand before another's."""
 
 import asyncio
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+
+from .budget import Budget
+
+# All answers come down one connection, so a reader of large records gets fewer reads at once for a while.
+_LARGE_BYTES = 32 * 1024
+_LARGE_SLOTS = 4
+_LARGE_SECONDS = 1
 
 # The agent for whom a task reads. The bridge's own work has no name.
 reader = ContextVar("reader", default="")
@@ -25,20 +33,28 @@ class ReadSlots:
 
     def __init__(self, total: int, each: int) -> None:
         self._all = asyncio.Semaphore(total)
-        self._own: defaultdict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(each))
+        self._own: defaultdict[str, Budget] = defaultdict(lambda: Budget(each))
+        self._reads_large_until: dict[str, float] = {}
+
+    def note_size(self, size: int) -> None:
+        """Note what the current reader has just read."""
+        if size >= _LARGE_BYTES:
+            self._reads_large_until[reader.get()] = time.monotonic() + _LARGE_SECONDS
 
     async def acquire(self) -> Callable[[], None]:
         """Return the function that gives the slot back."""
-        own = self._own[reader.get()]
-        await own.acquire()
+        name = reader.get()
+        own = self._own[name]
+        slots = _LARGE_SLOTS if time.monotonic() < self._reads_large_until.get(name, 0) else 1
+        await own.acquire(slots)
         try:
             await self._all.acquire()
         except BaseException:
-            own.release()
+            own.release(slots)
             raise
 
         def release() -> None:
             self._all.release()
-            own.release()
+            own.release(slots)
 
         return release

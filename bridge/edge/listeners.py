@@ -39,7 +39,7 @@ RESERVED_DESCRIPTORS = 128
 _GRACE_SECONDS, _GRACE_IN_FLOOD_SECONDS = 2, 0.25
 _FLOOD_SECONDS = 30  # since the last connection was closed to make room
 _PAUSE_SECONDS = 0.05
-_ACCEPTS_PER_TURN = 32
+_ACCEPTS_PER_TURN = 8  # each turn of the event loop delays every ask, so a crowd is let in a few at a time
 _OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 
 Cause = Literal["too_slow", "too_large", "too_many"]

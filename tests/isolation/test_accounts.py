@@ -4,10 +4,10 @@ import asyncio
 
 import pytest
 
+from bridge.bus.budget import Budget
 from bridge.bus.readers import ReadSlots, reading_for
 from bridge.config import Config
 from bridge.relay.accounts.account import SCANS, TURNS, Account
-from bridge.relay.accounts.budget import Budget
 from bridge.relay.accounts.call import Call, ResultEncoder
 
 from ..harness.bridge import agent
@@ -42,8 +42,11 @@ async def test_a_budget_is_given_in_order_and_loses_nothing_to_a_cancelled_wait(
     assert order == [6, 5, 1, 50]
 
 
-async def test_one_readers_queue_does_not_stand_before_anothers_read():
-    slots = ReadSlots(4, each=2)
+@pytest.mark.parametrize(("size", "at_once"), [(300, 8), (500_000, 2)])
+async def test_one_readers_queue_does_not_stand_before_anothers_read(size, at_once):
+    slots = ReadSlots(24, each=8)
+    with reading_for("alice"):
+        slots.note_size(size)
 
     async def read(name):
         with reading_for(name):
@@ -51,7 +54,7 @@ async def test_one_readers_queue_does_not_stand_before_anothers_read():
 
     flood = [asyncio.create_task(read("alice")) for _ in range(100)]
     await asyncio.wait_for(read("bob"), 5)
-    assert sum(task.done() for task in flood) == 2
+    assert sum(task.done() for task in flood) == at_once
     for task in flood:
         (await task)()
 

@@ -205,6 +205,7 @@ class JetStream:
             release()
         at = milliseconds(found["time"])
         headers, data = (base64.b64decode(found.get(part, "")) for part in ("hdrs", "data"))
+        self._reading.note_size(len(data))
         return Stored(found["subject"], found["seq"], at, headers, data)
 
     async def state(self, stream: str) -> dict[str, Any]:

@@ -56,6 +56,6 @@ async def serve_metered(account: Account, app: ASGIApp, scope: Scope, receive: R
             async with asyncio.timeout(_STALL_SECONDS):  # uvicorn waits for its buffer to drain, then writes
                 await send({**message, "body": b""})
 
-    with await Call.admit(account, size) as call:
+    with await Call.admit(account, _CONNECTION_BYTES + size) as call:
         scope[CALL] = call
         await app(scope, receive_in_time, send_and_drain)

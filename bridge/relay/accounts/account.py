@@ -3,12 +3,12 @@
 import asyncio
 from collections.abc import Callable
 
+from ...bus.budget import Budget
 from ...config import Config
 from ...protocol.sizes import readable
 from ..asks.ask import Closed, Opened
 from ..asks.open_asks import OpenAsks
 from ..refusals import rate_limited
-from .budget import Budget
 
 _MIB = 1024 * 1024
 INCOMING_BYTES = 8 * _MIB
@@ -26,7 +26,7 @@ class Account:
     def __init__(self, name: str, config: Config) -> None:
         self.name = name
         self.incoming = Budget(INCOMING_BYTES)  # the bytes of calls that have not begun to wait
-        self.turns = Budget(TURNS)  # calls that are at work, and so may hold a record
+        self.turns = Budget(TURNS)  # for calls at work; a large one takes several
         self.scans = Budget(SCANS)  # those of them that read many records
         self.downloads = Budget(DOWNLOADS)
         self.unread_bytes = 0  # of frames that came over NATS, whose sender cannot be slowed

@@ -42,11 +42,11 @@ class Call:
 
     __slots__ = (
         "_account",
-        "_has_turn",
         "_incoming",
         "_scans",
         "_sleepers",
         "_tokens",
+        "_turns",
         "_users",
         "json",
         "keeps_body",
@@ -59,7 +59,7 @@ class Call:
         self._incoming = incoming
         self._users = 0
         self._sleepers = 0  # a call to several agents waits for each
-        self._has_turn = False
+        self._turns = 0  # how many it holds
         self._scans = False
 
     @classmethod
@@ -128,30 +128,30 @@ class Call:
 
     def pause(self) -> None:
         """Give up the turn until `resume`, while waiting for something that needs the call's bytes."""
-        if self._has_turn:
-            self._has_turn = False
-            self._return_turn()
+        if self._turns:
+            self._return_turns(self._turns)
+            self._turns = 0
 
     async def resume(self) -> None:
-        if not (self._sleepers or self._has_turn):
+        if not (self._sleepers or self._turns):
             await self._take_turn()
 
     async def _take_turn(self) -> None:
-        account = self._account
+        account, turns = self._account, 1 + self._incoming // LARGE_BYTES
         if self._scans:
             await account.scans.acquire()
         try:
-            await account.turns.acquire()
+            await account.turns.acquire(turns)
         except BaseException:
             account.scans.release(self._scans)
             raise
-        if self._sleepers or self._has_turn:  # another of the call's waits got there first
-            self._return_turn()
+        if self._sleepers or self._turns:  # another of the call's waits got there first
+            self._return_turns(turns)
         else:
-            self._has_turn = True
+            self._turns = turns
 
-    def _return_turn(self) -> None:
-        self._account.turns.release()
+    def _return_turns(self, turns: int) -> None:
+        self._account.turns.release(turns)
         if self._scans:
             self._account.scans.release()
 
