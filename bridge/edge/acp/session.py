@@ -28,7 +28,7 @@ from .connection import ClientConnection
 logger = logging.getLogger("bridge")
 
 MAX_CALLS = 16_384  # in flight at once, each way
-_FRAMES_PER_TURN = 64
+_FRAMES_PER_TURN = 16
 
 
 class AcpConnection(ClientConnection):
