@@ -103,7 +103,11 @@ async def measure(name, door, options):
     with bridge_for(case, options.server) as (bridge, place):
         count, text = case.stored
         async with store_of(bridge) as store:
-            await store.answered([ask_record(text, GREEDY, AWAY) for _ in range(count)])
+            step = 1 + 100_000 // (1 + len(text))
+            for start in range(0, count, step):
+                await store.answered(
+                    [ask_record(text, GREEDY, AWAY) for _ in range(min(step, count - start))]
+                )
         async with AsyncExitStack() as stack:
             bot = await stack.enter_async_context(client_for(place, "ACP", "bot"))
             bot.on_ask(reverse)
