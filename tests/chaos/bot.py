@@ -1,4 +1,4 @@
-"""One bot process: `python -m tests.chaos.bot DIRECTORY PORT ADDRESS`. It ends when its stdin closes.
+"""One bot process: `python -m tests.chaos.bot DIRECTORY PORT ADDRESS CAPACITY`. It ends with its stdin.
 
 A message is `<number> <task> <seconds of work>`.
 """
@@ -19,10 +19,8 @@ from . import roles
 from .doors import over_acp, over_mcp, socket_url
 from .journal import Journal
 
-CAPACITY = 16
 
-
-async def acp_bot(journal, port, name, instance):
+async def acp_bot(journal, port, name, instance, capacity):
     async def answer(ask):
         journal.write("given", request_id=ask.request_id, message=ask.message, address=acp.address)
         number, task, seconds = ask.message.split()
@@ -34,21 +32,22 @@ async def acp_bot(journal, port, name, instance):
             await asyncio.sleep(float(seconds))
         return await roles.reply(perform, journal, ask.request_id, ask.message)
 
-    options = {"instance": instance, "capacity": CAPACITY, "wait": True}
+    options = {"instance": instance, "capacity": capacity, "wait": True}
     async with connect(socket_url(port), token=token(name), **options) as acp:
         perform = over_acp(acp)
         acp.on_ask(answer)
         await acp.wait_closed()
 
 
-async def original_bot(journal, port, name, instance):
+async def original_bot(journal, port, name, instance, capacity):
     async def answer(request_id, message):
         journal.write("given", request_id=request_id, message=message, address=name, once=True)
         await asyncio.sleep(float(message.split()[2]))
         await roles.reply(perform, journal, request_id, message)
 
     headers = {"Authorization": f"Bearer {token(name)}"}
-    async with over_mcp(port, name) as perform, asyncio.TaskGroup() as work:
+    perform = over_mcp(port, name)
+    async with asyncio.TaskGroup() as work:
         while True:
             with suppress(OSError, websockets.WebSocketException):
                 async with websockets.connect(socket_url(port), additional_headers=headers, proxy=None) as ws:
@@ -57,11 +56,11 @@ async def original_bot(journal, port, name, instance):
             await asyncio.sleep(0.5)
 
 
-async def main(directory, port, address):
+async def main(directory, port, address, capacity):
     name, _, instance = address.partition("@")
     bot = original_bot if instance == "default" else acp_bot
     asyncio.get_running_loop().add_reader(sys.stdin, sys.exit)
-    await bot(Journal(Path(directory)), int(port), name, instance)
+    await bot(Journal(Path(directory)), int(port), name, instance, int(capacity))
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import math
+from bisect import bisect
 from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -10,10 +11,15 @@ from typing import NamedTuple
 import nats
 from nats.js.errors import NotFoundError
 
+from .journal import abridge
+
 FLOOR = 0.95
 MAX_DELIVERIES = 3
+MAX_OPEN_ASKS = 1000
 # For this long after a kill, or after the end of a pause, a bridge may write to a socket that nobody reads.
 NOTICE_SECONDS = 2
+# A client gives up a connection whose pong is this late.
+_PONG_SECONDS = 10
 _NOT_FINAL = ("pending", "question", "unavailable")
 
 
@@ -56,7 +62,7 @@ async def read_store(url, prefix="hermes"):
         js = connection.jetstream(timeout=20)
         for message in await _messages(js, f"{prefix.upper()}_HISTORY"):
             kind, request_id = message.subject.split(".")[-2:]
-            {"ask": store.asks, "end": store.ends}[kind][request_id].append(json.loads(message.data))
+            {"ask": store.asks, "end": store.ends}[kind][request_id].append(abridge(json.loads(message.data)))
         latest = {
             m.subject.split(".", 2)[2]: m for m in await _messages(js, f"KV_{prefix.upper()}_DEADLINES")
         }
@@ -67,13 +73,18 @@ async def read_store(url, prefix="hermes"):
     return store
 
 
-def check(journal, store):
-    """Return every broken promise."""
+def by_kind(journal):
     events = defaultdict(list)
     for event in journal:
         events[event["event"]].append(event)
+    return events
+
+
+def check(journal, store):
+    """Return every broken promise."""
+    events = by_kind(journal)
     rules = [_one_outcome, _told_the_truth, _stayed_ended, _replies_kept]
-    rules += [_right_ask, _deliveries, _reached, _nothing_open, _floor]
+    rules += [_right_ask, _deliveries, _reached, _nothing_open, _not_starved, _floor]
     return [violation for rule in rules for violation in rule(events, store)]
 
 
@@ -166,33 +177,51 @@ def _reached(events, store):
     """An ask that times out or fails had reached its bot, unless faults can have taken every delivery."""
     # A question is not delivered: it reaches its target in a wait, and the journal shows the reply.
     reached = {event["request_id"] for event in events["given"] + events["replying"]}
-    woken_once = {given["address"].partition("@")[0] for given in events["given"] if given.get("once")}
+    once, struck = woken_once(events), faults(events)
     for request_id, records in store.asks.items():
         end = store.end(request_id)
         if end.get("status") in ("timeout", "failed") and request_id not in reached:
-            chances = 1 if end["to"] in woken_once or records[0].get("question") else MAX_DELIVERIES
-            faults = sum(_can_take_a_delivery(fault, events["healed"], end) for fault in events["fault"])
-            if faults < chances:
+            chances = 1 if end["to"] in once or records[0].get("question") else MAX_DELIVERIES
+            if sum(deliveries_taken(fault, end) for fault in struck) < chances:
                 yield Violation("never reached", f"{request_id} ended {end}, and its bot never saw it")
 
 
-def _can_take_a_delivery(fault, healings, end):
-    """Say whether a fault, while the ask was open, can have lost a frame on its way to the ask's bot.
+def woken_once(events):
+    """Return the agents that are never given an ask twice."""
+    return {given["address"].partition("@")[0] for given in events["given"] if given.get("once")}
 
-    A paused bot loses nothing, as it reads its socket when it resumes. A NATS node has no
-    part in that frame.
+
+def faults(events):
+    """Return each fault with the facts of its healing, whose time is `until`."""
+    found = []
+    for fault in events["fault"]:
+        later = (h for h in events["healed"] if h["part"] == fault["part"] and h["at"] > fault["at"])
+        healed = min(later, key=lambda event: event["at"], default={"at": math.inf})
+        found.append(healed | fault | {"until": healed["at"]})
+    return found
+
+
+def struck_its_bot(fault, end):
+    agent, _, instance = fault.get("address", "").partition("@")
+    return fault["part"] == "bot" and agent == end["to"] and end.get("instance") in (None, instance)
+
+
+def deliveries_taken(fault, end):
+    """Return how many frames a fault can have lost on their way to the ask's bot, while the ask was open.
+
+    Only the end of a connection between bridge and bot loses one. A bot that is paused, or briefly frozen,
+    reads its socket afterwards. NATS, and a bridge's link to it, have no part in that frame.
     """
-    if fault["part"] == "bot":
-        agent, _, instance = fault["address"].partition("@")
-        if fault["kind"] != "kill" or agent != end["to"] or end.get("instance") not in (None, instance):
-            return False
-    elif fault["part"] != "bridge":
-        return False
-    over = fault["at"]
-    if fault["kind"] == "pause":
-        ends = (healed["at"] for healed in healings if healed["part"] == "bridge")
-        over = min((at for at in ends if at > fault["at"]), default=math.inf)
-    return fault["at"] <= end["ended_at"] / 1000 and end["started_at"] / 1000 <= over + NOTICE_SECONDS
+    over = fault["at"] if fault["kind"] == "kill" else fault["until"]
+    if fault["at"] > end["ended_at"] / 1000 or end["started_at"] / 1000 > over + NOTICE_SECONDS:
+        return 0
+    if fault["part"] == "bridge":
+        return int(fault["kind"] in ("kill", "pause"))
+    if not struck_its_bot(fault, end):
+        return 0
+    if fault["kind"] == "freeze":
+        return int(over - fault["at"] >= _PONG_SECONDS)
+    return {"kill": 1, "cut": 1, "flap": fault.get("hang_ups", 0)}.get(fault["kind"], 0)
 
 
 def _nothing_open(events, store):
@@ -203,10 +232,29 @@ def _nothing_open(events, store):
             yield Violation("left open", f"the last word on {message!r} was {status}")
 
 
+def _not_starved(events, store):
+    """Only its own asks may get an agent refused: enough of them, under way in the minute before."""
+    senders = {asked["message"]: asked["sender"] for asked in events["asked"] if not asked.get("greedy")}
+    began, ended = defaultdict(list), defaultdict(list)
+    for asked in events["asked"]:
+        began[asked["sender"]].append(asked["at"])
+    for told in sorted({t["message"]: t for t in events["told"]}.values(), key=lambda t: t.get("at", 0)):
+        ended[senders.get(told["message"])].append(told.get("at", 0))
+    for told in events["told"]:
+        if told["status"] == "rate_limited" and (sender := senders.get(told["message"])):
+            own = bisect(began[sender], told["at"]) - bisect(ended[sender], told["at"] - 60)
+            if own < MAX_OPEN_ASKS:
+                yield Violation("starved", f"{told['message']!r} was refused, and {sender} had {own} asks")
+
+
 def _floor(events, store):
-    statuses = list(endings(events["asked"], events["told"]).values())
+    statuses = list(planned_endings(events).values())
     if not statuses or statuses.count("ok") < FLOOR * len(statuses):
         yield Violation("too few ok", f"{statuses.count('ok')} of {len(statuses)} asks ended ok")
+
+
+def planned_endings(events):
+    return endings([asked for asked in events["asked"] if not asked.get("greedy")], events["told"])
 
 
 def endings(asked, told):

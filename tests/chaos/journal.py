@@ -1,18 +1,34 @@
 """What each client did and was told, one JSON object a line. A line outlives a `kill -9` of its writer.
 
-asked     message, sender, to            before the first attempt; the message is unique
-told      message, and the outcome       every result of ask_agent, wait_for_answer and cancel_ask;
-                                         `unsure` if a `pending` said that NATS was not answering
-given     request_id, message, address   a bot received the ask; `once` if it must never get it again
-replying  request_id, message, answer    before the first attempt; the answer is unique
-replied   request_id, answer, ok         the receipt
-fault     part, index, kind              just before a `kill` or a `pause`; `address` if the part is a bot
-healed    part, index                    that member is running again
+asked       message, sender, to            before the first attempt; the message is unique. `child` if a
+                                           bot asks it, and `greedy` if the greedy agent does
+told        message, and the outcome       every result of ask_agent, wait_for_answer and cancel_ask;
+                                           `unsure` if a `pending` said that NATS was not answering
+cancelling  request_id                     before the first attempt
+given       request_id, message, address   a bot received the ask; `once` if it must never get it again
+replying    request_id, message, answer    before the first attempt; the answer is unique
+replied     request_id, answer, ok         the receipt
+fault       part, members, kind            just before it strikes; `address` if the part is a bot
+healed      part                           that fault is over; `hang_ups` if it was a `flap`
 """
 
+import hashlib
 import json
 import os
 import time
+
+_LONGEST = 200
+
+
+def abridged(text):
+    """Return a short text as it is, and a long one as its start and its hash."""
+    if len(text) <= _LONGEST:
+        return text
+    return f"{text[:40]}... {hashlib.sha256(text.encode()).hexdigest()}"
+
+
+def abridge(record):
+    return record | {name: abridged(record[name]) for name in ("message", "answer") if record.get(name)}
 
 
 class Journal:
@@ -20,8 +36,8 @@ class Journal:
         self._path = directory / f"journal-{os.getpid()}.jsonl"
 
     def write(self, event, **fields):
-        with self._path.open("a") as file:
-            file.write(json.dumps({"event": event, "at": time.time(), **fields}) + "\n")
+        with self._path.open("ab", buffering=0) as file:
+            file.write(json.dumps({"event": event, "at": time.time(), **abridge(fields)}).encode() + b"\n")
 
 
 def read(directory):

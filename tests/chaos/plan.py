@@ -8,14 +8,43 @@ ASKS_PER_SECOND = 16
 ASKERS = ("acp-1", "acp-2", "mcp-1")
 BOTS = ("worker@1", "worker@2", "planner@1", "original@default")
 
-# For each part: how many there are, and the ranges in seconds of a fault and of the calm before it.
-# The longest pauses outlast a bridge's lease and a NATS election.
-_PARTS = {"nats": (3, (2, 12), (6, 12)), "bridge": (2, (1, 13), (3, 8)), "bot": (len(BOTS), (1, 6), (2, 6))}
 _WORK = {
     ("worker", "work"): 65,
     ("original", "work"): 15,
     ("planner", "delegate"): 10,
     ("planner", "question"): 10,
+}
+
+
+class Part(NamedTuple):
+    members: int
+    calm: tuple  # the range in seconds between two faults
+    kinds: dict  # each kind of fault, and the range in seconds that it lasts
+
+
+# The longest faults outlast a bridge's lease and a NATS election, and the time in which a bot shows offline.
+_PARTS = {
+    "nats": Part(
+        3,
+        (6, 12),
+        {"kill": (2, 12), "pause": (2, 12), "freeze": (4, 20), "cut": (4, 20)}
+        | {"majority kill": (2, 12), "majority freeze": (2, 12)},
+    ),
+    "bridge": Part(2, (3, 8), {"kill": (1, 13), "pause": (1, 13), "freeze": (1, 15), "cut": (1, 15)}),
+    "bot": Part(
+        len(BOTS), (2, 6), {"kill": (1, 6), "pause": (1, 6), "freeze": (1, 28), "cut": (1, 8), "flap": (3, 8)}
+    ),
+    "greedy": Part(1, (10, 25), {"hoard": (8, 12), "bulk": (2, 4), "reads": (2, 4)}),
+}
+
+# What a run can do without, and whether a part's kind of fault is of that sort.
+SORTS = {
+    "nats-pauses": lambda part, kind: part == "nats" and kind != "kill",
+    "bridge-faults": lambda part, kind: part == "bridge",
+    "partitions": lambda part, kind: kind.endswith(("freeze", "cut")),
+    "majority": lambda part, kind: kind.startswith("majority"),
+    "flapping": lambda part, kind: kind == "flap",
+    "greed": lambda part, kind: part == "greedy",
 }
 
 
@@ -32,18 +61,18 @@ class Ask(NamedTuple):
 class Fault(NamedTuple):
     at: float
     part: str
-    index: int
+    members: list  # by index; two for the loss of a majority, and otherwise one
     kind: str
     seconds: float
 
 
-def asks(seed, count):
+def asks(seed, count, rate=ASKS_PER_SECOND):
     dice = random.Random(f"asks {seed}")
     for number in range(count):
         ((to, task),) = dice.choices(list(_WORK), list(_WORK.values()))
         seconds = round(dice.uniform(0, 0.4), 2)
         yield Ask(
-            at=number / ASKS_PER_SECOND,
+            at=number / rate,
             sender=dice.choice(ASKERS),
             to=to,
             message=f"{number} {task} {seconds}",
@@ -53,24 +82,27 @@ def asks(seed, count):
         )
 
 
-def faults(seed, count, *, nats_pauses=True, bridge_faults=True):
+def faults(seed, seconds, without=()):
     """Return each part's faults. Those of one part follow each other; those of different parts overlap."""
-    planned = {part: list(_faults(seed, part, count / ASKS_PER_SECOND)) for part in _PARTS}
-    if not nats_pauses:
-        planned["nats"] = [fault._replace(kind="kill") for fault in planned["nats"]]
-    if not bridge_faults:
-        del planned["bridge"]
+    planned = {}
+    for name, part in _PARTS.items():
+        if kinds := [kind for kind in part.kinds if not any(SORTS[sort](name, kind) for sort in without)]:
+            planned[name] = list(_faults(seed, name, kinds, seconds))
     return planned
 
 
-def _faults(seed, part, until):
-    dice = random.Random(f"{part} {seed}")
-    members, length, calm = _PARTS[part]
-    at = dice.uniform(1, 4)
-    victims = (index for _ in itertools.count() for index in dice.sample(range(members), members))
-    for kind in itertools.cycle(dice.sample(["kill", "pause"], 2)):
+def _faults(seed, name, kinds, until):
+    dice, part = random.Random(f"{name} {seed}"), _PARTS[name]
+    at, victims = dice.uniform(1, 4), _rounds(dice, range(part.members))
+    for kind in _rounds(dice, kinds):
         if at >= until:
             return
-        seconds = dice.uniform(*length)
-        yield Fault(at, part, next(victims), kind, seconds)
-        at += seconds + dice.uniform(*calm)
+        seconds, victim = dice.uniform(*part.kinds[kind]), next(victims)
+        members = [victim, (victim + 1) % part.members] if kind.startswith("majority") else [victim]
+        yield Fault(at, name, members, kind.removeprefix("majority "), seconds)
+        at += seconds + dice.uniform(*part.calm)
+
+
+def _rounds(dice, choices):
+    """Yield every choice once, in random order, over and over."""
+    return (choice for _ in itertools.count() for choice in dice.sample(choices, len(choices)))

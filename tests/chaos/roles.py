@@ -1,32 +1,42 @@
 """Asking and answering as a careful client does: repeat what was not confirmed, and note every result."""
 
 import asyncio
+import itertools
+import random
 import secrets
+
+from .journal import abridged
 
 _WAIT_SECONDS = 20
 _AGAIN = ("unavailable", "agent_offline")
 
 
-async def ask(perform, journal, sender, to, message, *, cancel_after=None, **options):
-    """See one ask through to its outcome, answering its questions."""
+def _backoff(failures):
+    return random.uniform(0.5, 1) * min(0.5 * (failures + 1), 5)
+
+
+async def ask(perform, journal, sender, to, message, *, cancel_after=None, greedy=False, **options):
+    """See one ask through to its outcome, answering its questions. A `greedy` one takes a refusal."""
+    again = _AGAIN if greedy else (*_AGAIN, "rate_limited")
 
     async def call(operation, **arguments):
-        while True:
+        for failures in itertools.count():
             outcome = await perform(operation, **arguments)
             fields = {name: outcome.get(name) for name in ("status", "request_id", "answer")}
             unsure = outcome["status"] == "pending" and "not known" in outcome["detail"]
             journal.write("told", message=message, unsure=unsure, **fields)
-            if outcome["status"] not in _AGAIN:
+            if outcome["status"] not in again:
                 return outcome
-            await asyncio.sleep(0.5)
+            await asyncio.sleep(max(_backoff(failures), outcome.get("retry_after_ms", 0) / 1000))
 
-    journal.write("asked", message=message, sender=sender, to=to, child="parent_id" in options)
+    journal.write("asked", message=message, sender=sender, to=to, child="parent_id" in options, greedy=greedy)
     wait = _WAIT_SECONDS if cancel_after is None else cancel_after
     outcome = await call(
-        "ask_agent", to=to, message=message, idempotency_key=message, wait_seconds=wait, **options
+        "ask_agent", to=to, message=message, idempotency_key=abridged(message), wait_seconds=wait, **options
     )
     request_id = outcome.get("request_id")
     if request_id and cancel_after is not None:
+        journal.write("cancelling", request_id=request_id)
         outcome = await call("cancel_ask", request_id=request_id)
     while outcome["status"] in ("pending", "question"):
         if question := outcome.get("question"):

@@ -1,6 +1,7 @@
 """One run: start everything, ask while the faults strike, let it settle, and check."""
 
 import asyncio
+import math
 import signal
 import subprocess
 import sys
@@ -12,20 +13,23 @@ from dataclasses import dataclass
 from bridge import connect
 
 from ..harness.bridge import BridgeProcess, agent, eventually, token
-from ..harness.nats import NatsCluster
+from ..harness.network import RoutedCluster
 from ..harness.tools import ROOT
-from . import checker, journal, plan, roles
-from .doors import balancer, over_acp, over_mcp, socket_url
+from . import causes, checker, greedy, journal, plan, roles
+from .doors import over_acp, over_mcp, socket_url
+from .links import LinkProcess
+from .striker import Member, Striker
 
 # After the last fault. It outlasts the longest grace that the bridge gives, which is 75 s.
 SETTLE_SECONDS = 100
 # An entry whose record never came is closed after 30 s.
 _SWEEP_SECONDS = 45
 _CATCH_UP_SECONDS = 10
-_RESTARTS = 3
 # The least time between two faults of one part, when a slow restart has used up the planned calm.
 _CALM_SECONDS = 2
-_AGENTS = sorted({*plan.ASKERS, *(address.partition("@")[0] for address in plan.BOTS)})
+_AGENTS = sorted(
+    {greedy.NAME, greedy.ABSENT, *plan.ASKERS, *(address.partition("@")[0] for address in plan.BOTS)}
+)
 
 
 @dataclass
@@ -34,13 +38,27 @@ class Report:
     stored: int  # asks in history, the bots' own included
     replicas: list  # how many history records each node holds; a difference is the server's fault
     faults: Counter
+    stalls: dict  # how often each part's partitions held up traffic
     seconds: list  # from each ask to its outcome, sorted
     violations: list
+    causes: list  # of every ask that is not `ok`
+
+    @property
+    def unexplained(self):
+        return [cause for cause in self.causes if not cause.why]
 
 
 class BotProcess:
-    def __init__(self, directory, port, address):
-        self._command = [sys.executable, "-m", "tests.chaos.bot", directory, str(port), address]
+    def __init__(self, directory, port, address, capacity):
+        self._command = [
+            sys.executable,
+            "-m",
+            "tests.chaos.bot",
+            directory,
+            str(port),
+            address,
+            str(capacity),
+        ]
         self._log = directory / f"{address}.log"
 
     def start(self):
@@ -61,56 +79,56 @@ class BotProcess:
 
 
 class Run:
-    def __init__(self, directory, seed, count, binary=None, *, nats_pauses=True, bridge_faults=True):
+    """`without` names sorts of fault, from `plan.SORTS`."""
+
+    def __init__(self, directory, seed, count, binary=None, *, rate=plan.ASKS_PER_SECOND, without=()):
         self._directory = directory
         self._binary = binary
-        self._asks = list(plan.asks(seed, count))
-        self._faults = plan.faults(seed, count, nats_pauses=nats_pauses, bridge_faults=bridge_faults)
+        self._capacity = max(16, math.ceil(rate))  # of each ACP bot
+        self._asks = list(plan.asks(seed, count, rate))
+        self._faults = plan.faults(seed, count / rate, without)
         self._journal = journal.Journal(directory)
-        self._members = {}
         self._askers = {}
         self._conversations = {}
-        self._struck = Counter()
         self._seconds = []
         self._began = 0
 
     async def perform(self):
         async with AsyncExitStack() as stack:
-            url = await self._start(stack)
-            await self._play()
-            store = await self._settled_store(url)
-            replicas = await self._replicas()
+            links = stack.enter_context(LinkProcess())
+            cluster = stack.enter_context(RoutedCluster(self._directory, self._binary, links.link))
+            striker = await self._start(stack, cluster, links)
+            await self._play(striker)
+            store = await self._settled_store(cluster.url)
+            replicas, stalls = await self._replicas(cluster), striker.stalls()
         events = journal.read(self._directory)
-        asked, told = ([e for e in events if e["event"] == kind] for kind in ("asked", "told"))
         crashes = [
             checker.Violation("traceback", f"see {log}")
             for log in self._directory.glob("bridge-*/bridge.log")
             if "Traceback" in log.read_text()
         ]
         return Report(
-            statuses=Counter(checker.endings(asked, told).values()),
+            statuses=Counter(checker.planned_endings(checker.by_kind(events)).values()),
             stored=len(store.asks),
             replicas=replicas,
-            faults=self._struck,
+            faults=striker.struck,
+            stalls=stalls,
             seconds=sorted(self._seconds),
             violations=checker.check(events, store) + crashes,
+            causes=causes.explain(events, store),
         )
 
-    async def _start(self, stack):
-        cluster = stack.enter_context(NatsCluster(self._directory, self._binary))
-        settings = {"agents": list(map(agent, _AGENTS)), "nats": {"replicas": 3}, "ask_timeout_ms": 30_000}
-        bridges = [BridgeProcess(self._directory / f"bridge-{n}", cluster.url, **settings) for n in (1, 2)]
-        for bridge in bridges:
-            stack.enter_context(bridge)
-        port = await stack.enter_async_context(balancer([bridge.port for bridge in bridges]))
-        bots = [BotProcess(self._directory, port, address) for address in plan.BOTS]
-        for bot in bots:
-            bot.start()
-            stack.callback(bot.kill)
-        self._members = {"nats": cluster.nodes, "bridge": bridges, "bot": bots}
+    async def _start(self, stack, cluster, links):
+        bridges = [
+            self._start_bridge(stack, number, [links.link(node.port) for node in cluster.nodes])
+            for number in (1, 2)
+        ]
+        ports = [bridge.process.port for bridge in bridges]
+        bots = [self._start_bot(stack, address, links.link(*ports)) for address in plan.BOTS]
+        port = links.link(*ports).port
         for name in plan.ASKERS:
             if name.startswith("mcp"):
-                self._askers[name] = await stack.enter_async_context(over_mcp(port, name))
+                self._askers[name] = over_mcp(port, name)
             else:
                 client = connect(socket_url(port), token=token(name), capacity=0)
                 self._askers[name] = over_acp(await stack.enter_async_context(client))
@@ -120,24 +138,44 @@ class Run:
             return sum(len(listed["instances"]) for listed in agents) == len(bots)
 
         await eventually(all_online, 60)
-        return cluster.url
+        client = await stack.enter_async_context(connect(socket_url(port), token=token(greedy.NAME)))
+        nodes = [Member(node, cluster.routes_of(node)) for node in cluster.nodes]
+        members = {"nats": nodes, "bridge": bridges, "bot": bots}
+        return Striker(members, greedy.Greedy(client, self._journal), self._journal)
 
-    async def _play(self):
+    def _start_bridge(self, stack, number, links):
+        bridge = BridgeProcess(
+            self._directory / f"bridge-{number}",
+            ",".join(f"nats://127.0.0.1:{link.port}" for link in links),
+            agents=list(map(agent, _AGENTS)),
+            nats={"replicas": 3},
+            ask_timeout_ms=causes.ASK_TIMEOUT_SECONDS * 1000,
+        )
+        bridge.own_session = True  # and so its own share of the CPU, as each node has
+        return Member(stack.enter_context(bridge), links)
+
+    def _start_bot(self, stack, address, link):
+        bot = BotProcess(self._directory, link.port, address, self._capacity)
+        bot.start()
+        stack.callback(bot.kill)
+        return Member(bot, [link])
+
+    async def _play(self, striker):
         self._began = time.monotonic()
         # What is still open at the time limit is the checker's to report.
         with suppress(TimeoutError):
             async with asyncio.timeout(None) as limit, asyncio.TaskGroup() as tasks:
+                strikes = [tasks.create_task(self._strike(striker, f)) for f in self._faults.values()]
                 for ask in self._asks:
+                    await self._until(ask.at)
                     tasks.create_task(self._ask(ask))
-                await asyncio.wait([tasks.create_task(self._strike(f)) for f in self._faults.values()])
-                await self._until(self._asks[-1].at)
+                await asyncio.wait(strikes)
                 limit.reschedule(asyncio.get_running_loop().time() + SETTLE_SECONDS)
 
     async def _until(self, at):
         await asyncio.sleep(self._began + at - time.monotonic())
 
     async def _ask(self, ask):
-        await self._until(ask.at)
         pair, began = (ask.sender, ask.to), time.monotonic()
         outcome = await roles.ask(
             self._askers[ask.sender],
@@ -152,35 +190,19 @@ class Run:
         if outcome["ok"]:
             self._conversations[pair] = outcome["conversation_id"]
 
-    async def _strike(self, faults):
+    async def _strike(self, striker, faults):
         for fault in faults:
             await self._until(fault.at)
             if len(self._seconds) == len(self._asks):
                 return  # a fault counts only while asks are under way
-            member = self._members[fault.part][fault.index]
-            named = {"address": plan.BOTS[fault.index]} if fault.part == "bot" else {}
-            self._journal.write("fault", part=fault.part, index=fault.index, kind=fault.kind, **named)
-            self._struck[fault.part, fault.kind] += 1
-            getattr(member, fault.kind)()
-            await asyncio.sleep(fault.seconds)
-            await asyncio.to_thread(self._revive, member, fault)
-            self._journal.write("healed", part=fault.part, index=fault.index)
+            if fault.part == "greedy" and time.monotonic() > self._began + self._asks[-1].at:
+                return  # a burst lasts through outages, and late ones would only prolong the run
+            await striker.strike(fault)
             await asyncio.sleep(_CALM_SECONDS)
 
-    def _revive(self, member, fault):
-        if fault.kind == "pause":
-            return member.resume()
-        # As a supervisor would. A bridge exits if JetStream is away for its whole start, and a 2.10 node
-        # sometimes never reports healthy.
-        for _ in range(_RESTARTS):
-            with suppress(AssertionError, RuntimeError):
-                return member.start()
-            self._struck[fault.part, "failed start"] += 1
-        return member.start()
-
-    async def _replicas(self):
+    async def _replicas(self, cluster):
         for _ in range(_CATCH_UP_SECONDS):
-            held = [node.stream_state("HERMES_HISTORY").get("messages") for node in self._members["nats"]]
+            held = [node.stream_state("HERMES_HISTORY").get("messages") for node in cluster.nodes]
             if len(set(held)) == 1:
                 break
             await asyncio.sleep(1)

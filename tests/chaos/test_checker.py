@@ -7,7 +7,7 @@ import nats
 import pytest
 
 from ..harness.bridge import BridgeProcess, eventually
-from . import checker, journal, plan, roles
+from . import causes, checker, journal, plan, roles
 from .doors import over_acp
 
 ASKS = 20
@@ -59,6 +59,12 @@ class Evidence:
         for event in self.events:
             if event["event"] == "told" and event["message"] == "ask 0":
                 event.update(status=status, answer=None)
+
+    async def causes(self):
+        return [
+            found.why
+            for found in causes.explain(self.events, await checker.read_store(self.url, self.prefix))
+        ]
 
     async def violations(self):
         return {
@@ -183,10 +189,10 @@ async def test_timing_out_is_no_way_to_pass(evidence):
         assert await evidence.violations() == expected
 
 
-def outage(part, kind, at, healed_at, address="bob@one"):
+def outage(part, kind, at, healed_at, address="bob@one", **facts):
     return [
         {"event": "fault", "part": part, "kind": kind, "at": at, "address": address},
-        {"event": "healed", "part": part, "at": healed_at},
+        {"event": "healed", "part": part, "at": healed_at, **facts},
     ]
 
 
@@ -210,6 +216,15 @@ async def test_ask_that_ended_without_reaching_its_bot_is_caught(evidence, statu
         pytest.param(outage("bot", "kill", 150, 160, "bob@two"), False, id="another instance killed"),
         pytest.param(outage("bot", "kill", 150, 160, "carol@one"), False, id="another agent killed"),
         pytest.param(outage("nats", "kill", 150, 160), False, id="node killed"),
+        pytest.param(outage("nats", "cut", 150, 160), False, id="node cut off"),
+        pytest.param(outage("bridge", "cut", 150, 160), False, id="bridge cut off from NATS"),
+        pytest.param(outage("bot", "cut", 90, 110), True, id="bot still cut off"),
+        pytest.param(outage("bot", "cut", 150, 160, "bob@two"), False, id="another instance cut off"),
+        pytest.param(outage("bot", "freeze", 150, 165), True, id="bot frozen for longer than a pong"),
+        pytest.param(outage("bot", "freeze", 150, 155), False, id="bot briefly frozen"),
+        pytest.param(outage("bot", "flap", 150, 155, hang_ups=1), True, id="bot flaps"),
+        pytest.param(outage("bot", "flap", 150, 155, hang_ups=0), False, id="flap with no connection"),
+        pytest.param(outage("greedy", "hoard", 150, 160), False, id="another agent is greedy"),
     ],
 )
 async def test_lost_wake_is_excused_only_by_a_fault_that_can_have_taken_it(evidence, fault, excuses):
@@ -217,6 +232,8 @@ async def test_lost_wake_is_excused_only_by_a_fault_that_can_have_taken_it(evide
     await evidence.end_unseen("timeout")
     evidence.events += fault
     assert await evidence.violations() == (set() if excuses else {"never reached"})
+    (why,) = await evidence.causes()
+    assert why.startswith("its one wake was lost: ") if excuses else why is None
 
 
 async def test_ask_to_an_acp_bot_is_excused_only_by_a_fault_for_each_delivery(evidence):
@@ -224,6 +241,7 @@ async def test_ask_to_an_acp_bot_is_excused_only_by_a_fault_for_each_delivery(ev
     for at, expected in ((110, {"never reached"}), (130, {"never reached"}), (150, set())):
         evidence.events += outage("bridge", "kill", at, at + 5)
         assert await evidence.violations() == expected
+        assert (await evidence.causes() == [None]) == bool(expected)
 
 
 async def test_question_has_reached_a_target_that_began_to_reply(evidence):
@@ -235,11 +253,96 @@ async def test_question_has_reached_a_target_that_began_to_reply(evidence):
     assert await evidence.violations() == set()
 
 
+def refusals(sender, count, **marks):
+    """Return the journal of `count` asks at second 100, of which the last is refused, and then answered."""
+    asked = [
+        {
+            "event": "asked",
+            "at": 100,
+            "message": f"more {n}",
+            "sender": sender,
+            "to": "bob",
+            "child": True,
+            **marks,
+        }
+        for n in range(count)
+    ]
+    return [*asked, {"event": "told", "at": 101, "message": asked[-1]["message"], "status": "rate_limited"}]
+
+
+@pytest.mark.parametrize(
+    ("own", "greedy", "expected"), [(999, False, {"starved"}), (1000, False, set()), (1, True, set())]
+)
+async def test_only_its_own_asks_may_get_an_honest_agent_refused(evidence, own, greedy, expected):
+    evidence.events[:0] = refusals("carol", own, greedy=greedy)
+    assert await evidence.violations() == expected
+
+
+@pytest.mark.parametrize(("greedy", "why"), [(True, "the greedy agent was at its limit"), (False, None)])
+async def test_refusal_is_explained_only_for_the_greedy_agent(evidence, greedy, why):
+    evidence.events[:0] = refusals("carol", 1, greedy=greedy, child=False)
+    assert await evidence.causes() == [why]
+
+
+async def test_cancel_is_explained_only_if_its_asker_made_it(evidence):
+    cancelling = {"event": "cancelling", "request_id": evidence.first("given")["request_id"]}
+    assert await evidence.causes() == []
+    await evidence.end_unseen("cancelled")
+    assert await evidence.causes() == [None]
+    evidence.events.append(cancelling)
+    assert await evidence.causes() == ["its asker cancelled it, as planned"]
+
+
+@pytest.mark.parametrize(
+    ("fault", "explains"),
+    [
+        pytest.param(outage("bot", "freeze", 172, 199), True, id="frozen for the whole silence"),
+        pytest.param(outage("bot", "freeze", 190, 199), False, id="frozen for its end only"),
+        pytest.param(outage("bot", "freeze", 120, 150), False, id="frozen earlier"),
+        pytest.param(outage("bridge", "kill", 172, 199), False, id="bridge killed"),
+    ],
+)
+async def test_timeout_of_an_ask_that_its_bot_had_is_explained_only_by_the_bots_absence(
+    evidence, fault, explains
+):
+    given = evidence.first("given")
+    await evidence.end_unseen("timeout")
+    evidence.events += [given, *fault]
+    assert await evidence.violations() == set()
+    assert (await evidence.causes() != [None]) == explains
+
+
+async def test_fault_after_later_asks_had_arrived_does_not_explain_a_lost_wake(evidence):
+    evidence.first("given", "ask 1").update(once=True, at=101)
+    await evidence.end_unseen("timeout")
+    evidence.events += outage("bridge", "kill", 150, 160)
+    assert await evidence.causes() == [None]
+
+
 def test_seed_fixes_the_asks_and_the_faults():
     def planned(seed):
-        return list(plan.asks(seed, 2000)), plan.faults(seed, 2000)
+        return list(plan.asks(seed, 2000)), plan.faults(seed, 125)
 
     assert planned(1) == planned(1) != planned(2)
-    struck = {(fault.part, fault.kind) for faults in planned(1)[1].values() for fault in faults}
-    assert struck == {(part, kind) for part in ("nats", "bridge", "bot") for kind in ("kill", "pause")}
-    assert plan.faults(1, 2000, bridge_faults=False).keys() == {"nats", "bot"}
+
+
+def kinds(*without):
+    planned = plan.faults(1, 250, without).values()
+    return {(fault.part, fault.kind, len(fault.members)) for faults in planned for fault in faults}
+
+
+def test_plan_has_every_kind_of_fault_but_those_left_out():
+    parts = ("nats", "bridge", "bot")
+    plain = {(part, kind, 1) for part in parts for kind in ("kill", "pause")}
+    assert kinds("partitions", "majority", "flapping", "greed") == plain
+    assert kinds() - kinds("partitions", "majority") == {("nats", "kill", 2), ("nats", "freeze", 2)} | {
+        (part, kind, 1) for part in parts for kind in ("freeze", "cut")
+    }
+    assert kinds() - kinds("flapping") == {("bot", "flap", 1)}
+    assert {kind for _, kind, _ in kinds() - kinds("greed")} == {"hoard", "bulk", "reads"}
+    assert {kind for kind in kinds("nats-pauses") if kind[0] == "nats"} == {("nats", "kill", 1)}
+    assert "bridge" not in {part for part, _, _ in kinds("bridge-faults")}
+
+
+def test_rate_sets_when_asks_start():
+    assert [ask.at for ask in plan.asks(1, 3, rate=100)] == [0, 0.01, 0.02]

@@ -52,6 +52,7 @@ class BridgeProcess:
     """`settings` are keys of config.yaml. With no `nats_url`, the bridge runs its own nats-server."""
 
     command = COMMAND
+    own_session = False
 
     def __init__(self, directory, nats_url=None, *, env=None, **settings):
         self.directory = directory
@@ -99,6 +100,7 @@ class BridgeProcess:
                 stdout=log,
                 stderr=log,
                 env=environment(**self._env),
+                start_new_session=self.own_session,
             )
 
     def start(self):

@@ -7,7 +7,7 @@ import pytest
 from bridge import BridgeError
 
 from ..harness.bridge import BridgeProcess, eventually
-from .routes import routed_cluster
+from ..harness.network import routed_cluster
 from .signs import ask_once, echo, is_ready, why_not_ready
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]
