@@ -48,7 +48,8 @@ class Bus:
         sizes = account.stream_sizes(config)
         plain = JetStream(self.wire, config.nats.replicas, sizes=sizes)
         self.reserve = Reserve(plain, subjects, lambda: len(self.deadlines.open_ids()))
-        self.js = js = JetStream(self.wire, config.nats.replicas, make_room=self.reserve.release, sizes=sizes)
+        probe_subject = f"$KV.{subjects.store('presence')}.probe"
+        self.js = js = JetStream(self.wire, config.nats.replicas, self.reserve.release, sizes, probe_subject)
         self.clock = Clock(self.is_healthy)
         self.history = History(js, subjects)
         self.index = Index(js, subjects)
@@ -64,7 +65,6 @@ class Bus:
         )
         self._secrets = Bucket(js, subjects.store("secrets"))
         self.losses = LossDetector(js, self.history.stream, self.presence.bucket, self.clock)
-        probe_subject = f"$KV.{subjects.store('presence')}.probe"
         self.probe = WriteProbe(js, probe_subject, [self.history.stream, self.deadlines.bucket.stream])
         self._config = config
         self._disk = disk

@@ -4,6 +4,7 @@ import asyncio
 from functools import partial
 
 from bridge.bus.errors import Unavailable
+from bridge.bus.nats.reader import Delivery
 from bridge.bus.records import Claim, Entry
 from bridge.protocol import ids
 from bridge.relay.asks.ending import rules
@@ -389,3 +390,25 @@ async def test_one_askers_slow_schemas_hold_up_none_of_the_targets_other_calls(w
     await asyncio.sleep(1)
     assert sum(not call.done() for call in stuck) == 44  # a mebibyte of them; the rest are told to repeat
     assert {call.result()["error"] for call in stuck if call.done()} == {"unavailable"}
+
+
+@in_a_world(replicas=3)
+async def test_bridge_on_a_replaced_leader_does_not_call_a_newer_ask_unknown(world, monkeypatch):
+    def answer_only_reads(subject, data, headers=None, reply=""):
+        if subject.startswith("$JS.API.STREAM.MSG.GET"):
+            wire.hear(reply, Delivery(reply, "", b"", b'{"error": {"code": 404, "err_code": 10037}}'))
+
+    async def wait(request_id):
+        arguments = {"request_id": request_id, "wait_seconds": 0}
+        return (await cut_off.perform(Caller(name="alice"), "wait_for_answer", arguments))["status"]
+
+    sound, cut_off = world.relays
+    wire = cut_off.bus.wire
+    assert await wait(HEADING["request_id"]) == "unknown_request"
+    monkeypatch.setattr(wire, "publish", answer_only_reads)
+    world.broker.wires.remove(wire)
+    await asyncio.sleep(4)
+    request_id = (await ask(sound, "alice", "dave"))["request_id"]
+    assert await wait(request_id) in ("pending", "unavailable")
+    monkeypatch.undo()
+    assert await wait(HEADING["request_id"]) == "unknown_request"

@@ -11,7 +11,7 @@ from unittest import mock
 
 from bridge.bus.bus import Bus
 from bridge.config import Config
-from bridge.config.settings import Retention
+from bridge.config.settings import Nats, Retention
 from bridge.protocol.addresses import Address
 from bridge.relay.callers import Caller
 from bridge.relay.relay import Relay
@@ -122,9 +122,10 @@ class World:
         self.signs_of_life = defaultdict(list)
         self.alarms = Alarms()
 
-    async def open(self, *, max_asks=None):
+    async def open(self, *, max_asks=None, replicas=1):
         """With `max_asks`, retention purges all but that many asks, which frees their keys."""
-        self._config = CONFIG.model_copy(update={"history": Retention(max_asks=max_asks or 10**6)})
+        history, nats = Retention(max_asks=max_asks or 10**6), Nats(url="nats://memory", replicas=replicas)
+        self._config = CONFIG.model_copy(update={"history": history, "nats": nats})
         logging.getLogger("bridge").addHandler(self.alarms)
         asyncio.get_running_loop().set_exception_handler(
             lambda _, problem: self.alarms.raised.append(repr(problem.get("exception") or problem))

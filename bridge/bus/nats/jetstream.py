@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import logging
+import math
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
@@ -19,6 +20,8 @@ logger = logging.getLogger("bridge")
 
 CONFIRM_SECONDS = 10.0
 TRY_SECONDS = 2.5
+# A cluster elects a new leader no sooner than 3 s after the old one was cut off.
+_NO_NEW_LEADER_SECONDS = 2.5
 # nats-server closes a connection that has 64 MiB unread. A read returns up to 1 MiB, and a scan 4 MiB.
 _READS_AT_ONCE = 24
 _SCANS_AT_ONCE = 4
@@ -38,6 +41,7 @@ _PURGE_STEP = 250
 _DEFAULT_MAX_BYTES = 32 * 1024 * 1024
 _NO_RESPONDERS = "no responders"
 
+_PROBE = b'{"v":1}'
 _ONLY_IF_FIRST = {"Nats-Expected-Last-Subject-Sequence": "0"}
 
 
@@ -88,8 +92,12 @@ class JetStream:
         replicas: int,
         make_room: Callable[[], Awaitable[None]] | None = None,
         sizes: Mapping[str, int] | None = None,
+        probe_subject: str | None = None,
     ) -> None:
-        """`sizes` has the `max_bytes` of each stream, for an account that requires one."""
+        """`sizes` has the `max_bytes` of each stream, for an account that requires one.
+
+        On a cluster, a write to `probe_subject` shows that a read which found nothing can be believed.
+        """
         self.wire = wire
         self.unanswered_writes = 0  # attempts since the start, whether or not a retry succeeded
         self.scanning = ReadSlots(_SCANS_AT_ONCE, each=_SCANS_AT_ONCE // 2)
@@ -97,6 +105,13 @@ class JetStream:
         self._replicas = replicas
         self._sizes = sizes or {}
         self._reading = ReadSlots(_READS_AT_ONCE, each=_READS_AT_ONCE // 3)
+        self._probe_subject = probe_subject if replicas > 1 else None
+        self._probing = asyncio.Lock()
+        self._committed_at = -math.inf  # when the latest write that this connection got stored was sent
+        wire.disconnected.subscribe(self._forget_commits)
+
+    def _forget_commits(self, _address: str) -> None:
+        self._committed_at = -math.inf
 
     async def _attempt(
         self, subject: str, data: bytes, headers: Headers | None, deadline: _Deadline, made_room: bool = False
@@ -107,12 +122,14 @@ class JetStream:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self.wire.up.wait(), left)
             return None
-        is_write = not subject.startswith("$JS.API.")
+        is_write, sent_at = not subject.startswith("$JS.API."), time.monotonic()
         delivery = await self.wire.request(subject, data, headers, min(left, TRY_SECONDS))
         if delivery and not delivery.status:
             answer: dict[str, Any] = decode(delivery.data)
             error = answer.get("error")
             if error is None:
+                if is_write:
+                    self._committed_at = max(self._committed_at, sent_at)
                 return answer
             code, text = error.get("err_code", 0), error.get("description", "")
             if code in _FULL or (code == _STORE_FAILED and ("exceeded" in text or "no space" in text)):
@@ -191,8 +208,22 @@ class JetStream:
         return low
 
     async def _get(self, stream: str, query: dict[str, object]) -> Stored | None:
+        # A leader that is cut off answers reads for some seconds after the others have replaced it, and
+        # lacks what they have stored since. So "no message" counts only from a node that can commit.
+        began = time.monotonic()
+        deadline, since = began + CONFIRM_SECONDS, began - _NO_NEW_LEADER_SECONDS
+        can_commit = self._committed_at > since
+        stored = await self._read(stream, query, deadline)
+        if stored or can_commit or not self._probe_subject:
+            return stored
+        async with self._probing:
+            if self._committed_at <= since:
+                with suppress(StorageFull):  # a full store must still be read
+                    await self.request(self._probe_subject, _PROBE, seconds=deadline - time.monotonic())
+        return await self._read(stream, query, deadline)
+
+    async def _read(self, stream: str, query: dict[str, object], deadline: float) -> Stored | None:
         # This reads from the leader. A direct get may be answered by a follower that is out of date.
-        deadline = time.monotonic() + CONFIRM_SECONDS
         release = await self._reading.acquire()
         try:
             left = deadline - time.monotonic()
