@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any, TypedDict, Unpack, overload
 
-from ..protocol.addresses import BRIDGE, Address, check_instance, check_pattern
+from ..protocol.addresses import BRIDGE, Address, check_description, check_instance, check_pattern
 from ..protocol.errors import BridgeError
 from ..protocol.ids import random_id
 from ..protocol.results import FileInfo
@@ -32,6 +32,7 @@ class Options(TypedDict, total=False):
     instance: str | None  # this copy's id; a fixed one gets its open asks back after a restart
     capacity: int | None  # asks at once; 0 for a program that only asks, None for no limit
     serial: bool  # take one ask at a time from each asker in each conversation
+    description: str | None  # what the agent does, for `list_agents`; the bridge keeps the last one given
     name: str | None  # the agent's name; only NATS needs it
     insecure: bool  # allow ws:// and tcp:// beyond loopback
     tls: ssl.SSLContext | None
@@ -58,6 +59,8 @@ class Client(Operations):
             "client_id": random_id(),
             "capabilities": ["data"],
         }
+        if (description := options.get("description")) is not None:
+            self._identity["description"] = check_description(description)
         self._connection = Connection(
             endpoint,
             hello=lambda: {**self._identity, "working": self._work.working()},

@@ -9,6 +9,7 @@ BRIDGE = "$bridge"
 ADMIN = "$admin"
 EVERY = "*"
 MAX_NAME_BYTES = 200
+MAX_DESCRIPTION_CHARS = 1000
 
 _INSTANCE = re.compile(r"[^\s@*>\x00-\x1f\x7f]{1,64}")
 _WORD = re.compile(r"[^\s.*>\x00-\x1f\x7f]+")
@@ -43,6 +44,12 @@ def check_name(name: str) -> str:
     if len(name.encode()) > MAX_NAME_BYTES:
         raise ValueError(f"a name is at most {MAX_NAME_BYTES} bytes")
     return name
+
+
+def check_description(description: str) -> str:
+    if len(description) > MAX_DESCRIPTION_CHARS:
+        raise ValueError(f"a description is at most {MAX_DESCRIPTION_CHARS:,} characters")
+    return description
 
 
 def check_instance(instance: str) -> str:

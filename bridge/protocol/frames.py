@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
-from .addresses import BRIDGE, check_instance, check_topic
+from .addresses import BRIDGE, check_description, check_instance, check_topic
 from .arguments import MAX_FILES
 from .errors import BridgeError, explain
 from .sizes import MAX_FRAME_BYTES, decode, encode, too_large
@@ -48,6 +48,7 @@ class Hello(Frame):
     working: list[Short] | None = None
     serial: bool = False
     client_id: Short | None = None
+    description: Annotated[str, AfterValidator(check_description)] | None = None
     capabilities: Any = None  # a list, of which only "data" matters. Any other value is ignored
 
     @property
