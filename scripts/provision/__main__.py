@@ -14,7 +14,9 @@ from system import BIN, ROOT, TOOLS, NoSource, apt, brew, find, link, run, unpac
 HERMES = "hermes-agent==0.19.0"
 OLD_MCP = "mcp==1.26.0"
 PEER = ("a2a-sdk[http-server]==1.4.1", "uvicorn==0.58.0", "uvloop", "httptools")
+OLD_A2A = ("a2a-sdk[http-server]==0.3.26", "uvicorn==0.58.0")
 TYPESCRIPT_MCP = "@modelcontextprotocol/sdk@1.32.3"
+JAVASCRIPT_A2A = "@a2a-js/sdk@1.3.0"
 RELEASE = "68a97541919d40b2c2920fe4c85fbda7dfc32828"
 
 
@@ -99,9 +101,8 @@ def chromium() -> None:
         wrap(binary, tree, BIN / "chromium")
 
 
-def typescript_mcp() -> None:
-    place = TOOLS / "mcp-ts"
-    stamp = place / f".installed-{TYPESCRIPT_MCP.rpartition('@')[2]}"
+def npm_package(place: Path, package: str) -> None:
+    stamp = place / f".installed-{package.rpartition('@')[2]}"
     if stamp.exists():
         return
     if not find("npm") and find("apt-get"):
@@ -112,9 +113,9 @@ def typescript_mcp() -> None:
     elif not find("npm"):
         announce("Node.js")
         brew("node")
-    announce("the TypeScript MCP SDK")
+    announce(package)
     place.mkdir(exist_ok=True)
-    run("npm", "install", "--prefix", place, "--no-package-lock", "--ignore-scripts", TYPESCRIPT_MCP)
+    run("npm", "install", "--prefix", place, "--no-package-lock", "--ignore-scripts", package)
     stamp.touch()
 
 
@@ -150,8 +151,10 @@ RECIPES: dict[str, Callable[[], None]] = {
     "nginx": partial(program, "nginx", "nginx", "usr/sbin/nginx", "nginx"),
     "hermes": partial(environment, TOOLS / "hermes", HERMES),
     "mcp-1.26": partial(environment, TOOLS / "mcp-1.26", OLD_MCP),
-    "mcp-ts": typescript_mcp,
+    "mcp-ts": partial(npm_package, TOOLS / "mcp-ts", TYPESCRIPT_MCP),
     "a2a": partial(environment, TOOLS / "a2a", *PEER),
+    "a2a-0.3": partial(environment, TOOLS / "a2a-0.3", *OLD_A2A),
+    "a2a-js": partial(npm_package, TOOLS / "a2a-js", JAVASCRIPT_A2A),
     "released": released,
 }
 

@@ -47,6 +47,16 @@ def old_mcp_python():
     return require("mcp-1.26", TOOLS / "mcp-1.26/bin/python")
 
 
+def old_a2a_python():
+    """Return the Python of an environment with a2a-sdk 0.3 and uvicorn."""
+    return require("a2a-0.3", TOOLS / "a2a-0.3/bin/python")
+
+
+def javascript_a2a():
+    """Return the directory whose node_modules holds the JavaScript A2A SDK."""
+    return require("a2a-js", TOOLS / "a2a-js/node_modules").parent
+
+
 def released():
     """Return the directory that holds the released commit's tree, and `venv`, where it is installed."""
     return require("released", TOOLS / "released/venv/.installed").parents[1]
