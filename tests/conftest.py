@@ -7,9 +7,21 @@ from contextlib import ExitStack
 import pytest
 import pytest_asyncio
 
+from bridge.cli.logins import config_home
+
 from .harness.bridge import BridgeProcess
 from .harness.nats import NatsServer
 from .harness.transports import TRANSPORTS, open_doors
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_saved_logins(tmp_path_factory):
+    """No test, or program that it starts, sees this machine's logins. pip still finds its settings."""
+    home = tmp_path_factory.mktemp("config")
+    (home / "pip").symlink_to(config_home() / "pip")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CONFIG_HOME", str(home))
+        yield
 
 
 @pytest.fixture(scope="module")

@@ -8,16 +8,22 @@ from typing import Any, TypeVar, Unpack
 from urllib.parse import urlsplit
 
 import click
+from click.core import ParameterSource
 
 from ..client import Client, Unreachable
 from ..client.causes import REFUSED
 from ..client.client import Options
 from ..client.transports import SCHEMES
 from ..client.trust import trusting
+from ..protocol.addresses import fold
+from . import logins
+from .logins import Login, SavedLogin
+from .terminal import printable
 
 _WEBSOCKET = {"http": "ws", "https": "wss", "ws": "ws", "wss": "wss"}
 _CONNECT_PATH = "/bridge/connect"
 _CA = "hermes_bridge.ca"
+_AS = "hermes_bridge.as"
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -30,7 +36,7 @@ _url_option = click.option(
     help="The bridge's base URL, or any ACP URL.",
 )
 
-_ca_option = click.option(
+ca_option = click.option(
     "--ca",
     metavar="FILE",
     envvar="HERMES_BRIDGE_CA",
@@ -43,18 +49,44 @@ _ca_option = click.option(
 
 def url_option(command: Command) -> Command:
     """`--url`, and with it `--ca`, which `new_client` applies."""
-    return _url_option(_ca_option(command))
+    return _url_option(ca_option(command))
+
+
+def _chosen(key: str) -> str | None:
+    context = click.get_current_context(silent=True)
+    return context.meta.get(key) if context else None
+
+
+def _source(parameter: str) -> ParameterSource | None:
+    context = click.get_current_context(silent=True)
+    return context.get_parameter_source(parameter) if context else None
 
 
 def chosen_ca() -> str | None:
     """Return the running command's `--ca`."""
-    context = click.get_current_context(silent=True)
-    return context.meta.get(_CA) if context else None
+    return _chosen(_CA)
 
 
-token_option = click.option(
-    "--token", envvar="HERMES_BRIDGE_TOKEN", show_envvar=True, help="An agent's token, or the admin's."
+_token_option = click.option(
+    "--token",
+    envvar="HERMES_BRIDGE_TOKEN",
+    show_envvar=True,
+    help="An agent's token, or the admin's. By default, the login that `join` saved.",
 )
+
+_as_option = click.option(
+    "--as",
+    metavar="NAME",
+    expose_value=False,
+    callback=lambda context, _, name: context.meta.update({_AS: name}),
+    help="Use this agent's saved login.",
+)
+
+
+def token_option(command: Command) -> Command:
+    """`--token`, and with it `--as`, which `new_client` applies."""
+    return _token_option(_as_option(command))
+
 
 insecure_option = click.option(
     "--insecure",
@@ -80,17 +112,68 @@ def acp_url(url: str) -> str:
     return parts._replace(scheme=_WEBSOCKET[parts.scheme], path=path).geturl()
 
 
-def new_client(url: str, token: str | None, **options: Unpack[Options]) -> Client:
-    """Return a client that is not yet started. Raises UsageError for options that could never work."""
-    if not token or not token.strip():
-        raise click.UsageError("Give a token from the bridge's config, with --token or HERMES_BRIDGE_TOKEN.")
+def chosen_login(url: str, token: str | None, insecure: bool = False) -> Login:
+    """Return the login that the running command was given, or else a saved one. Raises UsageError."""
+    name = _chosen(_AS)
+    if name is not None and _source("token") is ParameterSource.COMMANDLINE:
+        raise click.UsageError("Give --as or --token, not both.")
+    if name is None and token is not None:
+        if not token.strip():  # as from an unset shell variable: a saved login could be another agent's
+            raise click.UsageError("The token is empty. Give one with --token or HERMES_BRIDGE_TOKEN.")
+        return Login(url=url, token=token.strip(), insecure=insecure, ca=chosen_ca())
+    # `--as` outranks a login in the environment, of which HERMES_BRIDGE_URL is a part.
+    binding = [ParameterSource.COMMANDLINE, *([ParameterSource.ENVIRONMENT] if name is None else [])]
+    saved = _saved_login(name, url if _source("url") in binding else None)
+    return saved.model_copy(update={"insecure": insecure or saved.insecure, "ca": chosen_ca() or saved.ca})
+
+
+def _saved_login(name: str | None, url: str | None) -> SavedLogin:
+    """A saved token goes only to the address that it was saved for."""
+    saved, problems = logins.read_all()
+    fitting = [
+        login
+        for login in saved
+        if (name is None or fold(name) == fold(login.name)) and (url is None or _same_address(url, login.url))
+    ]
+    if problems and (name is None or not fitting):  # a damaged file could be the one that is meant
+        problem = " ".join(problems)
+    elif len(fitting) == 1:
+        return fitting[0]
+    elif fitting:
+        option = "--url" if len({fold(login.name) for login in fitting}) == 1 else "--as NAME"
+        problem = f"Several logins are saved: {', '.join(map(str, fitting))}. Pick one with {option}."
+    else:
+        wanted = ("" if name is None else f" for {name!r}") + (" at that URL" if url and saved else "")
+        others = f", only {', '.join(map(str, saved))}" if saved else ""
+        problem = (
+            f"No login is saved{wanted} in {logins.directory()}{others}. "
+            "Run `hermes-bridge join INVITATION`, or give a token with --token or HERMES_BRIDGE_TOKEN."
+        )
+    raise click.UsageError(printable(problem))
+
+
+def _same_address(first: str, second: str) -> bool:
+    try:
+        return acp_url(first) == acp_url(second)
+    except ValueError:
+        return False
+
+
+def client_for(login: Login, **options: Unpack[Options]) -> Client:
+    """Return a client that is not yet started. Raises UsageError for a login that could never work."""
     try:
         # NATS takes a TLS context as a demand for TLS, which a bundle that is merely exported is not.
-        variables = {} if urlsplit(url.strip()).scheme == "nats" else dict(os.environ)
-        options.setdefault("tls", trusting(chosen_ca(), variables))
-        return Client(acp_url(url), token=token.strip(), **options)
+        variables = {} if urlsplit(login.url.strip()).scheme == "nats" else dict(os.environ)
+        options.setdefault("tls", trusting(login.ca, variables))
+        options["insecure"] = login.insecure
+        return Client(acp_url(login.url), token=login.token, **options)
     except ValueError as error:
         raise click.UsageError(str(error).replace("mark it insecure", "pass --insecure")) from None
+
+
+def new_client(url: str, token: str | None, **options: Unpack[Options]) -> Client:
+    """Return a client for the running command's login, not yet started. Raises UsageError."""
+    return client_for(chosen_login(url, token, options.get("insecure", False)), **options)
 
 
 @asynccontextmanager

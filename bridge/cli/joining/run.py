@@ -8,7 +8,7 @@ import shutil
 import click
 
 from ...client import Ask, AskFailed
-from ..client_options import chosen_ca, insecure_option, new_client, token_option, url_option
+from ..client_options import chosen_login, client_for, insecure_option, token_option, url_option
 from ..signals import run_until_stopped
 from ..terminal import log_to_stderr
 from .job import run_job
@@ -49,10 +49,8 @@ def run(
         raise click.UsageError(
             f"{command[0]!r} is not a program that can be run. For a shell, use: run -- sh -c '...'"
         )
-    client = new_client(url, token, capacity=capacity, instance=instance, insecure=insecure)
-    login = {"URL": url, "TOKEN": token or "", "INSECURE": "1" if insecure else ""}
-    if ca := chosen_ca():
-        login["CA"] = os.path.abspath(os.path.expanduser(ca))
+    login = chosen_login(url, token, insecure)
+    client = client_for(login, capacity=capacity, instance=instance)
     # The bridge frees a cancelled ask's slot at once, while its command may take a moment to die.
     slots = asyncio.Semaphore(capacity)
 
@@ -60,7 +58,9 @@ def run(
         async with slots:
             logger.info("Ask %s from %r started", ask.request_id, ask.sender)
             try:
-                printed = await run_job(command, ask.prompt, _environment(login, ask), timeout, ask.write)
+                printed = await run_job(
+                    command, ask.prompt, _environment(login.variables(), ask), timeout, ask.write
+                )
             except AskFailed as error:
                 logger.warning("Ask %s failed: %s", ask.request_id, str(error).strip())
                 raise
@@ -83,11 +83,11 @@ def run(
 
 
 def _environment(login: dict[str, str], ask: Ask) -> dict[str, str]:
-    ours = login | {
+    ours = {
         "REQUEST_ID": ask.request_id,
         "CONVERSATION_ID": ask.conversation_id,
         "FROM": ask.sender,
         "ATTEMPT": str(ask.attempt),
         "FILES": " ".join(file.id for file in ask.files),
     }
-    return os.environ | {f"HERMES_BRIDGE_{name}": value for name, value in ours.items()}
+    return os.environ | login | {f"HERMES_BRIDGE_{name}": value for name, value in ours.items()}
