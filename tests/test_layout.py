@@ -23,12 +23,15 @@ MAY_IMPORT = {
     "client": {"protocol"},
     "config": {"protocol"},
     "installer": {"protocol", "client"},
+    "runners": {"protocol", "client"},
     "bus": BELOW_BUS,
+    "extras": {"bus"},
     "relay": BELOW_BUS | {"bus"},
-    "sinks": BELOW_BUS | {"bus", "relay"},
-    "edge": BELOW_BUS | {"bus", "relay", "client"},
-    "server": BELOW_BUS | {"bus", "relay", "edge", "sinks"},
-    "cli": BELOW_BUS | {"bus", "relay", "edge", "sinks", "server", "client", "installer"},
+    "sinks": BELOW_BUS | {"bus", "extras", "relay"},
+    "edge": BELOW_BUS | {"bus", "extras", "relay", "client"},
+    "server": BELOW_BUS | {"bus", "extras", "relay", "edge", "sinks"},
+    "cli": BELOW_BUS
+    | {"bus", "extras", "runners", "relay", "edge", "sinks", "server", "client", "installer"},
     "__init__": {"client"},
     "__main__": {"cli"},
 }
@@ -73,8 +76,8 @@ def test_the_client_can_be_copied_into_hermes():
     assert outside - sys.stdlib_module_names == {"pydantic", "pydantic_core", "websockets"}
 
 
-# Code that runs in another environment: Hermes' own modules, and the peer of the benchmarks.
-PROVIDED_ELSEWHERE = {"agent", "gateway", "hermes_cli", "hermes_constants", "tools", "a2a"}
+# Code that runs in another environment: Hermes' own modules.
+PROVIDED_ELSEWHERE = {"agent", "gateway", "hermes_cli", "hermes_constants", "tools"}
 OURS = {"adapter", "benchmarks", "bridge", "system", "tests"}
 
 

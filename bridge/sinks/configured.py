@@ -1,19 +1,20 @@
 """The sinks that a configuration asks for. Each one's library is imported only then."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 from ..bus.bus import Bus
-from ..bus.errors import StartupError
 from ..bus.history.feed import Feed
 from ..config import Config
+from ..extras import needs_extra
 from ..relay.history.exchanges import Archive
 from ..tasks import Tasks
 from .follower import Follower
 from .sink import Sink
 
 _FINISH_SECONDS = 2
+_SETTINGS = {"postgres": "The setting `db` or DATABASE_URL", "langfuse": "The setting `langfuse`"}
 
 
 def names(config: Config) -> list[str]:
@@ -24,7 +25,7 @@ def names(config: Config) -> list[str]:
 
 def create(name: str, config: Config, bus: Bus) -> Sink:
     """Raises StartupError if the sink's library is missing."""
-    with _importing(name):
+    with needs_extra(name, _SETTINGS[name]):
         if name == "postgres":
             from .postgres import PostgresSink
 
@@ -40,22 +41,10 @@ def archive(config: Config) -> Archive | None:
     """Return the sink that history can also be read from, if there is one. Raises StartupError."""
     if not (config.db and config.db.connection_string):
         return None
-    with _importing("postgres"):
+    with needs_extra("postgres", _SETTINGS["postgres"]):
         from .archive import PostgresArchive
 
     return PostgresArchive(config.db.connection_string)
-
-
-@contextmanager
-def _importing(name: str) -> Iterator[None]:
-    try:
-        yield
-    except ImportError as error:
-        setting = "`db` or DATABASE_URL" if name == "postgres" else "`langfuse`"
-        raise StartupError(
-            f"{setting} is set, but {error.name or 'its library'} is not installed. "
-            f"Install it with `pip install 'hermes-bridge[{name}]'`, or remove the setting."
-        ) from None
 
 
 @asynccontextmanager

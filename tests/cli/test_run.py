@@ -130,3 +130,14 @@ async def test_missing_program_and_wrong_token_stop_it_at_once(bridge, target):
     assert missing.returncode == 2 and b"'cat | rev' is not a program" in missing.stderr
     refused = await bridge.cli("run", "--token", "wrong", "cat")
     assert refused.returncode == 1 and b"refused the token" in refused.stderr
+
+
+async def test_state_directory_keeps_the_instance_and_serves_one_copy(bridge, asker, target, tmp_path):
+    state = ("--state-dir", tmp_path / "state")
+    async with bridge.connect(asker, capacity=0) as client:
+        async with running(bridge, target, *state, *SHELL):
+            request_id, _ = await stubborn_family(client, target, tmp_path)
+            second = await bridge.cli("run", *map(str, state), "cat", name=target)
+            assert second.returncode == 1 and b"Another `run` is using" in second.stderr
+        async with running(bridge, target, *state, "printenv", "HERMES_BRIDGE_ATTEMPT"):
+            assert (await client.wait_for_answer(request_id)).answer == "2\n"

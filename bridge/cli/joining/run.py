@@ -1,19 +1,17 @@
 """`hermes-bridge run`"""
 
-import asyncio
-import logging
-import os
 import shutil
+from functools import partial
+from pathlib import Path
 
 import click
 
-from ...client import Ask, AskFailed
+from ...runners.command import CommandRunner
+from ...runners.lifecycle import Lifecycle, Settings
+from ...runners.runner import CannotRun
 from ..client_options import chosen_login, client_for, insecure_option, token_option, url_option
 from ..signals import run_until_stopped
-from ..terminal import log_to_stderr
-from .job import run_job
-
-logger = logging.getLogger("bridge")
+from ..terminal import log_to_stderr, printable
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -28,6 +26,11 @@ logger = logging.getLogger("bridge")
     metavar="SECONDS",
     help="Stop a command, and fail its ask, after this long.",
 )
+@click.option(
+    "--state-dir",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Where to keep what must outlast a restart, such as the instance id.",
+)
 @url_option
 @token_option
 @insecure_option
@@ -36,6 +39,7 @@ def run(
     capacity: int,
     instance: str | None,
     timeout: float | None,
+    state_dir: Path | None,
     url: str,
     token: str | None,
     insecure: bool,
@@ -50,44 +54,13 @@ def run(
             f"{command[0]!r} is not a program that can be run. For a shell, use: run -- sh -c '...'"
         )
     login = chosen_login(url, token, insecure)
-    client = client_for(login, capacity=capacity, instance=instance)
-    # The bridge frees a cancelled ask's slot at once, while its command may take a moment to die.
-    slots = asyncio.Semaphore(capacity)
-
-    async def answer(ask: Ask) -> str:
-        async with slots:
-            logger.info("Ask %s from %r started", ask.request_id, ask.sender)
-            try:
-                printed = await run_job(
-                    command, ask.prompt, _environment(login.variables(), ask), timeout, ask.write
-                )
-            except AskFailed as error:
-                logger.warning("Ask %s failed: %s", ask.request_id, str(error).strip())
-                raise
-            except asyncio.CancelledError:
-                logger.info("Ask %s stopped", ask.request_id)
-                raise
-        logger.info("Ask %s finished", ask.request_id)
-        return printed
-
-    async def serve() -> None:
-        client.on_ask(answer)
-        client.start()
-        try:
-            await client.wait_closed()
-        finally:
-            await client.close()
-
+    client_for(login, instance=instance)  # bad options are refused before anything is started
+    settings = Settings(
+        url=login.url, capacity=capacity, instance=instance, timeout=timeout, state_dir=state_dir
+    )
+    runner = CommandRunner(command, login.variables())
     log_to_stderr()
-    run_until_stopped(serve())
-
-
-def _environment(login: dict[str, str], ask: Ask) -> dict[str, str]:
-    ours = {
-        "REQUEST_ID": ask.request_id,
-        "CONVERSATION_ID": ask.conversation_id,
-        "FROM": ask.sender,
-        "ATTEMPT": str(ask.attempt),
-        "FILES": " ".join(file.id for file in ask.files),
-    }
-    return os.environ | login | {f"HERMES_BRIDGE_{name}": value for name, value in ours.items()}
+    try:
+        run_until_stopped(Lifecycle(runner, partial(client_for, login), settings).serve())
+    except CannotRun as error:
+        raise click.ClickException(printable(str(error))) from None

@@ -1,0 +1,18 @@
+"""Features whose libraries come with an extra of the package."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from .bus.errors import StartupError
+
+
+@contextmanager
+def needs_extra(extra: str, feature: str) -> Iterator[None]:
+    """Wrap the imports of `feature`. If one fails, raises StartupError, which says what to install."""
+    try:
+        yield
+    except ImportError as error:
+        raise StartupError(
+            f"{feature} needs {error.name or 'a library'}, which is not installed. "
+            f"Install it with `pip install 'hermes-bridge[{extra}]'`."
+        ) from None

@@ -1,0 +1,97 @@
+"""A command as an agent: one run of it for each ask."""
+
+import asyncio
+import codecs
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import cast
+
+from ..client import Ask, AskFailed
+from ..protocol.sizes import MAX_TEXT_BYTES, readable
+from .processes import LINGER_SECONDS, LastWords, how_it_ended, process_group
+from .runner import Job, Runner
+
+
+class _Output(asyncio.SubprocessProtocol):
+    """Collects and passes on a command's standard output, and keeps the end of its standard error."""
+
+    def __init__(self, on_output: Callable[[str], None]) -> None:
+        self._on_output = on_output
+        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        self.stdout = bytearray()
+        self.stderr = LastWords()
+        self.finished = asyncio.Event()  # the command exited, or wrote too much
+        self.closed = asyncio.Event()
+
+    @property
+    def overflowed(self) -> bool:
+        return len(self.stdout) > MAX_TEXT_BYTES
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        if fd == 2:
+            self.stderr.add(data)
+        elif not self.overflowed:
+            self.stdout += data
+            if self.overflowed:
+                self.finished.set()
+            else:
+                self._on_output(self._decoder.decode(data))
+
+    def process_exited(self) -> None:
+        self.finished.set()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.closed.set()
+
+    def failure(self, what: str) -> AskFailed:
+        return AskFailed(f"The command {what}.\n{self.stderr}")
+
+
+class CommandRunner(Runner):
+    """Gives each ask to the command on standard input, and answers with what it prints."""
+
+    subject = "The command"
+
+    def __init__(self, command: Sequence[str], login: Mapping[str, str]) -> None:
+        """`login` is the environment with which the command can reach the bridge as this agent."""
+        self._command = command
+        self._login = login
+
+    async def answer(self, job: Job) -> str:
+        output = _Output(job.ask.write)
+        try:
+            status = await self._run(job, output)
+        except OSError as error:
+            raise AskFailed(f"The command could not be started: {error.strerror}.") from None
+        finally:
+            job.last_words = str(output.stderr)
+        if status is None or output.overflowed:
+            raise output.failure(f"printed more than {readable(MAX_TEXT_BYTES)}, which no answer can hold")
+        if status:
+            raise output.failure(how_it_ended(status))
+        return output.stdout.decode(errors="replace")
+
+    async def _run(self, job: Job, output: _Output) -> int | None:
+        """Return the exit status, or None if the command had to be stopped."""
+        async with process_group(self._command, self._environment(job.ask), output) as process:
+            stdin = cast(asyncio.WriteTransport, process.get_pipe_transport(0))
+            stdin.write(job.ask.prompt.encode())
+            stdin.close()
+            await output.finished.wait()
+            job.limit.reschedule(None)  # tidying up after a command is no part of its time
+            if (status := process.get_returncode()) is not None:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(output.closed.wait(), LINGER_SECONDS)
+            return status
+
+    def _environment(self, ask: Ask) -> dict[str, str]:
+        return {
+            **os.environ,
+            **self._login,
+            "HERMES_BRIDGE_REQUEST_ID": ask.request_id,
+            "HERMES_BRIDGE_CONVERSATION_ID": ask.conversation_id,
+            "HERMES_BRIDGE_FROM": ask.sender,
+            "HERMES_BRIDGE_ATTEMPT": str(ask.attempt),
+            "HERMES_BRIDGE_FILES": " ".join(file.id for file in ask.files),
+        }

@@ -1,0 +1,114 @@
+"""The life that all runners share: state, the session with the bridge, capacity, timeouts and stopping."""
+
+import asyncio
+import logging
+from contextlib import AsyncExitStack, ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol, Unpack
+
+from ..client import Answer, Ask, AskFailed, Client
+from ..client.client import Options
+from ..protocol.addresses import Address
+from .runner import CannotRun, Job, Runner
+from .state import StateDirectory
+
+logger = logging.getLogger("bridge")
+
+
+class NewClient(Protocol):
+    """Makes a client with the runner's login."""
+
+    def __call__(self, **options: Unpack[Options]) -> Client: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """What the operator chose, for any kind of runner."""
+
+    url: str
+    capacity: int
+    instance: str | None = None
+    timeout: float | None = None
+    state_dir: Path | None = None
+
+
+class Lifecycle:
+    """Keeps one runner on the bus."""
+
+    def __init__(self, runner: Runner, new_client: NewClient, settings: Settings) -> None:
+        self._runner = runner
+        self._new_client = new_client
+        self._settings = settings
+        # The bridge frees a cancelled ask's slot at once, while its work may take a moment to stop.
+        self._slots = asyncio.Semaphore(settings.capacity)
+
+    async def serve(self) -> None:
+        """Answer asks until cancelled. Raises CannotRun, or Stopped if the bridge will not have the agent."""
+        instance = self._settings.instance
+        async with AsyncExitStack() as stack:
+            # The directory is released last, once nothing can write to it.
+            releases = stack.enter_context(ExitStack())
+            stack.push_async_callback(self._runner.close)
+            await self._runner.start()
+            if state := await self._open_state():
+                releases.enter_context(closing(state))
+                instance = instance or state.claim_instance()
+                await self._runner.restore(state)
+            client = self._new_client(capacity=self._settings.capacity, instance=instance)
+            stack.push_async_callback(client.close)
+            client.on_ask(lambda ask: self._answer(ask, client))
+            client.start()
+            await client.wait_closed()
+
+    async def _open_state(self) -> StateDirectory | None:
+        settings = self._settings
+        if not (settings.state_dir or self._runner.keeps_state):
+            return None
+        try:
+            if settings.state_dir:
+                return StateDirectory(settings.state_dir)
+            return StateDirectory.default(settings.url, await self._agent_name(), settings.instance)
+        except BlockingIOError:
+            raise CannotRun(
+                "Another `run` is using the state directory. Give each its own --state-dir or --instance."
+            ) from None
+        except OSError as error:
+            raise CannotRun(
+                f"State cannot be kept in {error.filename}: {error.strerror}. Give another --state-dir."
+            ) from None
+
+    async def _agent_name(self) -> str:
+        """Only the bridge knows whose the token is. The name outlasts a change of token."""
+        client = self._new_client(capacity=0)
+        try:
+            await client.connected()
+            return Address.parse(client.address).agent
+        finally:
+            await client.close()
+
+    async def _answer(self, ask: Ask, client: Client) -> str | Answer:
+        async with self._slots:
+            logger.info("Ask %s from %r started", ask.request_id, ask.sender)
+            try:
+                answer = await self._within_time(Job(ask, client, asyncio.timeout(self._settings.timeout)))
+            except AskFailed as error:
+                logger.warning("Ask %s failed: %s", ask.request_id, str(error).strip())
+                raise
+            except asyncio.CancelledError:
+                logger.info("Ask %s stopped", ask.request_id)
+                raise
+        logger.info("Ask %s finished", ask.request_id)
+        return answer
+
+    async def _within_time(self, job: Job) -> str | Answer:
+        seconds = self._settings.timeout
+        try:
+            async with job.limit:
+                return await self._runner.answer(job)
+        except TimeoutError:
+            if not job.limit.expired():
+                raise
+            raise AskFailed(
+                f"{self._runner.subject} was stopped after {seconds:g} s.\n{job.last_words}"
+            ) from None

@@ -1,0 +1,76 @@
+"""Starting a program in a process group of its own, and leaving nothing of that group behind."""
+
+import asyncio
+import os
+import signal
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+
+_STDERR_BYTES = 2000
+_TERM_SECONDS = 2
+# A process left in the background can hold the pipes open for ever.
+LINGER_SECONDS = 1
+
+
+class LastWords:
+    """The end of what a program has written to its standard error."""
+
+    def __init__(self) -> None:
+        self._tail = b""
+
+    def add(self, data: bytes) -> None:
+        self._tail = (self._tail + data)[-_STDERR_BYTES:]
+
+    def __str__(self) -> str:
+        return self._tail.decode(errors="replace").strip()
+
+
+def how_it_ended(status: int) -> str:
+    return f"exited with status {status}" if status >= 0 else f"was killed by signal {-status}"
+
+
+@asynccontextmanager
+async def process_group(
+    command: Sequence[str], env: Mapping[str, str], protocol: asyncio.SubprocessProtocol
+) -> AsyncIterator[asyncio.SubprocessTransport]:
+    """Run a command with three pipes, and stop its whole group afterwards. Raises OSError."""
+    loop = asyncio.get_running_loop()
+    # Shielded: if the start were cancelled, asyncio would kill the command but not its children.
+    start = asyncio.create_task(
+        loop.subprocess_exec(lambda: protocol, *command, env=env, start_new_session=True)
+    )
+    try:
+        yield (await asyncio.shield(start))[0]
+    finally:
+        with suppress(OSError):
+            await _end((await start)[0])
+
+
+async def _end(process: asyncio.SubprocessTransport) -> None:
+    """Stop the command's process group: SIGTERM first, then SIGKILL."""
+    group, alive = process.get_pid(), True
+    try:
+        alive = _signal(group, signal.SIGTERM)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_TERM_SECONDS):
+                while alive:
+                    await asyncio.sleep(0.02)
+                    alive = _signal(group, 0)
+    finally:
+        if alive:
+            _signal(group, signal.SIGKILL)
+        # Closing first would reap the command behind asyncio's back, which it logs as an unknown child.
+        with suppress(TimeoutError):
+            async with asyncio.timeout(1):
+                while process.get_returncode() is None:
+                    await asyncio.sleep(0.01)
+        process.close()
+
+
+def _signal(group: int, number: int) -> bool:
+    """Signal a process group, and say whether anything was left of it."""
+    try:
+        os.killpg(group, number)
+    except (ProcessLookupError, PermissionError):
+        return False
+    return True

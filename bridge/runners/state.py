@@ -1,0 +1,117 @@
+"""What a runner remembers from one run to the next."""
+
+import fcntl
+import hashlib
+import itertools
+import logging
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Generic, Literal, TypeVar
+from urllib.parse import quote
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from ..protocol.errors import explain
+from ..protocol.ids import random_id
+
+logger = logging.getLogger("bridge")
+
+
+class Record(BaseModel):
+    """The base of all that is stored. Fields that a later release adds are kept."""
+
+    model_config = ConfigDict(frozen=True, extra="allow")
+
+    format: Literal[1] = 1
+
+
+R = TypeVar("R", bound=Record)
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()
+
+
+class Records(Generic[R]):
+    """A folder with a file for each key. A write survives `kill -9` whole, or not at all."""
+
+    def __init__(self, folder: Path, kind: type[R]) -> None:
+        folder.mkdir(exist_ok=True)
+        self._folder = folder
+        self._kind = kind
+
+    def _path(self, key: str) -> Path:
+        return self._folder / f"{_digest(key)[:32]}.json"
+
+    def _read(self, path: Path) -> R | None:
+        try:
+            return self._kind.model_validate_json(path.read_text("utf-8-sig", errors="replace"))
+        except FileNotFoundError:
+            return None
+        except ValidationError as error:
+            logger.warning("%s cannot be read, and is passed over: %s", path, explain(error))
+            return None
+
+    def get(self, key: str) -> R | None:
+        return self._read(self._path(key))
+
+    def put(self, key: str, record: R) -> None:
+        path = self._path(key)
+        with path.with_suffix(".part").open("wb") as draft:
+            draft.write(record.model_dump_json().encode())
+            draft.flush()
+            os.fsync(draft.fileno())
+        os.replace(draft.name, path)
+
+    def delete(self, key: str) -> None:
+        self._path(key).unlink(missing_ok=True)
+
+    def __iter__(self) -> Iterator[R]:
+        return filter(None, map(self._read, sorted(self._folder.glob("*.json"))))
+
+
+class _Identity(Record):
+    instance: str
+
+
+class StateDirectory:
+    """A directory that one running copy has to itself."""
+
+    def __init__(self, path: Path) -> None:
+        """Raises BlockingIOError if another copy has it, and OSError if it cannot be used."""
+        self.path = path.absolute()
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._lock = (self.path / "lock").open("wb")
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:
+            self._lock.close()
+            raise
+
+    @classmethod
+    def default(cls, url: str, agent: str, instance: str | None) -> "StateDirectory":
+        """Return the directory of this instance; with none named, the agent's first that is not in use."""
+        home = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
+        copies = home / "hermes-bridge" / f"{quote(agent, safe='')}-{_digest(url)[:8]}"
+        if instance:
+            return cls(copies / f"instance-{instance}")
+        numbers = itertools.count(1)
+        while True:
+            try:
+                return cls(copies / str(next(numbers)))
+            except BlockingIOError:
+                continue
+
+    def records(self, name: str, kind: type[R]) -> Records[R]:
+        return Records(self.path / name, kind)
+
+    def claim_instance(self) -> str:
+        """Return the instance id of earlier runs here, or a new one for all later runs."""
+        records = self.records("identity", _Identity)
+        if not (identity := records.get("")):
+            records.put("", identity := _Identity(instance=random_id()[:8]))
+        return identity.instance
+
+    def close(self) -> None:
+        self._lock.close()
