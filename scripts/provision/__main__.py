@@ -11,12 +11,13 @@ from pathlib import Path
 
 from system import BIN, ROOT, TOOLS, NoSource, apt, brew, find, link, run, unpack, wrap
 
-HERMES = "hermes-agent==0.19.0"
+HERMES = "hermes-agent[acp]==0.19.0"
 OLD_MCP = "mcp==1.26.0"
 PEER = ("a2a-sdk[http-server]==1.4.1", "uvicorn==0.58.0", "uvloop", "httptools")
 OLD_A2A = ("a2a-sdk[http-server]==0.3.26", "uvicorn==0.58.0")
 TYPESCRIPT_MCP = "@modelcontextprotocol/sdk@1.32.3"
 JAVASCRIPT_A2A = "@a2a-js/sdk@1.3.0"
+OPENCODE = "opencode-ai@1.19.5"
 RELEASE = "68a97541919d40b2c2920fe4c85fbda7dfc32828"
 
 
@@ -155,6 +156,7 @@ RECIPES: dict[str, Callable[[], None]] = {
     "a2a": partial(environment, TOOLS / "a2a", *PEER),
     "a2a-0.3": partial(environment, TOOLS / "a2a-0.3", *OLD_A2A),
     "a2a-js": partial(npm_package, TOOLS / "a2a-js", JAVASCRIPT_A2A),
+    "opencode": partial(npm_package, TOOLS / "opencode", OPENCODE),
     "released": released,
 }
 
