@@ -25,6 +25,9 @@ _NO_NEW_LEADER_SECONDS = 2.5
 # nats-server closes a connection that has 64 MiB unread. A read returns up to 1 MiB, and a scan 4 MiB.
 _READS_AT_ONCE = 24
 _SCANS_AT_ONCE = 4
+# A request that was put off is sent again after this long. When many are, they share `_RETRIES_A_SECOND`.
+_RETRY_SECONDS = 0.1
+_RETRIES_A_SECOND = 500
 
 NO_MESSAGE = 10037
 NO_STREAM = 10059
@@ -105,6 +108,8 @@ class JetStream:
         self._replicas = replicas
         self._sizes = sizes or {}
         self._reading = ReadSlots(_READS_AT_ONCE, each=_READS_AT_ONCE // 3)
+        self._read_at: dict[str, float] = {}  # when a read of each stream was last answered
+        self._put_off = 0  # requests that wait to be sent again
         self._probe_subject = probe_subject if replicas > 1 else None
         self._probing = asyncio.Lock()
         self._committed_at = -math.inf  # when the latest write that this connection got stored was sent
@@ -144,8 +149,15 @@ class JetStream:
             deadline.last_reason = _NO_RESPONDERS
         self.unanswered_writes += is_write
         if delivery:
-            await asyncio.sleep(0.1)  # most likely the stream has no leader just now
+            await self._pause_before_retry()  # most likely the stream has no leader just now
         return None
+
+    async def _pause_before_retry(self) -> None:
+        self._put_off += 1
+        try:
+            await asyncio.sleep(min(max(self._put_off / _RETRIES_A_SECOND, _RETRY_SECONDS), TRY_SECONDS))
+        finally:
+            self._put_off -= 1
 
     async def request(
         self, subject: str, data: bytes, headers: Headers | None = None, seconds: float = CONFIRM_SECONDS
@@ -211,29 +223,34 @@ class JetStream:
         # A leader that is cut off answers reads for some seconds after the others have replaced it, and
         # lacks what they have stored since. So "no message" counts only from a node that can commit.
         began = time.monotonic()
-        deadline, since = began + CONFIRM_SECONDS, began - _NO_NEW_LEADER_SECONDS
+        since = began - _NO_NEW_LEADER_SECONDS
         can_commit = self._committed_at > since
-        stored = await self._read(stream, query, deadline)
+        stored = await self._read(stream, query, began)
         if stored or can_commit or not self._probe_subject:
             return stored
+        deadline = time.monotonic() + CONFIRM_SECONDS
         async with self._probing:
             if self._committed_at <= since:
                 with suppress(StorageFull):  # a full store must still be read
                     await self.request(self._probe_subject, _PROBE, seconds=deadline - time.monotonic())
-        return await self._read(stream, query, deadline)
+        return await self._read(stream, query, began)
 
-    async def _read(self, stream: str, query: dict[str, object], deadline: float) -> Stored | None:
+    async def _read(self, stream: str, query: dict[str, object], began: float) -> Stored | None:
         # This reads from the leader. A direct get may be answered by a follower that is out of date.
         release = await self._reading.acquire()
         try:
-            left = deadline - time.monotonic()
+            # Only silence counts against a read, or it would get through a long queue with no time left.
+            left = max(began, self._read_at.get(stream, 0)) + CONFIRM_SECONDS - time.monotonic()
             found = (await self.api(f"STREAM.MSG.GET.{stream}", query, left))["message"]
         except Rejected as error:
-            if error.code == NO_MESSAGE:
-                return None
-            raise
+            if error.code != NO_MESSAGE:
+                raise
+            found = None
         finally:
             release()
+        self._read_at[stream] = time.monotonic()
+        if found is None:
+            return None
         at = milliseconds(found["time"])
         headers, data = (base64.b64decode(found.get(part, "")) for part in ("hdrs", "data"))
         self._reading.note_size(len(data))
@@ -242,6 +259,11 @@ class JetStream:
     async def state(self, stream: str) -> dict[str, Any]:
         """Return `messages`, `bytes`, `first_seq` and `last_seq`, among others."""
         return dict((await self.api(f"STREAM.INFO.{stream}"))["state"])
+
+    async def max_bytes(self, stream: str) -> int | None:
+        """Return the size at which the stream refuses writes, if it has one."""
+        size = int((await self.api(f"STREAM.INFO.{stream}"))["config"].get("max_bytes", 0))
+        return size if size > 0 else None
 
     async def purge(self, stream: str, *, before: int | None = None, subject: str | None = None) -> None:
         if before is not None and before <= 1:

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
@@ -10,6 +11,7 @@ from ....bus.bus import Bus
 from ....bus.deadlines import EntryRemoved, EntryWritten
 from ....bus.errors import Unavailable
 from ....bus.presence import PresenceChange
+from ....bus.readers import reading_for
 from ....config import Config
 from ....protocol.addresses import Address
 from ....tasks import Tasks
@@ -25,7 +27,8 @@ from .recovery import Recovery
 from .rules import Deadline, Moment, Target
 
 _TICK = 0.1
-_CHECKS_AT_ONCE = 200
+_CHECKS_AT_ONCE = 400
+_CHECKS_FOR_ONE_ASKER = 100
 # Programs answer within this time, so no deadline is worked out for an ask that is younger.
 _YOUNG_SECONDS = 0.25
 # An ask is compared with history every second until its record is seen, and then ever less often.
@@ -71,6 +74,7 @@ class Watcher:
         self._tasks = tasks
         self._timers: dict[Ask, _Timer] = {}
         self._checks = 0
+        self._checks_for = Counter[str]()  # by asker
         self._moved: set[str] = set()  # the agents whose presence has changed since the last tick
         asks.changes.on(Opened, self._opened)
         asks.changes.on(Accepted, self._accepted)
@@ -113,8 +117,8 @@ class Watcher:
             now = clock.now()
             for ask, timer in [item for item in self._timers.items() if item[1].due_at <= now]:
                 timer.due_at = min(self._refresh_deadline(ask).at, timer.check_at)
-                if timer.due_at <= clock.now() and not timer.is_checking and self._checks < _CHECKS_AT_ONCE:
-                    self._start(timer, partial(self._check, ask, timer))
+                if timer.due_at <= clock.now() and not timer.is_checking and self._has_room_to_check(ask):
+                    self._start(ask, timer, partial(self._check, ask, timer))
 
     async def break_deadlocks(self) -> None:
         first_seen: dict[Ask, float] = {}
@@ -124,7 +128,7 @@ class Watcher:
             first_seen = {ask: first_seen.get(ask, now) for ask in victims}
             for ask, since in first_seen.items():
                 if now - since >= _DEADLOCK_SECONDS and not (timer := self._timers[ask]).is_checking:
-                    self._start(timer, partial(self._ender.end, ask, "deadlock", reason=victims[ask]))
+                    self._start(ask, timer, partial(self._ender.end, ask, "deadlock", reason=victims[ask]))
 
     def _refresh_deadline(self, ask: Ask) -> Deadline:
         """Record whether the target is online, and return the deadline that follows."""
@@ -150,19 +154,28 @@ class Watcher:
         else:
             await self._ender.end(ask, deadline.status, reason=deadline.explain(ask.entry.to))
 
-    def _start(self, timer: _Timer, check: Callable[[], Awaitable[object]]) -> None:
+    def _has_room_to_check(self, ask: Ask) -> bool:
+        return self._checks < _CHECKS_AT_ONCE and self._checks_for[ask.entry.sender] < _CHECKS_FOR_ONE_ASKER
+
+    def _start(self, ask: Ask, timer: _Timer, check: Callable[[], Awaitable[object]]) -> None:
+        """A check reads in its asker's name, so that one agent's many asks delay no other's delivery."""
+        asker = ask.entry.sender
+
         async def run() -> None:
             try:
-                await check()
+                with reading_for(asker):
+                    await check()
             except Unavailable:
                 timer.check_at = 0
                 await asyncio.sleep(1)
             finally:
                 timer.due_at, timer.is_checking = 0, False
                 self._checks -= 1
+                self._checks_for[asker] -= 1
 
         timer.is_checking = True
         self._checks += 1
+        self._checks_for[asker] += 1
         self._tasks.spawn(run())
 
     def _reschedule(self, asks: Iterable[Ask]) -> None:
