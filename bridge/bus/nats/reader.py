@@ -38,10 +38,17 @@ class Reader(Parser):
     def __init__(self, client: Client) -> None:
         super().__init__(client)
         self.listeners: dict[int, Listener] = {}
-        self._unread = b""
+        self._unread: list[bytes] = []
+        self._missing = 0  # bytes of a message that has begun; its pieces are joined once, when it is whole
 
     async def parse(self, data: bytes = b"") -> None:
-        unread, at = self._unread + data, 0
+        if self._unread:
+            self._unread.append(data)
+            self._missing -= len(data)
+            if self._missing > 0:
+                return
+            data = b"".join(self._unread)
+        unread, at = data, 0
         try:
             while (line_end := unread.find(b"\r\n", at)) >= 0:
                 words = unread[at:line_end].decode("latin-1").split(" ")
@@ -52,6 +59,7 @@ class Reader(Parser):
                     continue
                 end = start + int(words.pop())
                 if len(unread) < end + 2:
+                    self._missing = end + 2 - len(unread)
                     return
                 body = start + int(words.pop()) if words[0] == "HMSG" else start
                 at = end + 2
@@ -59,7 +67,7 @@ class Reader(Parser):
                     reply = words[3] if len(words) > 3 else ""
                     _deliver(listener, Delivery(words[1], reply, unread[start:body], unread[body:end]))
         finally:
-            self._unread = unread[at:]
+            self._unread = [unread[at:]] if at < len(unread) else []
 
 
 def _deliver(listener: Listener, delivery: Delivery) -> None:
