@@ -6,7 +6,9 @@ import psutil
 import pytest
 
 from bridge import BridgeError
+from bridge.bus.errors import Unavailable
 from bridge.relay.answers.schemas import Schemas
+from tests.harness.bridge import eventually
 from tests.harness.transports import module_loop
 
 pytestmark = module_loop
@@ -90,14 +92,48 @@ async def test_agent_with_slow_checks_for_many_others_leaves_them_a_worker(monke
     schemas = Schemas()
     monkeypatch.setattr(schemas, "_ask_worker", check)
     pairs = [(slow, f"bot{n}") if role == "asker" else (f"bot{n}", slow) for n in range(8)]
-    stuck = [asyncio.create_task(schemas.misfit(*pair, {}, {"slow": True})) for pair in pairs * 2]
+    stuck = [asyncio.create_task(schemas.misfit(*pair, {}, {"slow": True}, 1)) for pair in pairs * 2]
     await asyncio.sleep(0)
     try:
         for n in range(7):
-            assert await asyncio.wait_for(schemas.misfit(f"bot{n}", f"bot{n + 1}", {}, {}), 5) is None
+            assert await asyncio.wait_for(schemas.misfit(f"bot{n}", f"bot{n + 1}", {}, {}, 1), 5) is None
     finally:
         for task in stuck:
             task.cancel()
+
+
+async def test_long_replies_that_wait_for_a_slow_schema_hold_up_no_other_call_of_their_bot(
+    doors, monkeypatch
+):
+    checked, door = asyncio.Event(), doors["memory"]
+    async with door.connect("alice") as alice, door.connect("dave", capacity=0) as dave:
+        slow = await alice.ask("dave", "?", queue=True, wait_seconds=0, answer_schema={"required": ["a"]})
+
+        async def check(_task):
+            await checked.wait()
+
+        monkeypatch.setattr(doors.plain.relay._schemas, "_ask_worker", check)
+        reply = {"request_id": slow.request_id, "answer": "x" * 400_000, "data": {"a": 1}}
+        calls = [asyncio.create_task(dave.call("$bridge", "reply", reply)) for _ in range(25)]
+        await eventually(lambda: sum(call.done() for call in calls) == 25 - 11)  # 11 pass 4 MiB
+        assert await asyncio.wait_for(dave.list_agents(), 20)
+        checked.set()
+        receipts = await asyncio.gather(*calls)
+    assert [receipt.get("error") for receipt in receipts if not receipt["ok"]] == ["unavailable"] * 14
+
+
+async def test_many_askers_slow_schemas_hold_only_so_much_and_leave_a_place_for_another(monkeypatch):
+    schemas, size = Schemas(), 1024 * 1024
+    monkeypatch.setattr(schemas, "_ask_worker", lambda _task: asyncio.Event().wait())
+    askers = [f"asker{n}" for n in range(8)] * 4 + ["honest"]
+    checks = [asyncio.create_task(schemas.misfit(asker, "bot", {}, {}, size)) for asker in askers]
+    await asyncio.sleep(0)
+    try:
+        assert [check.done() for check in checks] == [False] * 16 + [True] * 16 + [False]
+        assert all(isinstance(check.exception(), Unavailable) for check in checks[16:32])
+    finally:
+        for check in checks:
+            check.cancel()
 
 
 async def test_worker_that_was_killed_is_replaced(doors):

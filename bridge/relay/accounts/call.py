@@ -126,11 +126,11 @@ class Call:
         self._sleepers -= 1
         self._account.extra_waits -= is_extra
 
-    def pause(self) -> None:
-        """Give up the turn until `resume`, while waiting for something that needs the call's bytes."""
-        if self._turns:
-            self._return_turns(self._turns)
-            self._turns = 0
+    def pause(self) -> int:
+        """Leave the account until `resume`, and return the call's size: whoever holds it must count that."""
+        size = self._incoming
+        self._let_go()
+        return size
 
     async def resume(self) -> None:
         if not (self._sleepers or self._turns):
@@ -156,7 +156,9 @@ class Call:
             self._account.scans.release()
 
     def _let_go(self) -> None:
-        self.pause()
+        if self._turns:
+            self._return_turns(self._turns)
+            self._turns = 0
         if self._incoming and not self.keeps_body:
             self._account.incoming.release(self._incoming)
             self._incoming = 0

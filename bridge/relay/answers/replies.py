@@ -113,8 +113,8 @@ class Replies:
                     raise _invalid_answer(str(error)) from None
         if schema := await self._schema_of(ask):
             call = current_call()
-            call.pause()  # the asker's schema may be slow, and must not hold up the target's other calls
-            problem = await self._schemas.misfit(ask.entry.sender, ask.entry.to, schema, data)
+            size = call.pause()  # the asker's schema may be slow, and must not hold up the target's calls
+            problem = await self._schemas.misfit(ask.entry.sender, ask.entry.to, schema, data, size)
             await call.resume()
             self._asks.heard(ask)
             if problem:

@@ -3,7 +3,7 @@
 import asyncio
 import sys
 from asyncio.subprocess import PIPE, Process
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from weakref import WeakValueDictionary
@@ -17,9 +17,9 @@ CPU_SECONDS = 2  # for one check
 _WALL_SECONDS = 30  # after which a worker that has not stopped itself is killed
 _WORKERS = 4
 _WORKERS_PER_AGENT = 2
-# A waiting answer counts against its target's account, so one asker's schemas may hold only this much of it.
-_QUEUED_BYTES = 1024 * 1024
-_CALL_BYTES = 4096
+# How much of a target's replies may wait for a check. One reply to each asker always may.
+QUEUED_BYTES_FOR_ONE_ASKER = 4 * 1024 * 1024
+QUEUED_BYTES = 16 * 1024 * 1024
 _REMEMBERED = 1000
 _WORKER = Path(__file__).with_name("schema_worker.py")
 
@@ -36,7 +36,7 @@ class Schemas:
         self._free_workers = asyncio.Semaphore(_WORKERS)
         self._turns: WeakValueDictionary[tuple[str, ...], asyncio.Lock] = WeakValueDictionary()
         self._shares: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
-        self._queued_bytes = Counter[tuple[str, str]]()
+        self._queued_bytes = defaultdict[str, Counter[str]](Counter)  # by target and asker
         self._valid: set[str] = set()  # the digests of schemas that have passed
 
     async def check_schema(self, asker: str, schema: Fields) -> None:
@@ -49,20 +49,23 @@ class Schemas:
             self._valid.pop()
         self._valid.add(key)
 
-    async def misfit(self, asker: str, target: str, schema: Fields, data: Fields) -> str | None:
-        """Return where and how the data does not fit the schema, if it does not. Raises Unavailable."""
-        pair, size = (asker, target), len(encode(data)) + _CALL_BYTES
-        if self._queued_bytes[pair] > _QUEUED_BYTES:
+    async def misfit(self, asker: str, target: str, schema: Fields, data: Fields, size: int) -> str | None:
+        """Return where and how the data does not fit the schema, if it does not. Raises Unavailable.
+
+        `size` is that of the whole reply, which is held meanwhile.
+        """
+        queued, size = self._queued_bytes[target], size + len(encode(schema))
+        if queued[asker] > QUEUED_BYTES_FOR_ONE_ASKER or (queued[asker] and queued.total() > QUEUED_BYTES):
             raise Unavailable(
                 f"Too many of your answers to {asker} are waiting to be checked against a schema"
             )
-        self._queued_bytes[pair] += size
+        queued[asker] += size
         try:
             return await self._run({asker, target}, {"schema": schema, "data": data})
         finally:
-            self._queued_bytes[pair] -= size
-            if not self._queued_bytes[pair]:
-                del self._queued_bytes[pair]
+            queued[asker] -= size
+            if not queued[asker]:
+                del queued[asker]
 
     async def close(self) -> None:
         while self._idle:
