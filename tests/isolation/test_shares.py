@@ -1,6 +1,7 @@
 """Past its share an agent is slowed or refused, on every door together, and its neighbour is not."""
 
 import asyncio
+import gc
 import json
 from contextlib import asynccontextmanager
 
@@ -9,9 +10,13 @@ import psutil
 import pytest
 
 from bridge import BridgeError
+from bridge.config import Config
+from bridge.protocol.arguments import AskAgent
+from bridge.relay.callers import Caller
+from bridge.server import Bridge
 
 from ..harness.asks import bare_session
-from ..harness.bridge import ADMIN_TOKEN, eventually, token
+from ..harness.bridge import ADMIN_TOKEN, agent, eventually, token
 from ..harness.store import ask_record, store_of
 from ..storage.streams import stream_state
 
@@ -67,6 +72,21 @@ async def test_bytes_of_open_asks_count_on_every_door_and_bridge_until_they_end(
         assert await is_served(second)
         await call("cancel_ask", request_id=opened[0]["request_id"])
         assert (await call("ask_agent", **QUEUED, message="Now?", wait_seconds=0))["status"] == "pending"
+
+
+async def test_a_refused_ask_is_freed_without_the_garbage_collector(tmp_path):
+    config = Config(agents=[agent("alice")], nats={"port": 0})
+    async with Bridge(config, data_dir=tmp_path) as bridge:
+        gc.collect()
+        gc.disable()
+        try:
+            refusal = await bridge.relay.perform(
+                Caller(name="alice"), "ask_agent", {"to": "x", "message": LARGE}
+            )
+            kept = [found for found in gc.get_objects() if type(found) is AskAgent and found.to == "x"]
+        finally:
+            gc.enable()
+    assert (refusal["status"], len(kept)) == ("unknown_agent", 0)
 
 
 @pytest.mark.parametrize("door", DOORS)

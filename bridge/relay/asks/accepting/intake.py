@@ -10,6 +10,7 @@ from ....protocol import ids
 from ....protocol.addresses import Address, fold
 from ....protocol.arguments import AskAgent
 from ....protocol.content import Content
+from ....protocol.results import Refusal
 from ...agents.directory import Directory
 from ...agents.events import Events
 from ...callers import Caller
@@ -82,11 +83,13 @@ class Intake:
             return await self._accept(caller, args)
         except Unavailable as error:
             retry = "the same idempotency_key" if args.idempotency_key else "care, after a look at list_asks"
-            refusal = Refused("unavailable", f"{error}. The ask may or may not exist: retry with {retry}.")
-        except Refused as error:
-            refusal = error
-        self._report_refusal(caller, args, refusal)
-        raise refusal
+            detail = f"{error}. The ask may or may not exist: retry with {retry}."
+            self._report_refusal(caller, args, "unavailable", detail)
+            raise Refused("unavailable", detail) from None
+        except Refused as refusal:
+            # A variable that outlived this block would form a cycle with it, and keep the message in memory.
+            self._report_refusal(caller, args, refusal.status, str(refusal))
+            raise
 
     async def _accept(self, caller: Caller, args: AskAgent) -> Ask | EndRecord:
         content = _content(args)
@@ -184,12 +187,10 @@ class Intake:
         parent = {"parent_id": record.parent_id} if record.parent_id else {}
         self._events.announce("ask.started", outcomes.summary(record) | parent)
 
-    def _report_refusal(self, caller: Caller, args: AskAgent, refusal: Refused) -> None:
+    def _report_refusal(self, caller: Caller, args: AskAgent, status: Refusal, detail: str) -> None:
         agent, at = self._directory.find(Address.parse(args.to).agent), self._bus.clock.wall()
         to = agent.name if agent else args.to[:100]
-        record = RefusalRecord(at=at, sender=caller.name, to=to, status=refusal.status, detail=str(refusal))
+        record = RefusalRecord(at=at, sender=caller.name, to=to, status=status, detail=detail)
         self._bus.refusals.add(record)
-        self._events.announce(
-            "ask.refused", {"from": caller.name, "to": to, "status": refusal.status, "at": at}
-        )
-        logger.info("Ask %r -> %r refused: %s", caller.name, to, refusal.status)
+        self._events.announce("ask.refused", {"from": caller.name, "to": to, "status": status, "at": at})
+        logger.info("Ask %r -> %r refused: %s", caller.name, to, status)
