@@ -116,7 +116,7 @@ class Relay:
         self.partials = Partials(config, bus.clock, asks, self.heartbeats, drafts)
         watching = Watching(asks, drafts, self.progress, waits, waiters)
 
-        self.replay = Replay(bus.scanner, archive, directory, asks)
+        self.replay = Replay(config, bus.scanner, archive, directory, asks)
         uncollected = Uncollected(bus.channels, tracker)
         self._handlers = _handlers(
             AskOperations(intake, tracker, waits, ender, listing, schemas, inline_files, uncollected),

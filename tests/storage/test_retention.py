@@ -70,6 +70,18 @@ async def test_an_old_open_ask_holds_nothing_back_and_keeps_its_conversation_and
         assert (await alice.ask("bob", "after", conversation_id=talk)).ok
 
 
+async def test_a_search_by_date_finds_an_old_ask_at_the_place_of_its_copy(start_bridge):
+    bridge, hour = start_bridge(), 3_600_000
+    old = ask_record("old", started_at=ask_record("now").started_at - 2 * hour)
+    async with store_of(bridge) as store, bridge.connect("alice") as alice:
+        await store.write([old])
+        await store.bus.history.copy_ask(old.request_id, before=2)
+        await store.bus.js.purge(store.bus.history.stream, before=2)
+        for since in (None, old.started_at - hour):
+            found = [one.message async for one in alice.replay(since=since, until=old.started_at + hour)]
+            assert found == ["old"]
+
+
 async def test_asks_just_accepted_by_one_bridge_survive_the_purges_of_another(start_bridge):
     first, second = (start_bridge(history={"max_asks": 1}) for _ in range(2))
     async with first.connect("alice") as alice, second.connect("dave", capacity=0) as dave:

@@ -9,6 +9,7 @@ from operator import itemgetter
 
 from ...bus.history.scanner import Extent, Pair, Scanner
 from ...bus.history.stream import is_copy, original_seq
+from ...config import Config
 from ...protocol import arguments, ids
 from ...protocol.addresses import fold
 from ...protocol.content import cut, without
@@ -87,8 +88,9 @@ class Replay:
     """Reads pages of exchanges from the history stream, and older ones from the archive if there is one."""
 
     def __init__(
-        self, scanner: Scanner, archive: Archive | None, directory: Directory, asks: OpenAsks
+        self, config: Config, scanner: Scanner, archive: Archive | None, directory: Directory, asks: OpenAsks
     ) -> None:
+        self._longest_ask_ms = config.queue_ttl_ms + config.max_ask_ms
         self._scanner = scanner
         self._archive = archive
         self._directory = directory
@@ -248,8 +250,18 @@ class Replay:
             if selection.since is not None:
                 start = await self._scanner.first_since(selection.since - _SKEW_MS, range(start, stop))
             if selection.until is not None and not reading.follows:
-                stop = await self._scanner.first_since(selection.until + _LATE_MS, range(start, stop))
+                latest = self._last_stored_at(selection.since or 0, selection.until, extent)
+                stop = await self._scanner.first_since(latest + _LATE_MS, range(start, stop))
         return range(start, stop)
+
+    def _last_stored_at(self, since: int, until: int, extent: Extent) -> int:
+        """Return how late an ask that began in this time can have been stored.
+
+        One that is older than all of history was copied by retention, at some time while it was open.
+        """
+        if extent.sequences.start > 1 and since - _SKEW_MS <= extent.first_at:
+            return max(until, min(until, extent.first_at) + self._longest_ask_ms)
+        return until
 
     async def _scan(self, reading: _Reading) -> AsyncGenerator[Step]:
         selection, backwards, last_at = reading.selection, reading.backwards, reading.extent.last_at
