@@ -7,6 +7,7 @@ from .nats.jetstream import NOT_ENABLED
 from .subjects import Subjects
 
 _MIB = 1024 * 1024
+_INDEX_BYTES_PER_ASK = 1024  # of one that has a parent and continues a conversation
 _TOO_MANY_STREAMS = 10027
 _STREAM_TOO_LARGE = 10122
 
@@ -16,9 +17,10 @@ def stream_sizes(config: Config) -> dict[str, int]:
     name = Subjects(config.nats.prefix).store
     history, files = config.history.max_bytes, config.limits.max_files_bytes
     return {
-        # Retention lets history reach twice its limit when open asks fill it. The rest is for outcomes.
+        # Retention lets history reach twice its limit when open asks fill it, or in a quiet agent's hour.
         name("history"): 2 * history + history // 8 + 16 * _MIB,
-        name("index"): history // 8 + 4 * _MIB,
+        # For short asks, the index takes nearly as much as history does.
+        name("index"): 2 * min(history, config.history.max_asks * _INDEX_BYTES_PER_ASK) + 4 * _MIB,
         name("refusals"): 4 * _MIB,
         name("reserve"): 96 * _MIB,
         name("shares"): files // 32 + 4 * _MIB,

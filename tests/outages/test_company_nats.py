@@ -14,6 +14,7 @@ from bridge.server import Bridge, StartupError
 from ..harness.bridge import BridgeProcess, agent, eventually
 from ..harness.nats import NatsServer, binary
 from ..harness.ports import free_port
+from ..harness.store import store_of
 from ..storage.streams import jetstream
 from .signs import doctors_failures, echo
 
@@ -72,6 +73,45 @@ async def test_bridge_runs_in_a_tight_account_that_requires_stream_sizes_and_rai
         settings(url, **larger)
     )
     assert [name for name, config in configs.items() if config.discard == "old"] == ["HERMES_REFUSALS"]
+
+
+async def test_large_replies_in_a_quiet_agents_hour_do_not_leave_a_sized_stream_full(tmp_path):
+    settings = {**SMALL, "history": {"max_bytes": 1_000_000}}  # the stream gets 19 MB
+    with (
+        account(tmp_path, "{max_file: 500MB, max_bytes_required: true}") as url,
+        BridgeProcess(tmp_path / "bridge", url, **settings) as bridge,
+    ):
+        async with bridge.connect("alice") as alice, bridge.connect("bob", capacity=0) as bob:
+            alice.on_ask(echo)
+            assert (await alice.ask("alice", "quiet")).ok
+            opened = [await bob.ask("bob", "?", queue=True, wait_seconds=0) for _ in range(45)]
+            for ask in opened:
+                reply = {"request_id": ask.request_id, "answer": "x" * 500_000}
+
+                async def is_stored(reply=reply):
+                    return (await bob.call("$bridge", "reply", reply))["ok"]
+
+                await eventually(is_stored)
+
+            async def is_served():
+                return (await alice.ask("alice", "x" * 100_000)).ok
+
+            await eventually(is_served)
+    assert "exchanges of the last hour are purged" in bridge.log
+
+
+async def test_sized_index_has_room_for_a_history_of_short_asks(shared_bridge):
+    async with shared_bridge.connect("alice") as alice, shared_bridge.connect("bob") as bob:
+        bob.on_ask(echo)
+        talk = (await alice.ask("bob", "?")).conversation_id
+        for _ in range(50):
+            await alice.ask("bob", "?", conversation_id=talk)
+    async with store_of(shared_bridge) as store:
+        history, index = [await store.bus.js.state(f"HERMES_{name}") for name in ("HISTORY", "INDEX")]
+    config = settings("nats://127.0.0.1")
+    assert index["bytes"] / 50 * config.history.max_asks < stream_sizes(config)["HERMES_INDEX"]
+    config = settings("nats://127.0.0.1", history={"max_bytes": 10**8})
+    assert index["bytes"] / history["bytes"] * 10**8 < stream_sizes(config)["HERMES_INDEX"]
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from typing import Any
 from ...config.settings import Retention as Settings
 from ..clock import Clock
 from ..deadlines import Deadlines
-from ..errors import Unavailable
+from ..errors import StorageFull, Unavailable
 from ..files import FileStore
 from ..nats.cursor import collect, scan
 from ..nats.jetstream import JetStream, milliseconds
@@ -27,6 +27,8 @@ _PASS_SECONDS = 0.5
 _TIDY_SECONDS = 2
 # A limit is overrun by this share before a purge, so that each purge is worth its cost.
 _SLACK = 0.01
+# Where the stream has a size, a quiet agent's exchanges are kept only until this share of it is used.
+_NEARLY_FULL = 0.9
 # Up to this `max_asks`, asks are counted one by one. Above it, as half the records.
 _COUNTED = 500
 # An index record is never written longer than this before its ask's.
@@ -99,6 +101,10 @@ class Retention:
     async def _by_volume(self, state: State) -> int:
         """Return the cut that `max_asks` and `max_bytes` want, as far as quiet agents allow."""
         sequences = _sequences(state)
+        if self.quiet_agents.is_holding and await self._is_nearly_full(state):
+            logger.error("History's stream is nearly full, so exchanges of the last hour are purged")
+            self.quiet_agents.release()
+            return await self._by_size(state)
         if state["messages"] and await self.quiet_agents.still_holds(sequences):
             return 0
         cut = max(await self._by_count(state), await self._by_size(state))
@@ -107,6 +113,11 @@ class Retention:
         self.quiet_agents.release()
         return 0
 
+    async def _is_nearly_full(self, state: State) -> bool:
+        """Replies are never refused, so no size is sure to be enough. A full stream would stop every ask."""
+        size = await self._js.max_bytes(self._history.stream)
+        return size is not None and state["bytes"] > max(size * _NEARLY_FULL, self._settings.max_bytes)
+
     async def _spare_open(self, cut: int, state: State) -> int:
         """Move open asks from before `cut`. Return `cut`, or the sequence of one that is still there."""
         if await self._open.first_before(cut, state["first_seq"]) == cut:
@@ -114,7 +125,8 @@ class Retention:
         # While open asks are most of history, they would be copied round and round for little gain.
         too_large = state["bytes"] > self._settings.max_bytes
         if state["bytes"] >= 2 * self._open.size if too_large else state["messages"] > 2 * len(self._open):
-            await self._open.move(cut, young_too=too_large)
+            with suppress(StorageFull):  # what comes before the first open ask can still go
+                await self._open.move(cut, young_too=too_large)
         return await self._open.first_before(cut, state["first_seq"])
 
     async def _by_age(self, state: State) -> int:
