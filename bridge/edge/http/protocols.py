@@ -22,6 +22,8 @@ MAX_HEAD_BYTES = 64 * 1024  # the request line and the headers
 MAX_HEADERS = 128
 # For a request that needs no token, such as a search on a public page, to be answered and read.
 _RESPONSE_SECONDS = 60
+# When the bridge stops, a request has this long to be answered. uvicorn cancels its task after a second.
+_STOP_SECONDS = 0.8
 _SLICE_BYTES = 1024
 # What a stranger is charged for each frame or chunk: a tiny one takes 6 bytes to send, and more to handle.
 _PIECE_COST_BYTES = 256
@@ -31,6 +33,13 @@ _HEAD_TOO_LARGE = f"A request's head may have {MAX_HEADERS} headers and {readabl
 _NOISE = ("Invalid HTTP request", "Unsupported upgrade request", "Invalid UTF-8 sequence")
 _logger = logging.getLogger("uvicorn.error.hermes_bridge")
 _logger.addFilter(lambda record: not str(record.msg).startswith(_NOISE))
+# It also reports a request that it has cancelled itself, as it stops, with a traceback.
+_logger.addFilter(lambda record: not (record.exc_info and record.exc_info[0] is asyncio.CancelledError))
+_ERRORS = {
+    HTTPStatus.BAD_REQUEST: "invalid",
+    HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE: "too_large",
+    HTTPStatus.SERVICE_UNAVAILABLE: "unavailable",
+}
 
 
 class _Refused(Exception):
@@ -113,13 +122,22 @@ class HttpProtocol(HttpToolsProtocol):
         super().handle_websocket_upgrade()
         self.parser = self.cycle = None  # type: ignore[assignment]  # as when the connection is lost
 
+    def shutdown(self) -> None:
+        super().shutdown()
+        self.loop.call_later(_STOP_SECONDS, self._give_up)
+
+    def _give_up(self) -> None:
+        if self.cycle and not self.cycle.response_started:
+            self._refuse(HTTPStatus.SERVICE_UNAVAILABLE, "The bridge is stopping. The call may have run.")
+        else:
+            self.transport.abort()
+
     def send_400_response(self, msg: str) -> None:
         self._refuse(HTTPStatus.BAD_REQUEST, msg)
 
     def _refuse(self, status: HTTPStatus, detail: str) -> None:
         if not self.transport.is_closing():
-            error = "invalid" if status == HTTPStatus.BAD_REQUEST else "too_large"
-            body = encode({"error": error, "detail": detail})
+            body = encode({"error": _ERRORS[status], "detail": detail})
             head = f"HTTP/1.1 {status.value} {status.phrase}\r\ncontent-type: application/json\r\n"
             head += f"content-length: {len(body)}\r\nconnection: close\r\n\r\n"
             self.transport.write(head.encode() + body)
