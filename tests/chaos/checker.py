@@ -20,6 +20,7 @@ MAX_OPEN_ASKS = 1000
 NOTICE_SECONDS = 2
 # A client gives up a connection whose pong is this late.
 _PONG_SECONDS = 10
+_CLOCKS_SECONDS = 0.01  # a bridge's time is rounded, and taken before the outcome is stored
 _NOT_FINAL = ("pending", "question", "unavailable")
 
 
@@ -135,11 +136,14 @@ def _stayed_ended(events, store):
 
 def _replies_kept(events, store):
     for replied in events["replied"]:
-        stored = store.end(replied["request_id"]).get("answer")
+        end = store.end(replied["request_id"])
+        stored, ended_at = end.get("answer"), end.get("ended_at", math.inf)
         if replied["ok"] and stored != replied["answer"]:
             yield Violation("lost reply", f"{replied} got ok, and history has {stored!r}")
         if not replied["ok"] and stored == replied["answer"]:
             yield Violation("told otherwise", f"{replied} was refused, and is the stored answer")
+        if not replied["ok"] and replied["at"] + _CLOCKS_SECONDS < ended_at / 1000:
+            yield Violation("refused reply", f"{replied} was refused while its ask was open")
 
 
 def _right_ask(events, store):

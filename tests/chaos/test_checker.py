@@ -132,6 +132,14 @@ async def test_refusal_of_the_reply_that_was_stored_is_caught(evidence):
     assert await evidence.violations() == {"told otherwise"}
 
 
+async def test_reply_that_was_refused_while_its_ask_was_open_is_caught(evidence):
+    late = evidence.first("replied") | {"answer": "a second answer", "ok": False}
+    evidence.events.append(late)
+    assert await evidence.violations() == set()
+    late["at"] = evidence.first("given")["at"] - 1
+    assert await evidence.violations() == {"refused reply"}
+
+
 async def test_asker_told_another_outcome_than_history_is_caught(evidence):
     evidence.first("told").update(status="timeout", answer=None)
     assert await evidence.violations() == {"told otherwise"}
