@@ -385,10 +385,10 @@ async def test_one_askers_slow_schemas_hold_up_none_of_the_targets_other_calls(w
     monkeypatch.setattr(relay._schemas, "_ask_worker", check)
     slow = await ask(relay, "alice", "dave", answer_schema={"required": ["a"]})
     plain = await ask(relay, "bob", "dave")
-    stuck = [reply(slow, data={"a": "x" * 20_000}) for _ in range(100)]
+    stuck = [reply(slow, data={"a": "x" * 20_000}) for _ in range(220)]
     assert await asyncio.wait_for(reply(plain, answer="!"), 2) == {"ok": True}
     await asyncio.sleep(1)
-    assert sum(not call.done() for call in stuck) == 44  # a mebibyte of them; the rest are told to repeat
+    assert sum(not call.done() for call in stuck) == 210  # 4 MiB of them; the rest are told to repeat
     assert {call.result()["error"] for call in stuck if call.done()} == {"unavailable"}
 
 

@@ -52,9 +52,9 @@ class Schemas:
     async def misfit(self, asker: str, target: str, schema: Fields, data: Fields, size: int) -> str | None:
         """Return where and how the data does not fit the schema, if it does not. Raises Unavailable.
 
-        `size` is that of the whole reply, which is held meanwhile.
+        `size` is that of the whole reply, which is held meanwhile; 0 if it came through no door.
         """
-        queued, size = self._queued_bytes[target], size + len(encode(schema))
+        queued, size = self._queued_bytes[target], max(size, len(encode(data))) + len(encode(schema))
         if queued[asker] > QUEUED_BYTES_FOR_ONE_ASKER or (queued[asker] and queued.total() > QUEUED_BYTES):
             raise Unavailable(
                 f"Too many of your answers to {asker} are waiting to be checked against a schema"
