@@ -29,6 +29,7 @@ limits:
   max_open_asks: 1000
   max_open_bytes: 268435456
   max_extra_waits: 1000
+  max_sessions: 2000
   asks_per_minute: 6000
   max_depth: 8
   max_asks_per_chain: 100

@@ -13,7 +13,7 @@ from .bus.history.feed import Feed
 from .config import Config
 from .edge.acp import streams
 from .edge.acp.nats import NatsDoor
-from .edge.http.app import create_app, has_token
+from .edge.http.app import create_app, sender_of
 from .edge.http.server import http_door
 from .edge.listeners import Listeners
 from .edge.mcp.door import McpDoor
@@ -96,7 +96,7 @@ class Bridge:
             mcp = McpDoor(relay)
             await stack.enter_async_context(mcp.running())
             app = create_app(relay, mcp, feeds, listeners)
-            door = http_door(app, listeners, partial(has_token, relay), self._host, self._port, tls)
+            door = http_door(app, listeners, partial(sender_of, relay), self._host, self._port, tls)
             self.urls["http"] = await stack.enter_async_context(door)
         await NatsDoor(relay).open()
         stack.push_async_callback(relay.drain, _DRAIN_SECONDS)

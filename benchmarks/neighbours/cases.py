@@ -128,6 +128,24 @@ async def many_searches(place, door, told):
         await at_once(told, 500, lambda number: call("history", search=f"missing {number}"))
 
 
+async def many_messages(place, door, told):
+    """From 20 sessions, at the bystanders' own bot."""
+
+    async def send(payload, count):
+        async with client_for(place, door, GREEDY, capacity=0) as client:
+
+            async def one(_):
+                try:
+                    await client.send("bot", payload)
+                except BridgeError as error:
+                    return {"status": error.code.lower()}
+
+            await at_once(told, count, one)
+
+    await asyncio.gather(*(send("x", 1000) for _ in range(20)))
+    await asyncio.gather(*(send(LARGE, 20) for _ in range(20)))
+
+
 async def deaf_subscriber(place, told, login, commands):
     """Subscribe on NATS and read nothing, while large frames go by."""
     _, writer = await asyncio.open_connection("127.0.0.1", place.nats_port)
@@ -205,6 +223,7 @@ CASES = {
     "waits": Case("10,000 waits for a 500 KB reply", many_waits),
     "lists": Case("500 `list_asks` at once", many_lists, stored=(5000, "x" * 200)),
     "searches": Case("500 searches at once", many_searches, ("ACP", "NATS"), stored=(5000, "x" * 200)),
+    "messages": Case("20 sessions send the bot 200 MB of messages", many_messages, ("ACP", "NATS")),
     "bot": Case("A bot stops reading", deaf_bot, ("NATS",)),
     "observer": Case("The observer stops reading", deaf_observer, ("NATS",)),
     "state": Case(

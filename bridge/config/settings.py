@@ -78,6 +78,7 @@ class Limits(Section):
     max_open_asks: PositiveInt = 1000
     max_open_bytes: PositiveInt = 268_435_456
     max_extra_waits: PositiveInt = 1000
+    max_sessions: PositiveInt = 2000
     asks_per_minute: PositiveInt = 6000
     max_depth: PositiveInt = 8
     max_asks_per_chain: PositiveInt = 100

@@ -20,6 +20,7 @@ from contextlib import asynccontextmanager, suppress
 from typing import Literal
 
 from ..logs import ThrottledLog
+from ..protocol.errors import BridgeError
 from ..protocol.frames import HELLO_SECONDS
 from ..tasks import Tasks
 
@@ -33,6 +34,8 @@ MAX_STRANGER_BYTES = 1024 * 1024
 MAX_BYTES_OF_ALL_STRANGERS = 32 * 1024 * 1024
 # For NATS, Postgres, Langfuse, files on disk, and starting nats-server again.
 RESERVED_DESCRIPTORS = 128
+# An agent may hold this many connections for each that agents leave free.
+_HELD_FOR_EACH_FREE = 4
 
 # A new connection has this long to show its token before it can be closed to make room. A program that
 # opens thousands at once needs the longer time. During a flood, the shorter one keeps the queue moving.
@@ -53,6 +56,7 @@ class Peer:
         self.address = address
         self.accepted_at = time.monotonic()
         self.is_stranger = True
+        self.agent = ""  # whose token it showed first
         self.bytes_held = 0
         self._listeners = listeners
         self._socket = sock
@@ -83,10 +87,10 @@ class Peer:
             self._deadline.cancel()
             self._deadline = self._close_after(seconds)
 
-    def admit(self) -> None:
-        """Lift the limits: the peer has shown a valid token."""
+    def admit(self, agent: str) -> None:
+        """Lift the limits: the peer has shown this agent's token. Raises BridgeError if it has too many."""
+        self._listeners.assign(self, agent)
         self._deadline.cancel()
-        self._listeners.forget_stranger(self)
         self.is_stranger = False
         if self._paused and self._transport and not self._transport.is_closing():
             self._transport.resume_reading()
@@ -118,6 +122,7 @@ class Listeners:
         self._peers: set[Peer] = set()
         self._strangers: dict[str, dict[Peer, None]] = {}  # by address, oldest first
         self._stranger_bytes = 0
+        self._held_by = Counter[str]()  # connections, by agent
         self._flood_ends_at = 0.0
         self._drops_log = ThrottledLog(logging.WARNING)
         self._full_log = ThrottledLog(logging.WARNING)
@@ -202,7 +207,19 @@ class Listeners:
         peer.abort()
         peer.disconnected()
 
-    def forget_stranger(self, peer: Peer) -> None:
+    def assign(self, peer: Peer, agent: str) -> None:
+        """Count a stranger's connection as the agent's. Raises BridgeError."""
+        if peer.is_stranger and peer in self._peers:
+            held, free = self._held_by[agent], self._max_connections - len(self._peers) + self.stranger_count
+            if held >= _HELD_FOR_EACH_FREE * free:
+                self._full_log("%r holds %d connections, which is its share. Raise `ulimit -n`", agent, held)
+                detail = f"You hold {held} connections, and the rest are kept for other agents. Retry in 1 s."
+                raise BridgeError("RATE_LIMITED", detail, {"retry_after_ms": 1000})
+            self._forget_stranger(peer)
+            self._held_by[agent] += 1
+            peer.agent = agent
+
+    def _forget_stranger(self, peer: Peer) -> None:
         if peer in (group := self._strangers.get(peer.address, {})):
             del group[peer]
             if not group:
@@ -211,7 +228,9 @@ class Listeners:
             self._stranger_bytes -= peer.bytes_held
 
     def forget(self, peer: Peer) -> None:
-        self.forget_stranger(peer)
+        self._forget_stranger(peer)
+        if peer.agent and peer in self._peers:
+            self._held_by[peer.agent] -= 1
         self._peers.discard(peer)
 
 

@@ -172,7 +172,8 @@ async def test_websocket_takes_its_token_from_the_header_or_the_hello(doors):
         await connect(doors.ws_url, subprotocols=["acp.v1"], additional_headers=headers, proxy=None)
 
 
-async def test_client_that_stops_reading_is_cut_off_at_a_bounded_buffer(door):
+async def test_client_that_stops_reading_is_cut_off_at_a_bounded_buffer(door, monkeypatch):
+    monkeypatch.setattr("bridge.edge.acp.connection.STALL_SECONDS", 0.2)
     ended, chunk = [], "x" * 800_000
     async with door.connect("alice") as alice, door.raw("bob", instance_id="slow"):
         await alice.subscribe("agent.session.ended", ended.append)

@@ -159,7 +159,10 @@ async def test_stray_message_on_an_event_subject_reaches_no_subscriber(doors):
         assert await alice.receive() == frame
 
 
-async def test_bot_that_stops_reading_its_socket_is_cut_off_before_the_server_stalls_the_bridge(doors):
+async def test_bot_that_stops_reading_its_socket_is_cut_off_before_the_server_stalls_the_bridge(
+    doors, monkeypatch
+):
+    monkeypatch.setattr("bridge.edge.acp.connection.STALL_SECONDS", 0.2)
     hello = json.dumps({"type": "hello", "token": token("dave")}).encode()
     async with doors["memory"].connect("alice") as alice, socket_bot(doors, "dave") as write:
         events = []

@@ -13,7 +13,7 @@ import pytest
 from bridge.edge.http.protocols import MAX_HEAD_BYTES, MAX_HEADERS
 from bridge.edge.listeners import MAX_STRANGER_BYTES, RESERVED_DESCRIPTORS
 
-from ..harness.bridge import eventually, token
+from ..harness.bridge import ADMIN_TOKEN, NAMES, eventually, token
 from ..harness.metrics import scrape
 from .strangers import DESCRIPTORS, hello, limited_bridge, text_frame, until_closed
 
@@ -210,12 +210,33 @@ async def test_flood_from_one_place_does_not_push_out_a_slow_agent_from_another(
 
 async def test_agents_leave_descriptors_for_nats_and_get_in_again_when_one_is_free(plain, opened):
     room = DESCRIPTORS - RESERVED_DESCRIPTORS
-    for _ in range(room + 1):
-        opened.append(await plain.open("http", GET + LOGIN + b"\r\n"))
+    logins = [f"Authorization: Bearer {one}\r\n".encode() for one in (*map(token, NAMES), ADMIN_TOKEN)]
+    for number in range(room + 1):  # each agent in turn takes most of what is left, and the last takes all
+        login = logins[sum(number >= room - left for left in (room // 4, room // 16, room // 64, 3))]
+        opened.append(await plain.open("http", GET + login + b"\r\n"))
     await eventually(lambda: f"Agents hold all {room} connections" in plain.log)
     assert plain.descriptors < DESCRIPTORS - 64
     opened[0][1].close()
     assert b"200" in await asyncio.wait_for(opened[-1][0].readline(), 20)
+
+
+async def test_one_agent_cannot_take_the_last_fifth_of_the_connections(plain, opened):
+    statuses = []
+    while b"429" not in statuses[-1:]:
+        opened.append(await plain.open("http", GET + LOGIN + b"\r\n"))
+        head = await asyncio.wait_for(opened[-1][0].readuntil(b"\r\n\r\n"), 20)
+        statuses.append(head.split()[1])
+    assert b"retry-after: 1" in head
+    assert len(statuses) == pytest.approx((DESCRIPTORS - RESERVED_DESCRIPTORS) * 0.8, abs=3)
+    opened.append(await plain.open("tcp", hello("alice") + b"\n"))
+    assert b"RATE_LIMITED" in await until_closed(opened[-1][0])
+    async with plain.client("ws", "bob") as bob:
+        bob.on_ask(echo)
+        assert (await bob.ask("bob", "Still here?")).ok
+    for _, writer in opened[:10]:
+        writer.close()
+    async with plain.client("tcp", "alice", wait=True) as alice:
+        assert await alice.list_agents()
 
 
 async def test_stalled_stranger_is_closed_on_every_door_and_an_idle_agent_is_not(plain, secure, opened):

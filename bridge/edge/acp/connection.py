@@ -7,15 +7,20 @@ from collections.abc import Callable
 from functools import partial
 
 from ...emitter import Emitter
+from ...logs import ThrottledLog
 from ...protocol.errors import BridgeError
 from ...protocol.links import Link, LinkClosed
 from ...protocol.sizes import Fields
+from ...relay.accounts.account import Account
 from ...relay.agents.session import Session
 from ...relay.relay import Relay
 from .liveness import Liveness
 from .outbox import Outbox, Outgoing
 
 logger = logging.getLogger("bridge")
+
+# A client that has a full outbox, and reads nothing for this long, is cut off.
+STALL_SECONDS = 30
 
 
 class ClientConnection(ABC):
@@ -29,6 +34,8 @@ class ClientConnection(ABC):
         self._traffic = traffic
         self._liveness: Liveness | None = None
         self._outbox = Outbox(link)
+        self._stall_timer: asyncio.TimerHandle | None = None
+        self._drops_log = ThrottledLog(logging.WARNING)
         self._over: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     @abstractmethod
@@ -42,6 +49,16 @@ class ClientConnection(ABC):
     @property
     def ended(self) -> bool:
         return self._over.done()
+
+    def count_in(self, account: Account) -> None:
+        """Count as one of the agent's sessions until the connection ends. Raises BridgeError."""
+
+        def uncount(_: object) -> None:
+            account.sessions -= 1
+
+        account.check_sessions()
+        account.sessions += 1
+        self._over.add_done_callback(uncount)
 
     async def run(self) -> None:
         reading, writing = asyncio.create_task(self._read()), asyncio.create_task(self._outbox.write())
@@ -88,6 +105,26 @@ class ClientConnection(ABC):
         if self._outbox.is_overrun:
             self.end("it stopped reading")
 
+    def pass_on(self, encoded: bytes, sender: str) -> bool:
+        """Queue another agent's frame, or return False if it is dropped.
+
+        To cut the client off instead would let any agent end its session, and so fail its asks.
+        """
+        if self._outbox.has_room_for(sender):
+            self._outbox.put(Outgoing(encoded, sender=sender))
+            return True
+        address = self.session and str(self.session.address)
+        self._drops_log("Dropped a frame from %r, which sends faster than %r reads", sender, address)
+        if not self._stall_timer:
+            loop = asyncio.get_running_loop()
+            self._stall_timer = loop.call_later(STALL_SECONDS, self._end_if_stalled, self._outbox.written)
+        return False
+
+    def _end_if_stalled(self, written: int) -> None:
+        self._stall_timer = None
+        if self._outbox.written == written:
+            self.end("it stopped reading")
+
     async def drained(self) -> None:
         await self._outbox.drained()
 
@@ -99,6 +136,8 @@ class ClientConnection(ABC):
             self._over.set_result(None)
             if self._liveness:
                 self._liveness.stop()
+            if self._stall_timer:
+                self._stall_timer.cancel()
             unwritten = self._outbox.close()
             if self.session:
                 self.relay.sessions.close(self.session, reason, hung_up=hung_up, unwritten=unwritten)

@@ -1,15 +1,16 @@
 """The frames waiting to be written to one client."""
 
 import asyncio
-from collections import deque
+from collections import Counter, deque
 from typing import NamedTuple
 
 from ...protocol.links import Link, LinkClosed
 
 _MIB = 1024 * 1024
-# A client is cut off when this much waits for it. The results of its own calls are not counted here: they
-# wait for room in its account.
+# A client is cut off when this much of the bridge's own frames waits for it. As much again may wait of other
+# agents' frames. The results of its own calls are not counted here: they wait for room in its account.
 MAX_BACKLOG_BYTES = 16 * _MIB
+_BYTES_FOR_ANY_SENDER = _MIB
 
 
 class Outgoing(NamedTuple):
@@ -18,10 +19,7 @@ class Outgoing(NamedTuple):
     data: bytes
     request_id: str | None = None  # if it delivers an ask
     done: asyncio.Future[None] | None = None  # if it is a result: set once it is written, or will not be
-
-    @property
-    def backlog(self) -> int:
-        return 0 if self.done else len(self.data)
+    sender: str | None = None  # the agent, if the frame is only passed on
 
     def settle(self) -> None:
         if self.done and not self.done.done():
@@ -34,7 +32,9 @@ class Outbox:
     def __init__(self, link: Link) -> None:
         self._link = link
         self._frames: deque[Outgoing] = deque()
+        self.written = 0  # frames
         self._bytes = 0
+        self._bytes_from = Counter[str]()
         self._filled = asyncio.Event()
         self._room = asyncio.Event()
         self._closing = False
@@ -44,13 +44,24 @@ class Outbox:
         """Whether the client is so far behind that it should be cut off."""
         return self._bytes > MAX_BACKLOG_BYTES
 
+    def has_room_for(self, sender: str) -> bool:
+        """Say whether to take a frame from this agent. Only those who filled the outbox find it full."""
+        held = self._bytes_from
+        return held[sender] < _BYTES_FOR_ANY_SENDER or held.total() <= MAX_BACKLOG_BYTES
+
     def put(self, frame: Outgoing) -> None:
         if self._closing:
             frame.settle()
         else:
             self._frames.append(frame)
-            self._bytes += frame.backlog
+            self._count(frame, len(frame.data))
             self._filled.set()
+
+    def _count(self, frame: Outgoing, size: int) -> None:
+        if frame.sender:
+            self._bytes_from[frame.sender] += size
+        elif not frame.done:
+            self._bytes += size
 
     async def drained(self) -> None:
         while self._bytes > _MIB and not self._closing:
@@ -85,5 +96,6 @@ class Outbox:
                 return
             finally:
                 frame.settle()
-            self._bytes -= frame.backlog
+            self._count(frame, -len(frame.data))
+            self.written += 1
             self._room.set()

@@ -17,6 +17,7 @@ from ...protocol.ids import random_id
 from ...protocol.links import Link
 from ...protocol.operations import OPERATIONS
 from ...protocol.sizes import Fields, encode
+from ...relay.accounts.account import FRAMES_PER_TURN
 from ...relay.accounts.call import Call
 from ...relay.agents.messaging import recipients
 from ...relay.agents.session import Session
@@ -28,7 +29,7 @@ from .connection import ClientConnection
 logger = logging.getLogger("bridge")
 
 MAX_CALLS = 16_384  # in flight at once, each way
-_FRAMES_PER_TURN = 16
+_PASSED_ON = ("message", "call", "response", "error", "event")
 
 
 class AcpConnection(ClientConnection):
@@ -39,13 +40,13 @@ class AcpConnection(ClientConnection):
         relay: Relay,
         link: Link,
         peer: str,
-        admit: Callable[[], None] | None = None,
+        admit: Callable[[str], None] | None = None,
         *,
         token: str | None = None,
         name: str | None = None,
         traffic: Emitter[int] | None = None,
     ) -> None:
-        """`peer` says where the client is, for the log, and `admit` is called once its token is accepted.
+        """`peer` says where the client is, for the log, and `admit` is given the owner of its token.
 
         `token` is one that the transport carried; `name`, an identity that it vouches for.
         """
@@ -86,8 +87,8 @@ class AcpConnection(ClientConnection):
                 invalid = error.frame_id if isinstance(error, InvalidFrame) else None
                 self.send(encode(error_frame(error, frame.id if frame else invalid)))
             await self.relay.bus.wire.drained()
-            if count % _FRAMES_PER_TURN == 0:
-                await asyncio.sleep(0)  # a client with a full buffer must not hold the loop
+            if count % FRAMES_PER_TURN == 0:  # a client with a full buffer must not hold the loop
+                await self.relay.accounts[session.address.agent].let_others_run()
 
     async def _greet(self) -> Session:
         try:
@@ -103,13 +104,15 @@ class AcpConnection(ClientConnection):
             relay.authenticator.refuse(self._peer)
             raise BridgeError("UNAUTHORIZED", "The bridge refused the token.")
         if self._admit:
-            self._admit()
+            self._admit(name)
+        self.count_in(relay.accounts[name])
         if hello.agent_id and fold(hello.agent_id) != fold(name):
             raise BridgeError("UNAUTHORIZED", f"That token is not the token of {hello.agent_id!r}.")
         address = Address(name, hello.instance_id or random_id()[:8])
         capacity = (hello.capacity or 0) if name == ADMIN else hello.capacity
         try:
-            work = await relay.dispatcher.look_up_work(name, hello.working or [])
+            with reading_for(name):
+                work = await relay.dispatcher.look_up_work(name, hello.working or [])
             session = await relay.sessions.register(
                 address,
                 self,
@@ -154,7 +157,7 @@ class AcpConnection(ClientConnection):
                 raise BridgeError("FORBIDDEN", f"`from` must be your own address, {address}, or left out.")
         match frame:
             case frames.Call(to=to) if to == BRIDGE:
-                await self._start_operation(frame, size)
+                return await self._start_operation(frame, size)
             case frames.Heartbeat():
                 self.relay.heartbeats.beat(address.agent, frame.request_id, frame.note)
             case frames.Partial():
@@ -164,7 +167,7 @@ class AcpConnection(ClientConnection):
                 (target,) = recipients(session, "call", frame.to, self.relay.directory, self.relay.bus)
                 self._forward(session, target, "call", id=frame.id, payload=payload)
             case frames.Message():
-                await self._message(session, frame)
+                return await self._message(session, frame, size)
             case frames.Response():
                 payload = {"result": frame.payload.result}
                 self._answer(session, frame, "response", payload=payload)
@@ -181,8 +184,10 @@ class AcpConnection(ClientConnection):
                 self.end("it said bye")
             case frames.Hello():
                 raise InvalidFrame("This session has already had its hello.")
+        if frame.type in _PASSED_ON:
+            await self.relay.accounts[address.agent].pace(size)
 
-    async def _message(self, session: Session, frame: frames.Message) -> None:
+    async def _message(self, session: Session, frame: frames.Message, size: int) -> None:
         named = {} if frame.id is None else {"id": frame.id}
         targets = recipients(session, "message", frame.to, self.relay.directory, self.relay.bus)
         try:
@@ -193,6 +198,7 @@ class AcpConnection(ClientConnection):
             raise BridgeError("UNAVAILABLE", f"{error}.") from None
         for target in targets:
             self._forward(session, target, "message", **named, payload=frame.payload, **listed(files))
+            await self.relay.accounts[session.address.agent].pace(size)
             await self.relay.bus.wire.drained()
 
     def _forward(self, session: Session, target: Address, kind: str, **fields: object) -> None:
@@ -247,13 +253,28 @@ class AcpConnection(ClientConnection):
         return fitting(b'%s,"payload":{"result":%s%s}}' % (head[:-1], result, more))
 
     def deliver(self, frame: Fields, encoded: bytes) -> None:
-        if frame["type"] == "call":
-            if len(self._callers) >= MAX_CALLS:
-                del self._callers[next(iter(self._callers))]
-            callers = self._callers.setdefault(frame["id"], [])
-            callers.append(frame["from"])
-            del callers[:-MAX_CALLS]
-        self.send(encoded, request_id=frame["request_id"] if frame["type"] == "ask" else None)
+        kind = frame["type"]
+        if kind not in _PASSED_ON or frame["from"] == BRIDGE:
+            self.send(encoded, request_id=frame["request_id"] if kind == "ask" else None)
+            return
+        is_queued = self.pass_on(encoded, Address.parse(frame["from"]).agent)
+        if kind == "call" and is_queued:
+            self._await_response(frame["id"], frame["from"])
+        elif kind == "call":
+            message = f"{frame['to']} is behind with the frames that you sent it, so this call was not made."
+            self._fail_call(
+                frame["id"], frame["from"], BridgeError("RATE_LIMITED", message, {"retry_after_ms": 1000})
+            )
+
+    def _await_response(self, call_id: frames.FrameId, caller: str) -> None:
+        if len(self._callers) >= MAX_CALLS:
+            del self._callers[next(iter(self._callers))]
+        callers = self._callers.setdefault(call_id, [])
+        callers.append(caller)
+        del callers[:-MAX_CALLS]
+
+    def _fail_call(self, call_id: frames.FrameId, caller: str, error: BridgeError) -> None:
+        self.relay.sessions.send(Address.parse(caller), error_frame(error, call_id) | {"to": caller})
 
     def evict(self, error: BridgeError) -> None:
         self.send(encode(error_frame(error)))
@@ -274,6 +295,4 @@ class AcpConnection(ClientConnection):
             error = BridgeError("AGENT_OFFLINE", message, {"delivered": True})
             for call_id, callers in unanswered.items():
                 for caller in callers:
-                    self.relay.sessions.send(
-                        Address.parse(caller), error_frame(error, call_id) | {"to": caller}
-                    )
+                    self._fail_call(call_id, caller, error)

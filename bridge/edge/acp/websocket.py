@@ -9,10 +9,12 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 from ...bus.errors import Unavailable
 from ...emitter import Emitter
 from ...protocol.addresses import ADMIN, Address
+from ...protocol.errors import BridgeError
 from ...protocol.frames import SUBPROTOCOL, InvalidFrame
 from ...protocol.links import LinkClosed
 from ...relay.relay import Relay
 from ..http.auth import address_of, authenticate, bearer, unauthorized
+from ..http.errors import error_response
 from ..http.traffic import TRAFFIC
 from .original import INSTANCE, OriginalConnection
 from .session import AcpConnection
@@ -71,12 +73,17 @@ async def connect(relay: Relay, socket: WebSocket) -> None:
 async def _serve_original(relay: Relay, socket: WebSocket, name: str, token: str) -> None:
     connection = OriginalConnection(relay, WebSocketLink(socket), _traffic(socket))
     try:
+        connection.count_in(relay.accounts[name])
         # Stored before the upgrade, from which the bot counts as online.
         session = await relay.sessions.register(Address(name, INSTANCE), connection, token, original=True)
+    except BridgeError as error:
+        await socket.send_denial_response(error_response(error))
     except Unavailable:
         await socket.send_denial_response(JSONResponse({"error": "unavailable"}, 503))
-        return
-    await socket.accept()
-    connection.session = session
-    relay.sessions.open(session)
-    await connection.run()
+    else:
+        await socket.accept()
+        connection.session = session
+        relay.sessions.open(session)
+        await connection.run()
+    finally:
+        connection.end("the connection closed")

@@ -8,6 +8,7 @@ from starlette.responses import JSONResponse
 from starlette.routing import BaseRoute, Route, WebSocketRoute
 
 from ...bus.history.feed import Feed
+from ...protocol.addresses import ADMIN
 from ...relay.relay import Relay
 from ..acp import websocket
 from ..api.door import ApiDoor
@@ -20,9 +21,9 @@ from .auth import bearer
 from .metrics import Metrics
 
 
-def has_token(relay: Relay, request: HTTPConnection) -> bool:
-    """Say whether a request is from an agent or the admin. Its route decides what that sender may do."""
-    return relay.directory.owner(bearer(request)) is not None or has_cookie(relay, request)
+def sender_of(relay: Relay, request: HTTPConnection) -> str | None:
+    """Return the agent that a request is from, or the admin. Its route decides what that sender may do."""
+    return relay.directory.owner(bearer(request)) or (ADMIN if has_cookie(relay, request) else None)
 
 
 def create_app(relay: Relay, mcp: McpDoor, feeds: list[Feed], listeners: Listeners) -> Starlette:

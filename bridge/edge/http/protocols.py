@@ -10,12 +10,15 @@ from http import HTTPStatus
 from typing import Any, cast
 
 from starlette.requests import HTTPConnection
+from starlette.responses import JSONResponse
 from uvicorn import Config
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.server import ServerState
 
-from ...protocol.sizes import encode, readable
+from ...protocol.errors import BridgeError
+from ...protocol.sizes import readable
 from ..listeners import MAX_STRANGER_BYTES, Peer
+from .errors import error_response
 from .traffic import TrafficProtocol
 
 MAX_HEAD_BYTES = 64 * 1024  # the request line and the headers
@@ -50,12 +53,16 @@ class HttpProtocol(HttpToolsProtocol):
     """Caps every request's head, and holds a connection to a stranger's limits until it shows a token."""
 
     def __init__(
-        self, config: Config, state: ServerState, has_token: Callable[[HTTPConnection], bool], peer: Peer
+        self,
+        config: Config,
+        state: ServerState,
+        sender_of: Callable[[HTTPConnection], str | None],
+        peer: Peer,
     ) -> None:
         super().__init__(config, state, app_state={"peer": peer})
         self.logger = _logger
         self._peer = peer
-        self._has_token = has_token
+        self._sender_of = sender_of
         self._unparsed_bytes = 0  # since the parser last gave a whole head or some of a body
         self._discarded_bytes = 0
 
@@ -96,8 +103,12 @@ class HttpProtocol(HttpToolsProtocol):
 
     def _begin_request_of_stranger(self) -> None:
         request = HTTPConnection(cast(Any, self.scope))
-        if self._has_token(request):
-            self._peer.admit()
+        if sender := self._sender_of(request):
+            try:
+                self._peer.admit(sender)
+            except BridgeError as error:
+                self._answer_and_close(error_response(error))
+                raise _Refused from None
         elif self.cycle and not self.cycle.response_complete:
             self.transport.close()  # it is pipelining, and uvicorn would queue requests without limit
             raise _Refused
@@ -136,11 +147,14 @@ class HttpProtocol(HttpToolsProtocol):
         self._refuse(HTTPStatus.BAD_REQUEST, msg)
 
     def _refuse(self, status: HTTPStatus, detail: str) -> None:
+        self._answer_and_close(JSONResponse({"error": _ERRORS[status], "detail": detail}, status))
+
+    def _answer_and_close(self, response: JSONResponse) -> None:
         if not self.transport.is_closing():
-            body = encode({"error": _ERRORS[status], "detail": detail})
-            head = f"HTTP/1.1 {status.value} {status.phrase}\r\ncontent-type: application/json\r\n"
-            head += f"content-length: {len(body)}\r\nconnection: close\r\n\r\n"
-            self.transport.write(head.encode() + body)
+            status = HTTPStatus(response.status_code)
+            lines = [f"HTTP/1.1 {status.value} {status.phrase}".encode(), b"connection: close"]
+            lines += [b"%s: %s" % header for header in response.raw_headers]
+            self.transport.write(b"\r\n".join([*lines, b"", response.body]))
             self.transport.close()
 
 

@@ -29,12 +29,12 @@ class _Server(uvicorn.Server):
 async def http_door(
     app: ASGIApp,
     listeners: Listeners,
-    has_token: Callable[[HTTPConnection], bool],
+    sender_of: Callable[[HTTPConnection], str | None],
     host: str,
     port: int,
     tls: ssl.SSLContext | None,
 ) -> AsyncIterator[str]:
-    """Serve `app`, and yield its URL. `has_token` says whether a request's sender is known."""
+    """Serve `app`, and yield its URL. `sender_of` names a request's sender, if that is known."""
     config = uvicorn.Config(
         app,
         ws=WebSocketProtocol,
@@ -57,7 +57,7 @@ async def http_door(
         try:
             while not server.started and not serving.done():
                 await asyncio.sleep(0.01)
-            protocol = partial(HttpProtocol, config, server.server_state, has_token)
+            protocol = partial(HttpProtocol, config, server.server_state, sender_of)
             async with listeners.accepting(listener, tls, protocol):
                 yield url
         finally:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from ...bus.budget import Budget
 from ...config import Config
+from ...protocol.errors import BridgeError
 from ...protocol.sizes import readable
 from ..asks.ask import Closed, Opened
 from ..asks.open_asks import OpenAsks
@@ -18,6 +19,8 @@ SCANS = 2
 DOWNLOADS = 32
 # After a call or a result of this size the event loop gets a turn, so that hundreds at once hold up nobody.
 LARGE_BYTES = 32 * 1024
+# Of an agent's frames, this many are handled in one turn of the event loop; fewer if they are large.
+FRAMES_PER_TURN = 16
 
 
 class Account:
@@ -32,12 +35,16 @@ class Account:
         self.unread_bytes = 0  # of frames that came over NATS, whose sender cannot be slowed
         self.open_bytes = 0
         self.extra_waits = 0
+        self.sessions = 0
+        self._max_sessions = config.limits.max_sessions
         self._max_extra_waits = config.limits.max_extra_waits
         self._max_open_bytes = min(config.limits.max_open_bytes, config.history.max_bytes // 4)
         self._unsent_bytes = 0
         self._sent = asyncio.Event()
         self._results = asyncio.Lock()
         self._large_calls = asyncio.Lock()
+        self._frames_this_turn = 0
+        self._next_turn = asyncio.Lock()
 
     def check_open_bytes(self) -> None:
         """Raises Refused unless the agent may make another ask."""
@@ -50,6 +57,24 @@ class Account:
         if self.extra_waits >= self._max_extra_waits:
             detail = f"{self.extra_waits} of your calls wait for the same thing as another (max_extra_waits)"
             raise rate_limited(f"{detail}, so this one does not. Your asks go on", 1000)
+
+    def check_sessions(self) -> None:
+        """Raises BridgeError unless the agent may open another session."""
+        if self.sessions >= self._max_sessions:
+            detail = f"You have {self.sessions} sessions on this bridge (max_sessions): close one."
+            raise BridgeError("RATE_LIMITED", detail, {"retry_after_ms": 1000})
+
+    async def pace(self, size: int) -> None:
+        """Count a frame that was passed on to another agent."""
+        self._frames_this_turn += 1 + size * FRAMES_PER_TURN // LARGE_BYTES
+        if self._frames_this_turn >= FRAMES_PER_TURN:
+            await self.let_others_run()
+
+    async def let_others_run(self) -> None:
+        """However many of the agent's sessions wait here, one goes on in each turn of the event loop."""
+        async with self._next_turn:
+            await asyncio.sleep(0)
+            self._frames_this_turn = 0
 
     async def admit(self, size: int) -> None:
         """Take this much of `incoming`."""

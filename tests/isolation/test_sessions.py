@@ -1,0 +1,79 @@
+"""An agent's sessions, and the frames that it sends to others, are shared out too."""
+
+import asyncio
+import json
+
+import pytest
+from websockets.exceptions import InvalidStatus
+
+from ..harness.bots import original_bot
+from ..harness.bridge import eventually, token
+from ..harness.transports import module_loop
+
+pytestmark = module_loop
+SETTINGS = {"limits": {"max_sessions": 3}}
+
+LARGE = "x" * 800_000
+
+
+async def test_sessions_count_on_every_door_together_until_they_end(doors):
+    hello, account = {"type": "hello", "token": token("alice")}, doors.plain.relay.accounts["alice"]
+    async with doors["tcp"].raw("alice"), doors["unix"].raw("alice"), original_bot(doors, "alice"):
+        async with doors["ws"].link("alice") as fourth:
+            refusal = await fourth.exchange(hello)
+        assert (refusal["code"], refusal["details"]) == ("RATE_LIMITED", {"retry_after_ms": 1000})
+        with pytest.raises(InvalidStatus, match="429"):
+            async with original_bot(doors, "alice"):
+                pass
+        async with doors["ws"].raw("bob") as bob:
+            assert await bob.is_quiet()
+    await eventually(lambda: account.sessions == 0)
+
+
+@pytest.mark.parametrize("kind", ["message", "event"])
+@pytest.mark.parametrize("sender", ["tcp", "tls"], ids=["same bridge", "other bridge"])
+async def test_a_flood_costs_a_slow_bot_neither_its_session_nor_anything_from_others(doors, sender, kind):
+    async with (
+        doors["memory"].raw("bob") as bob,
+        doors[sender].connect("alice") as alice,
+        doors[sender].connect("carol") as carol,
+    ):
+        await bob.perform("subscribe", pattern="noise")
+        for _ in range(60):
+            await (alice.send("bob", LARGE) if kind == "message" else alice.publish("noise", LARGE))
+        call = {"type": "call", "id": 1, "to": "bob", "payload": {"method": "any"}}
+        async with doors[sender].raw("alice", capacity=0) as again:
+            refusal = await again.exchange(call)
+        assert (refusal["code"], refusal["reply_to"]) == ("RATE_LIMITED", 1)
+        await carol.send("bob", "Mine.")
+        asking = asyncio.create_task(carol.ask("bob", "Still there?"))
+        heard = [await bob.receive()]
+        while heard[-1]["type"] != "ask":
+            heard.append(await bob.receive())
+        await bob.perform("reply", request_id=heard[-1]["request_id"], answer="Yes.")
+        assert (await asking).answer == "Yes."
+    *flood, message, _ = heard
+    assert message["payload"] == "Mine." and 20 <= len(flood) < 40
+
+
+async def test_many_sessions_of_one_agent_pass_on_no_more_in_a_turn_than_one_does(doors, monkeypatch):
+    relay, turns = doors.plain.relay, [0]
+
+    async def count_turns():
+        while True:
+            await asyncio.sleep(0)
+            turns.append(0)
+
+    def publish(*_):
+        turns[-1] += 1
+
+    monkeypatch.setattr(relay.events, "publish", publish)
+    event = json.dumps({"type": "event", "payload": {"topic": "noise"}}).encode()
+    door = doors["unix"]
+    async with door.raw("dave") as one, door.raw("dave") as two, door.raw("dave") as three:
+        counting = asyncio.create_task(count_turns())
+        for session in (one, two, three):
+            await session.send(b"\n".join([event] * 500))
+        await eventually(lambda: sum(turns) == 1500)
+        counting.cancel()
+    assert max(turns) <= 16 + 2
