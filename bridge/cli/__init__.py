@@ -25,6 +25,7 @@ COMMANDS = {
     "agents": "watching.agents",
     "events": "watching.events",
     "run": "joining.run",
+    "mcp": "joining.mcp",
     "history": "watching.history",
     "admin": "operating.admin",
     "install": "joining.install",

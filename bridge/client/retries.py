@@ -59,13 +59,18 @@ async def perform(connection: Connection, name: str, args: Fields, patience: flo
             if sent is not None and (failures == 0 or now - sent > outage):
                 end = max(end, now + outage)  # the outage began only now, however long the wait had run
             if now >= end:
-                if name not in _REFUSABLE:
-                    raise
-                return _refusal(name, args, "unavailable", error.message)
+                return give_up(name, args, error)
         await asyncio.sleep(backoff(failures))
         failures += 1
         if wait is not None:
             args = {**args, "wait_seconds": max(0, wait - (time.monotonic() - began))}
+
+
+def give_up(name: str, args: Fields, error: Unreachable) -> Fields:
+    """Return the operation's `unavailable`. Raises `error` if its result cannot say that."""
+    if name not in _REFUSABLE:
+        raise error
+    return _refusal(name, args, "unavailable", error.message)
 
 
 def _as_text(name: str, args: Fields) -> Fields:

@@ -32,6 +32,11 @@ class BridgeError(Exception):
         self.details = details or {}
 
 
+def error_body(error: BridgeError) -> dict[str, object]:
+    retry = {key: value for key, value in error.details.items() if key == "retry_after_ms"}
+    return {"error": error.code.lower(), "detail": error.message, **retry}
+
+
 def explain(error: ValidationError) -> str:
     """Name the fields that are wrong and why, without repeating what may be a token or a megabyte."""
     faults = []

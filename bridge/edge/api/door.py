@@ -11,7 +11,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from ...protocol.errors import BridgeError
+from ...protocol.errors import BridgeError, error_body
 from ...protocol.operations import OPERATIONS
 from ...protocol.sizes import MAX_INPUT_BYTES, decode, encode, readable
 from ...relay.accounts.call import Call
@@ -19,7 +19,7 @@ from ...relay.callers import Caller
 from ...relay.relay import Relay
 from ..http.auth import authenticate, unauthorized
 from ..http.disconnect import leaving_on_disconnect
-from ..http.errors import error_body, error_response
+from ..http.errors import error_response
 from ..http.metering import CALL, serve_metered
 from .openapi import IGNORED_HEADER, document
 

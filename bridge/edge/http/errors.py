@@ -4,7 +4,7 @@ import math
 
 from starlette.responses import JSONResponse
 
-from ...protocol.errors import BridgeError
+from ...protocol.errors import BridgeError, error_body
 from ...relay.files.uploads import QUOTA
 
 _STATUS = {
@@ -17,11 +17,6 @@ _STATUS = {
     "INTERNAL": 500,
     "UNAVAILABLE": 503,
 }
-
-
-def error_body(error: BridgeError) -> dict[str, object]:
-    retry = {key: value for key, value in error.details.items() if key == "retry_after_ms"}
-    return {"error": error.code.lower(), "detail": error.message, **retry}
 
 
 def error_response(error: BridgeError) -> JSONResponse:

@@ -4,28 +4,17 @@ import asyncio
 from collections.abc import AsyncIterator
 from typing import Any, NamedTuple
 
-from mcp import types
-
 from ...bus.channels import CallCancelled
 from ...protocol.errors import BridgeError
 from ...protocol.ids import digest
 from ...protocol.operations import TOOLS
-from ...protocol.sizes import encode
+from ...protocol.tools import LOOK_SECONDS, ToolResult, describe_wait
 from ...relay.accounts.call import Call
 from ...relay.callers import Caller
 from ...relay.relay import Relay
-from ..http.errors import error_body
 
-# A waiting call looks for a new progress note this often, and reports at least every few looks.
-LOOK_SECONDS = 3
+# A waiting call reports at least every few looks.
 _LOOKS_PER_REPORT = 3
-
-
-class ToolResult(NamedTuple):
-    """The text blocks of a result. The first is its JSON, unless the call was malformed."""
-
-    texts: list[bytes]
-    is_error: bool
 
 
 class Progress(NamedTuple):
@@ -94,10 +83,7 @@ class ToolCalls:
 
     def _describe_wait(self, caller: Caller) -> str:
         asks = filter(None, map(self._relay.asks.get, caller.waiting_for))
-        notes = sorted((ask.entry.to, ask.state.note or "") for ask in asks)
-        if len(notes) == 1:
-            return notes[0][1] or f"Waiting for {notes[0][0]}"
-        return "; ".join(f"{to}: {note or 'no answer yet'}" for to, note in notes) or "Waiting"
+        return describe_wait((ask.entry.to, ask.state.note) for ask in asks)
 
     async def _perform(
         self, caller: Caller, name: str, args: dict[str, Any] | None, call: Call
@@ -108,28 +94,5 @@ class ToolCalls:
         try:
             result = await performing
         except BridgeError as error:
-            if error.code not in ("UNAVAILABLE", "RATE_LIMITED"):
-                return ToolResult([error.message.encode()], is_error=True)
-            return ToolResult([encode({"ok": False, **error_body(error)})], is_error=False)
-        texts = [call.json]
-        if ignored and isinstance(result, list):  # an object names them itself
-            texts.append(encode({"ignored_arguments": ignored}))
-        return ToolResult(texts, is_error=False)
-
-
-def tool_list() -> list[types.Tool]:
-    return [
-        types.Tool(
-            name=tool.name,
-            title=tool.title,
-            description=tool.description,
-            input_schema=tool.schema,
-            annotations=types.ToolAnnotations(
-                read_only_hint=tool.read_only,
-                destructive_hint=tool.destructive,
-                idempotent_hint=tool.repeat == "always",
-                open_world_hint=tool.open_world,
-            ),
-        )
-        for tool in TOOLS.values()
-    ]
+            return ToolResult.of_error(error)
+        return ToolResult.of(result, call.json, ignored)

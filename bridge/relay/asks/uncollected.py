@@ -13,11 +13,11 @@ from ...bus.records import EndRecord
 from ...protocol.arguments import AskAgent
 from ...protocol.ids import digest
 from ...protocol.sizes import Fields
+from ...protocol.tools import DROPPED_SECONDS
 from ..callers import Caller
 from .ask import Ask
 from .tracker import Tracker
 
-KEPT_SECONDS = 3600
 _MAX_PER_AGENT = 1000
 
 
@@ -49,7 +49,7 @@ class Uncollected:
         dropped = self._dropped.get(caller.name)
         if not (dropped and call):
             return None
-        oldest = time.monotonic() - KEPT_SECONDS
+        oldest = time.monotonic() - DROPPED_SECONDS
         for request_id in [id_ for id_, one in dropped.items() if one.call == call and one.at > oldest]:
             found = await self._tracker.find(request_id)
             if isinstance(found, Ask) or (found and found.status == "ok"):

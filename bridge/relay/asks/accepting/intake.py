@@ -11,6 +11,7 @@ from ....protocol.addresses import Address, fold
 from ....protocol.arguments import AskAgent
 from ....protocol.content import Content
 from ....protocol.results import Refusal
+from ....protocol.tools import JOIN_AFTER_SECONDS
 from ...agents.directory import Directory
 from ...agents.events import Events
 from ...callers import Caller
@@ -25,9 +26,6 @@ from .admission import Admission
 from .guards import Guards, check_both_forms, check_size
 
 logger = logging.getLogger("bridge")
-
-# An ask with no key that equals an open one older than this is taken for a client's retry, and joins it.
-_JOIN_AFTER_MS = 5000
 
 
 def _content(args: AskAgent) -> Content:
@@ -119,7 +117,8 @@ class Intake:
     def _repeated(self, fingerprint: str) -> Ask | None:
         oldest = next(iter(self._asks.by_fingerprint[fingerprint].values()), None)
         if oldest and oldest.state.is_accepted:
-            return oldest if self._bus.clock.wall() - oldest.entry.started_at > _JOIN_AFTER_MS else None
+            age_ms = self._bus.clock.wall() - oldest.entry.started_at
+            return oldest if age_ms > JOIN_AFTER_SECONDS * 1000 else None
         return None
 
     async def _earlier(self, request_id: str, fingerprint: str) -> Ask | EndRecord | None:

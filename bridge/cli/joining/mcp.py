@@ -1,0 +1,101 @@
+"""`hermes-bridge mcp`"""
+
+import asyncio
+import json
+import logging
+import os
+import signal
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import click
+
+from ...client import Client, Unreachable
+from ...protocol.addresses import ADMIN, Address
+from ...protocol.sizes import Fields
+from ...protocol.tools import SERVER_NAME
+from ...runners.mcp.calls import Calls
+from ...runners.mcp.parents import Parent
+from ...runners.mcp.workspace import Workspace
+from .. import logins
+from ..client_options import chosen_login, client_for, insecure_option, token_option, url_option
+from ..logins import Login, SavedLogin
+from ..terminal import log_to_stderr
+from ..text import tell
+
+# The TypeScript SDK, and hosts that are built on it, give up on a call after 60 s.
+_WAIT_SECONDS = 50
+_FIRST_TRY_SECONDS = 3
+
+
+@click.command()
+@click.option(
+    "--dir",
+    "directory",
+    type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
+    help="Attach and save files under this directory. By default, the working directory.",
+)
+@click.option(
+    "--wait",
+    "seconds",
+    type=click.IntRange(1, 86_400),
+    default=_WAIT_SECONDS,
+    show_default=True,
+    metavar="SECONDS",
+    help="The longest that a call waits before it gives `pending`.",
+)
+@click.option("--print-config", is_flag=True, help="Print the block for a host's settings, and exit.")
+@url_option
+@token_option
+@insecure_option
+def mcp(
+    directory: Path | None, seconds: int, print_config: bool, url: str, token: str | None, insecure: bool
+) -> None:
+    """Serve the bridge's tools to an MCP host, over standard input and output."""
+    login = chosen_login(url, token, insecure)
+    client = client_for(login, capacity=0)
+    if print_config:
+        options = ["--dir", str(directory)] if directory else []
+        options += [] if seconds == _WAIT_SECONDS else ["--wait", str(seconds)]
+        click.echo(json.dumps({"mcpServers": {SERVER_NAME: _entry(login, options)}}, indent=2))
+        return
+    if sys.stdin.isatty():
+        tell("This serves an MCP host that starts it. `hermes-bridge mcp --print-config` says how.")
+    file = os.environ.get("HERMES_BRIDGE_PARENT_FILE")
+    parent = Parent(os.environ.get("HERMES_BRIDGE_REQUEST_ID"), Path(file) if file else None)
+    workspace = Workspace(client, directory or Path.cwd(), private=[logins.directory()])
+    log_to_stderr(logging.WARNING)
+    # There is nothing to wind up, and a cancelled SDK would wait for the host's next line.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    asyncio.run(_serve(client, Calls(client, workspace, parent, seconds)))
+
+
+async def _serve(client: Client, calls: Calls) -> None:
+    from ...runners.mcp.server import serve  # the SDK takes a second to import, which `--help` need not spend
+
+    try:
+        # A refused token stops the server, where the host shows why. A bridge that is away does not.
+        with suppress(Unreachable, TimeoutError):
+            await asyncio.wait_for(client.connected(retry=False), _FIRST_TRY_SECONDS)
+        if Address.parse(client.address).agent == ADMIN:
+            raise click.UsageError("This is the admin's token, which cannot ask or answer. Give an agent's.")
+        await serve(calls)
+    finally:
+        await client.close()
+
+
+def _entry(login: Login, options: list[str]) -> Fields:
+    """A host starts its servers with a PATH of its own, and with few of the shell's variables."""
+    script = Path(sys.executable).with_name("hermes-bridge")
+    command, *args = [str(script)] if script.exists() else [sys.executable, "-P", "-m", "bridge"]
+    args.append("mcp")
+    variables = {name: value for name, value in login.variables().items() if value}
+    if isinstance(login, SavedLogin):
+        args += ["--as", login.name, "--url", login.url]
+        del variables["HERMES_BRIDGE_URL"], variables["HERMES_BRIDGE_TOKEN"]
+        variables["XDG_CONFIG_HOME"] = str(logins.config_home())
+    else:
+        variables["HERMES_BRIDGE_TOKEN"] = "YOUR_TOKEN"
+        tell("Put the token in place of YOUR_TOKEN. After `hermes-bridge join`, the block needs none.")
+    return {"command": command, "args": args + options, "env": variables}

@@ -1,0 +1,192 @@
+"""A host's tool calls, carried out through the client."""
+
+import asyncio
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field, ValidationError
+
+from ...client import BridgeError, Client, FileInfo, Stopped, Unreachable
+from ...client.retries import give_up
+from ...protocol.arguments import Arguments, Blank, Reading, Trimmed
+from ...protocol.errors import explain
+from ...protocol.ids import digest
+from ...protocol.operations import TOOLS, Operation
+from ...protocol.schemas import tool_schema
+from ...protocol.sizes import Fields, encode
+from ...protocol.tools import ToolResult, listing
+from .parents import Parent
+from .repeats import Repeats
+from .waits import SLACK_SECONDS, Wait
+from .workspace import Workspace
+
+_ASKING = ("ask_agent", "ask_agents")
+_LISTING_FILES = (*_ASKING, "wait_for_answer", "list_asks")
+_OPEN = ("pending", "question")
+_FILES = "Files to attach: paths under the working directory, or ids of files that you were sent."
+
+
+class Saving(Arguments):
+    """What this server adds to the arguments of a tool whose result lists files."""
+
+    save_to: Annotated[Trimmed | None, Blank] = Field(
+        default=None,
+        description="A directory under the working directory in which to save the attached files. "
+        "Each one's entry in `files` gains its `path`.",
+    )
+
+
+class Calls:
+    """Performs tool calls. None takes much longer than `seconds`, since hosts give up on one that does."""
+
+    def __init__(self, client: Client, workspace: Workspace, parent: Parent, seconds: float) -> None:
+        self._client = client
+        self._workspace = workspace
+        self._parent = parent
+        self._seconds = seconds
+        self._repeats = Repeats()
+        self._outage: str | None = None
+        client.on_connection(self._connection_changed)
+
+    def _connection_changed(self, problem: str | None) -> None:
+        self._outage = problem
+
+    def listings(self) -> Iterator[Fields]:
+        for tool in TOOLS.values():
+            properties = dict(tool.schema["properties"])
+            if "files" in properties:
+                properties["files"] = properties["files"] | {"description": _FILES}
+            if tool.name in _LISTING_FILES:
+                properties |= tool_schema(Saving)["properties"]
+            yield listing(tool) | {"inputSchema": tool.schema | {"properties": properties}}
+
+    async def perform(self, tool: Operation, given: Fields, wait: Wait) -> ToolResult:
+        limit = asyncio.get_running_loop().time() + self._seconds
+        try:
+            directory = None
+            if tool.name in _LISTING_FILES:
+                directory = self._directory(given)
+                given = {name: value for name, value in given.items() if name not in Saving.model_fields}
+            args = tool.parse(given).model_dump(exclude_none=True)
+            result = await self._perform(tool, args, wait, limit)
+            if directory:
+                await self._save(result, directory, limit + 2 * SLACK_SECONDS)
+        except Stopped as error:
+            advice = "Its operator must give this server a new login, and start it again."
+            return ToolResult.of_error(BridgeError(error.code, f"{error.message} {advice}"))
+        except BridgeError as error:
+            return ToolResult.of_error(error)
+        if (ignored := tool.unknown_arguments(given)) and isinstance(result, dict):
+            result = result | {"ignored_arguments": ignored}
+        return ToolResult.of(result, encode(result), ignored)
+
+    def _directory(self, given: Fields) -> Path | None:
+        try:
+            path = Saving.model_validate(given).save_to
+        except ValidationError as error:
+            raise BridgeError("INVALID_ARGS", f"Bad arguments: {explain(error)}.") from None
+        return self._workspace.place(path) if path else None
+
+    async def _perform(
+        self, tool: Operation, args: Fields, wait: Wait, limit: float
+    ) -> Fields | list[Fields]:
+        loop = asyncio.get_running_loop()
+        end = min(limit, loop.time() + args.get("wait_seconds", self._seconds))
+        if "files" in args:
+            args["files"] = await self._attach(args["files"], limit)
+        if tool.name in _ASKING:
+            if "parent_id" not in args and (parent_id := self._parent.read()):
+                args["parent_id"] = parent_id
+            await self._ask(tool.name, args, wait, end, limit)
+        elif tool.name == "wait_for_answer":
+            await self._collect(args, wait, end, limit)
+        else:
+            if "wait_seconds" in args:
+                args["wait_seconds"] = max(0, end - loop.time())
+            return await self._send(tool.name, args, limit)
+        if tool.name == "ask_agents":
+            return {"ok": all(outcome["ok"] for outcome in wait.outcomes.values()), "results": wait.outcomes}
+        return next(iter(wait.outcomes.values()))
+
+    async def _attach(self, files: list[str], limit: float) -> list[str]:
+        try:
+            async with asyncio.timeout_at(limit):
+                return await self._workspace.attach(files)
+        except TimeoutError:
+            cause = self._outage or "The files are still uploading."
+            raise Unreachable(f"{cause} Nothing was sent: repeat the call.") from None
+
+    async def _send(self, name: str, args: Fields, limit: float) -> Fields:
+        """Perform an operation, or give its refusal when the time is up."""
+        try:
+            async with asyncio.timeout_at(limit + SLACK_SECONDS):
+                result: Fields = await self._client.perform(name, args)
+        except TimeoutError:
+            return give_up(name, args, Unreachable(self._outage or "The bridge did not answer in time."))
+        if "files" in args and any(outcome.get("error") == "unknown_file" for outcome in _parts(result)):
+            self._workspace.forget_uploads()
+        return result
+
+    async def _ask(self, name: str, args: Fields, wait: Wait, end: float, limit: float) -> None:
+        async def make(key: str) -> None:
+            # With no wait, the ids come at once. They can then be given even if the bridge goes away.
+            result = await self._send(name, args | {"idempotency_key": key, "wait_seconds": 0}, limit)
+            wait.outcomes = result["results"] if name == "ask_agents" else {args["to"]: result}
+
+        def has(*statuses: str) -> bool:
+            return any(outcome["status"] in statuses for outcome in wait.outcomes.values())
+
+        if key := args.get("idempotency_key"):
+            await make(key)
+            await wait.follow(self._client, end, {})
+            self._repeats.mark_told(key)
+            return
+        call = digest(name, [item for item in args.items() if item[0] != "wait_seconds"])
+        attempt = self._repeats.earlier(call)
+        try:
+            if attempt:
+                await make(attempt.key)
+            if not (attempt and (attempt.is_dropped or has(*_OPEN, "unavailable"))):
+                attempt = self._repeats.begin(call)
+                await make(attempt.key)
+            attempt.request_ids |= {
+                one["request_id"] for one in wait.outcomes.values() if "request_id" in one
+            }
+            await wait.follow(self._client, end, {})
+        except asyncio.CancelledError:
+            if attempt:
+                attempt.is_dropped = True
+            raise
+        attempt.is_dropped = has("unavailable")
+        if not has(*_OPEN, "unavailable"):
+            self._repeats.forget(call)
+
+    async def _collect(self, args: Fields, wait: Wait, end: float, limit: float) -> None:
+        outcome = await self._send("wait_for_answer", args | {"wait_seconds": 0}, limit)
+        wait.outcomes = {"the answer": outcome}
+        if outcome["status"] == "unavailable":
+            outcome["detail"] += " No ask is lost by that: call wait_for_answer again."
+            return
+        await wait.follow(self._client, end, {name: args.get(name) for name in Reading.model_fields})
+        self._repeats.mark_told(args["request_id"])
+
+    async def _save(self, result: Fields | list[Fields], directory: Path, limit: float) -> None:
+        """A file that cannot be saved says why, so that the answer itself is not lost."""
+
+        async def save(listed: Fields) -> None:
+            try:
+                async with asyncio.timeout_at(limit):
+                    listed["path"] = await self._workspace.save(FileInfo.model_validate(listed), directory)
+            except TimeoutError:
+                listed["error"] = "Not saved yet. Fetch this result again, with the same save_to."
+            except BridgeError as error:
+                listed["error"] = f"Not saved. {error.message}"
+
+        files = (file for part in _parts(result) for file in part.get("question", part).get("files", ()))
+        await asyncio.gather(*map(save, files))
+
+
+def _parts(result: Fields | list[Fields]) -> list[Fields]:
+    """Return the asks or the outcomes that a result has."""
+    return result if isinstance(result, list) else list(result.get("results", {"": result}).values())

@@ -1,0 +1,30 @@
+"""The ask that the host is working on, of which its own asks are children."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...client import BridgeError
+from ...protocol.ids import is_request_id
+
+
+@dataclass(frozen=True)
+class Parent:
+    """A request id; or, for a host that outlives an ask, a file that has the current one."""
+
+    request_id: str | None = None
+    file: Path | None = None
+
+    def read(self) -> str | None:
+        """Raises BridgeError, since an ask made without its parent would escape the limits on a chain."""
+        if self.file is None:
+            return self.request_id
+        try:
+            with self.file.open(encoding="utf-8-sig", errors="replace") as file:
+                text = file.read(1024).strip()
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            raise BridgeError("INTERNAL", f"Cannot read {self.file}: {error.strerror}.") from None
+        if text and not is_request_id(text):
+            raise BridgeError("INTERNAL", f"{self.file} should be empty, or hold only a request id.")
+        return text or None

@@ -1,0 +1,62 @@
+"""Waiting for a call's asks, and returning on time whatever becomes of the bridge."""
+
+import asyncio
+from contextlib import suppress
+
+from ...client import Client
+from ...protocol.sizes import Fields
+from ...protocol.tools import LOOK_SECONDS, describe_wait
+
+# A bridge answers this soon after the end of a wait, if it is there.
+SLACK_SECONDS = 3
+# A bridge that is stopping gives `pending` at once.
+_PAUSE_SECONDS = 0.1
+_NO_NEWS = ("unavailable", "rate_limited")
+
+
+class Wait:
+    """One call's wait. `outcomes` always has the latest that is known of each ask, by its target."""
+
+    def __init__(self, *, is_watched: bool) -> None:
+        self.is_watched = is_watched
+        self.outcomes: dict[str, Fields] = {}
+
+    def describe(self) -> str:
+        pending = ((to, one) for to, one in self.outcomes.items() if one["status"] == "pending")
+        return describe_wait((to, outcome.get("note")) for to, outcome in pending)
+
+    async def follow(self, client: Client, end: float, reading: Fields) -> None:
+        """Wait until the asks have ended, one has a question, or the loop's time is `end`."""
+        if any(outcome["status"] == "question" for outcome in self.outcomes.values()):
+            return
+        tasks = [asyncio.create_task(self._follow(client, to, end, reading)) for to in self.outcomes]
+        try:
+            for task in asyncio.as_completed(tasks):
+                if await task == "question":  # it would time out while the others were waited for
+                    return
+        finally:
+            for one in tasks:
+                one.cancel()
+
+    async def _follow(self, client: Client, to: str, end: float, reading: Fields) -> str:
+        loop = asyncio.get_running_loop()
+        while (known := self.outcomes[to])["status"] == "pending" and (left := end - loop.time()) > 0:
+            # The target's note comes only as a wait returns.
+            seconds = min(left, LOOK_SECONDS) if self.is_watched else left
+            args = reading | {"request_id": known["request_id"], "wait_seconds": seconds}
+            later = None
+            with suppress(TimeoutError):
+                async with asyncio.timeout_at(end + SLACK_SECONDS):
+                    later = await client.perform("wait_for_answer", args)
+            self.outcomes[to] = later if later and later["status"] not in _NO_NEWS else _unheard(known)
+            if self.outcomes[to]["status"] == "pending":
+                await asyncio.sleep(_PAUSE_SECONDS)
+        return str(known["status"])
+
+
+def _unheard(pending: Fields) -> Fields:
+    detail = (
+        "The ask is stored, but the bridge gives no news of it just now: "
+        f"call wait_for_answer with request_id {pending['request_id']}, and do not ask again."
+    )
+    return pending | {"detail": detail}

@@ -1,0 +1,143 @@
+"""The host's working directory: the only place that files are attached from and saved to."""
+
+import asyncio
+import hashlib
+import itertools
+import os
+import re
+import stat
+import time
+from collections.abc import Callable, Coroutine, Hashable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ...client import BridgeError, Client, FileInfo
+from ...protocol.ids import is_file_id, random_id
+
+# The bridge keeps an upload for at least this long.
+_UPLOAD_SECONDS = 3600
+_NAME_BYTES = 200
+
+
+class Workspace:
+    """Uploads and saves files under one directory.
+
+    A transfer outlives the call that began it, so that a call which ran out of time can be repeated. A
+    repeat also gets the same file ids, as an idempotency key requires.
+    """
+
+    def __init__(self, client: Client, root: Path, private: Sequence[Path] = ()) -> None:
+        """Nothing in the `private` directories is read or written, even if they are under `root`."""
+        self._client = client
+        self._root = root.resolve()
+        self._private = [Path(os.path.realpath(path)) for path in private]
+        self._transfers: dict[Hashable, tuple[float, asyncio.Task[str]]] = {}
+
+    def place(self, path: str) -> Path:
+        """Return where `path` leads, links followed. Raises BridgeError if that is not ours to use."""
+        if self._root == self._root.parent:
+            raise _refusal(path, "the server runs in /, so it uses no paths. Its operator can give it --dir")
+        with _explained(path):
+            place = Path(os.path.realpath(self._root / os.path.expanduser(path)))
+        if not place.is_relative_to(self._root):
+            raise _refusal(path, f"it leads outside the working directory, {self._root}")
+        if any(map(place.is_relative_to, self._private)):
+            raise _refusal(path, "that directory holds logins")
+        return place
+
+    async def attach(self, files: Sequence[str]) -> list[str]:
+        """Return an id for each path or id. Raises BridgeError, before any upload if a path is wrong."""
+        versions = {path: self._version(path) for path in files if not is_file_id(path)}
+        ids = {
+            path: await self._once(version, partial(self._upload, path)) for path, version in versions.items()
+        }
+        return [ids.get(path, path) for path in files]
+
+    def forget_uploads(self) -> None:
+        """Upload afresh from now on, as when the bridge has lost one."""
+        self._transfers = {key: one for key, one in self._transfers.items() if not one[1].done()}
+
+    async def save(self, file: FileInfo, directory: Path) -> str:
+        """Save a file in a directory that `place` gave, and return its path. Raises BridgeError."""
+        key = file.id, directory
+        path = await self._once(key, partial(self._download, file, directory))
+        self._transfers.pop(key, None)
+        return path
+
+    def _version(self, path: str) -> Hashable:
+        with _explained(path):
+            found = self.place(path).stat()
+        if not stat.S_ISREG(found.st_mode):
+            raise _refusal(path, "it is not a regular file")
+        return path, found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+
+    async def _once(self, key: Hashable, transfer: Callable[[], Coroutine[Any, Any, str]]) -> str:
+        oldest = time.monotonic() - _UPLOAD_SECONDS
+        self._transfers = {
+            other: (began, task)
+            for other, (began, task) in self._transfers.items()
+            if not task.done() or (not task.exception() and began > oldest)
+        }
+        if key not in self._transfers:
+            self._transfers[key] = time.monotonic(), asyncio.create_task(transfer())
+        return await asyncio.shield(self._transfers[key][1])
+
+    async def _upload(self, path: str) -> str:
+        with _explained(path):
+            return (await self._client.upload(self.place(path), Path(path).name)).id
+
+    async def _download(self, file: FileInfo, directory: Path) -> str:
+        """Nothing that is there is replaced: the file takes the first name that is free, or has its bytes."""
+        with _explained(str(directory)):
+            directory.mkdir(parents=True, exist_ok=True)
+            draft = directory / f".{random_id()}.part"
+            try:
+                for path in (directory / name for name in _names(file.name)):
+                    if not os.path.lexists(path):
+                        if not draft.exists():
+                            await self._client.download(file, draft)
+                        with suppress(FileExistsError):
+                            path.touch(exist_ok=False)
+                            draft.replace(path)
+                            break
+                    elif await asyncio.to_thread(_holds, path, file):
+                        break
+            finally:
+                draft.unlink(missing_ok=True)
+        return str(path)
+
+
+def _names(given: str) -> Iterator[str]:
+    """The name is another agent's text. It can choose no directory, hidden file or command's option."""
+    plain = re.sub(r"[^\w.-]", "_", re.split(r"[/\\]", given)[-1])
+    name = plain.encode()[-_NAME_BYTES:].decode(errors="ignore").lstrip(".-") or "file"
+    stem, suffix = os.path.splitext(name)
+    return itertools.chain([name], (f"{stem}-{number}{suffix}" for number in itertools.count(2)))
+
+
+def _holds(path: Path, file: FileInfo) -> bool:
+    found = path.lstat()
+    if not stat.S_ISREG(found.st_mode) or found.st_size != file.size:
+        return False
+    with path.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest() == file.sha256
+
+
+def _refusal(path: str, cause: str) -> BridgeError:
+    return BridgeError("INVALID_ARGS", f"Cannot use {path[:300]!r}: {cause}.")
+
+
+@contextmanager
+def _explained(path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise _refusal(path, str(error.strerror).lower()) from None
+    except ValueError:
+        raise _refusal(path, "it is not a path") from None
+    except BridgeError as error:
+        if error.code != "TOO_LARGE":
+            raise
+        raise _refusal(path, error.message.rstrip(".")) from None
