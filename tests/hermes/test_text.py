@@ -61,8 +61,9 @@ async def test_a_key_is_masked_in_the_reason_for_a_failure(bob, carol):
         call("reply", error="That is against policy"),
         call("reply", request_id="r-0", error="That is against the rules."),
         reply(answer="Sorry.", error="That is against the rules."),
+        {"name": "reply", "arguments": '{"request_id": r-0, "error": "That is against the rules."}'},
     ],
-    ids=["blocked by Hermes", "no id", "wrong id", "malformed"],
+    ids=["blocked by Hermes", "no id", "wrong id", "malformed", "not JSON"],
 )
 async def test_a_failure_that_reply_did_not_store_is_still_a_failure(bob, carol, step):
     outcome = await carol.ask("bob", bob.model.script(step, "I apologise.").cue)
