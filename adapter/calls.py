@@ -49,7 +49,7 @@ class Call:
         ids = {to: outcome["request_id"] for to, outcome in self._outcomes.items() if _is_open(outcome)}
         if name != "wait_for_answer":
             for to, request_id in ids.items():
-                self._late.owe(request_id, self._origin, to, args["message"])
+                self._late.expect(request_id, self._origin, to, args["message"])
         try:
             if args.get("wait_seconds") != 0 and not self._stopped:
                 with suppress(TimeoutError):

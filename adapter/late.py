@@ -1,4 +1,4 @@
-"""The outcomes that chats are still owed: a turn may end, or be interrupted, while its ask is open."""
+"""The outcomes that chats still wait for: a turn may end, or be interrupted, while its ask is open."""
 
 import asyncio
 import json
@@ -67,57 +67,59 @@ class Late:
         self.stops: Counter[str] = Counter()
         self._line = line
         self._profile = profile
-        self._owed: dict[str, Awaited] = {}
+        self._awaited: dict[str, Awaited] = {}
         self._watchers: dict[str, asyncio.Task[None]] = {}
         self._news: dict[str, News] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
     def attach(self, host: Host) -> None:
-        """In a gateway, what is owed is kept on disk and outlives the process."""
+        """In a gateway, the awaited asks are kept on disk and outlive the process."""
         self.host = host
         path = self._profile.state_file(_FILE)
         try:
             stored = json.loads(path.read_bytes())["asks"] if path.exists() else {}
             for request_id, fields in stored.items():
-                self._owed.setdefault(request_id, Awaited(**fields))
+                self._awaited.setdefault(request_id, Awaited(**fields))
         except (OSError, ValueError, LookupError, TypeError) as error:
             logger.error("Cannot read %s, so earlier asks will not wake their chats: %r", path, error)
-        for request_id in self._owed:
+        for request_id in self._awaited:
             self.watch(request_id)
 
     def can_wake(self, origin: Origin) -> bool:
         return origin.wakeable and self.host is not None and self.host.can_wake
 
     def will_wake(self, request_id: str, origin: Origin) -> bool:
-        owed = self._owed.get(request_id)
-        return owed is not None and owed.wakeable and owed.chat == origin.chat
+        awaited = self._awaited.get(request_id)
+        return awaited is not None and awaited.wakeable and awaited.chat == origin.chat
 
-    def owe(self, request_id: str, origin: Origin, to: str, message: str) -> None:
+    def expect(self, request_id: str, origin: Origin, to: str, message: str) -> None:
         about = message if len(message) <= _ABOUT_CHARS else message[:_ABOUT_CHARS] + "…"
-        self._owed[request_id] = Awaited(chat=origin.chat, wakeable=self.can_wake(origin), to=to, about=about)
+        self._awaited[request_id] = Awaited(
+            chat=origin.chat, wakeable=self.can_wake(origin), to=to, about=about
+        )
         self._save()
 
     def shown(self, request_id: str, chat: str, outcome: Outcome) -> None:
         """Note what a chat's model has been told, so that it is not told again."""
-        owed = self._owed.get(request_id)
-        if owed is None or owed.chat != chat:
+        awaited = self._awaited.get(request_id)
+        if awaited is None or awaited.chat != chat:
             return
         if outcome["status"] not in OPEN:
             self._forget(request_id)
         elif outcome["status"] == "question":
-            owed.question = outcome["question"]["request_id"]
+            awaited.question = outcome["question"]["request_id"]
             self._news.pop(request_id, None)
             self._save()
 
     def watch(self, request_id: str) -> None:
-        if request_id in self._owed and request_id not in self._watchers:
-            self._watchers[request_id] = self._spawn(self._watch(request_id, self._owed[request_id]))
+        if request_id in self._awaited and request_id not in self._watchers:
+            self._watchers[request_id] = self._spawn(self._watch(request_id, self._awaited[request_id]))
 
     def cancel(self, chat: str) -> None:
         """Cancel every open ask that the chat made."""
         self.stops[chat] += 1
-        for request_id, owed in list(self._owed.items()):
-            if owed.chat == chat:
+        for request_id, awaited in list(self._awaited.items()):
+            if awaited.chat == chat:
                 self.withdraw(request_id)
 
     def withdraw(self, request_id: str) -> None:
@@ -149,47 +151,47 @@ class Late:
                 return dict(await self._line.perform(operation, {"request_id": request_id}))
             await asyncio.sleep(10 * _RETRY_SECONDS)
 
-    async def _watch(self, request_id: str, owed: Awaited) -> None:
+    async def _watch(self, request_id: str, awaited: Awaited) -> None:
         while True:
             outcome = await self._insist("wait_for_answer", request_id)
             if outcome["status"] not in OPEN:
                 break
-            if outcome["status"] == "question" and outcome["question"]["request_id"] != owed.question:
-                news = await self._news_of(request_id, owed, outcome)
-                if outcome["question"]["request_id"] != owed.question:  # or it was shown meanwhile
-                    await self._tell(request_id, owed, news)
+            if outcome["status"] == "question" and outcome["question"]["request_id"] != awaited.question:
+                news = await self._news_of(request_id, awaited, outcome)
+                if outcome["question"]["request_id"] != awaited.question:  # or it was shown meanwhile
+                    await self._tell(request_id, awaited, news)
             # A wait returns an unanswered question at once.
             await asyncio.sleep(_RETRY_SECONDS)
         with suppress(TimeoutError):
             async with asyncio.timeout(_KEEP_SECONDS):
                 # Once the chat has been shown the outcome, in whatever way, this task is cancelled.
-                news = await self._news_of(request_id, owed, outcome)
+                news = await self._news_of(request_id, awaited, outcome)
                 while True:
-                    await self._tell(request_id, owed, news)
+                    await self._tell(request_id, awaited, news)
                     await asyncio.sleep(_KEEP_SECONDS if news.due else _POLL_SECONDS)
         logger.warning("No turn took the outcome of ask %s within a day", request_id)
         self._forget(request_id)
 
-    async def _news_of(self, request_id: str, owed: Awaited, outcome: Outcome) -> News:
+    async def _news_of(self, request_id: str, awaited: Awaited, outcome: Outcome) -> News:
         known = self._news.get(request_id)
         if known and _subject(known.outcome) == _subject(outcome):
             return known
         shown, attachments = await with_files(self._line, outcome)
-        text = prompts.late(request_id, owed.to, owed.about, shown)
-        return News(chat=owed.chat, outcome=outcome, text=text, attachments=attachments)
+        text = prompts.late(request_id, awaited.to, awaited.about, shown)
+        return News(chat=awaited.chat, outcome=outcome, text=text, attachments=attachments)
 
-    async def _tell(self, request_id: str, owed: Awaited, news: News) -> None:
+    async def _tell(self, request_id: str, awaited: Awaited, news: News) -> None:
         if news.due:
             return
         self._news[request_id], news.due = news, True
-        if not (self.host and self.host.can_wake and owed.wakeable):
+        if not (self.host and self.host.can_wake and awaited.wakeable):
             return
-        waking = self.host.wake(owed.chat, news.text, news.attachments)
+        waking = self.host.wake(awaited.chat, news.text, news.attachments)
         try:
             news.due = await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(waking, self.host.loop))
         except Exception as error:
             logger.warning("Cannot wake the chat that made ask %s, so it must wait: %r", request_id, error)
-            owed.wakeable = False
+            awaited.wakeable = False
         else:
             if news.due:
                 logger.info("Woke the chat that made ask %s, which is %s", request_id, news.outcome["status"])
@@ -198,7 +200,7 @@ class Late:
         self._news.pop(request_id, None)
         if watcher := self._watchers.pop(request_id, None):
             watcher.cancel()
-        if self._owed.pop(request_id, None):
+        if self._awaited.pop(request_id, None):
             self._save()
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
@@ -210,7 +212,7 @@ class Late:
     def _save(self) -> None:
         if self.host is None:
             return
-        asks = {request_id: asdict(owed) for request_id, owed in self._owed.items()}
+        asks = {request_id: asdict(awaited) for request_id, awaited in self._awaited.items()}
         try:
             draft = self._profile.state_file(f"{_FILE}.new")
             draft.write_text(json.dumps({"v": 1, "asks": asks}))

@@ -43,8 +43,8 @@ def load(path: Path, *, host: str = "127.0.0.1") -> Config:
         raise ConfigError("\n".join(document.describe(*_explain(e)) for e in error.errors())) from None
     if mistakes := [*_exposed_placeholders(config, host), *_bad_files(config)]:
         raise ConfigError("\n".join(document.describe(*mistake) for mistake in mistakes))
-    for doubt in _idle_patterns(config):
-        logger.warning("%s", document.describe(*doubt))
+    for warning in _idle_patterns(config):
+        logger.warning("%s", document.describe(*warning))
     return config
 
 
