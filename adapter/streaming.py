@@ -1,5 +1,6 @@
 """Showing the asker a turn's text while the model writes it."""
 
+import io
 import threading
 from collections.abc import Callable
 
@@ -7,6 +8,9 @@ from .masking import Masker
 
 _TAG = "MEDIA:"
 _TAIL_CHARS = 40
+# A longer held text is read again only once it has grown by a part of its length, so the work stays linear.
+_SHORT_CHARS = 256
+_GROWTH = 1.125
 
 
 class Sieve:
@@ -14,13 +18,19 @@ class Sieve:
 
     def __init__(self, masker: Masker) -> None:
         self._masker = masker
-        self._held = ""
+        self._held = io.StringIO(newline="")
+        self._read_again_at = 0.0
         self._in_tag = False
 
     def feed(self, chunk: str) -> str:
-        text = self._held + chunk
+        self._held.write(chunk)
+        if self._held.tell() < self._read_again_at:
+            return ""
+        text = self._held.getvalue()
         settled = self._masker.settled(text)
-        self._held = text[settled:]
+        self._held = io.StringIO(newline="")
+        length = self._held.write(text[settled:])
+        self._read_again_at = length * _GROWTH if length > _SHORT_CHARS else 0
         return "".join(map(self._untagged, self._masker.mask(text[:settled])[0].splitlines(keepends=True)))
 
     def _untagged(self, line: str) -> str:

@@ -42,6 +42,10 @@ def test_a_variable_named_like_a_secret_is_masked_wherever_its_value_stands(name
         ("SIGNAL_ACCOUNT", "+14155550123"),
         ("MAX_TOKENS", "10000000"),
         ("DB_PASSWORD", "postgres"),
+        ("POSTGRES_PASSWORD", "wordpress"),
+        ("MATTERMOST_DB_PASSWORD", "mattermost"),
+        ("DEPLOY_WEBHOOK_URL", "https://ci.test/hooks/github-deployment-notifications"),
+        ("DEPLOY_WEBHOOK_URL", "https://averyveryverylonghostname.test/hooks/n8n_Daily_report_2024?v=2"),
         ("OPENAI_API_KEY", "lm-studio"),
         ("TELEGRAM_WEBHOOK_URL", "https://bot.test/telegram"),
         ("TERMINAL_SSH_KEY", "~/.ssh/id_ed25519"),
@@ -66,11 +70,73 @@ def test_a_password_in_a_url_a_key_in_a_list_and_a_key_as_json_writes_it_are_mas
         ("DISCORD_WEBHOOK_URL", "https://chat.test/api/webhooks/12/" + "a1B2_" * 6),
         ("DISCORD_WEBHOOK_URL", "https://chat.test/api/webhooks/12/" + "a1B2_" * 6 + "?wait=true"),
         ("TEAMS_WEBHOOK_URL", "https://chat.test/run?sig=" + "a1B2_" * 6 + "%3D&v=1"),
+        ("DISCORD_WEBHOOK_URL", "https://chat.test/api/webhooks/12/" + "a1B2_" * 6 + "/github"),
+        ("N8N_WEBHOOK_URL", "https://flow.test/webhook/3f2a9c1e-7b4d-4e8a-9f60-1c2d3e4f5a6b"),
+        ("CHAT_WEBHOOK_URL", "https://chat.test/hooks/xkqzjwhtrbnmyfdgcpsaeouiwq"),
         ("SUDO_PASSWORD", "sunflowers"),
     ],
 )
 def test_a_webhooks_address_and_a_password_that_is_a_word_are_masked(name, value):
     assert mask(f"Use {value}.", **{name: value}) == ("Use ***.", 1)
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        {"DB_USER": "inventory", "DB_PASSWORD": "inventory"},
+        {"POSTGRES_DB": "inventory", "POSTGRES_PASSWORD": "inventory"},
+        {"DATABASE_URL": "postgres://inventory:inventory@db/app"},
+    ],
+)
+def test_a_password_that_is_the_name_of_its_account_or_database_is_left_alone(variables):
+    assert mask("The inventory is low.", **variables) == ("The inventory is low.", 0)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "sk-ant-" + "x" * 48,
+        "sk-ant-api03-" + "X" * 95,
+        "sk-ant-api03-" + "xxxx-" * 12,
+        "sk-proj-your-key-here-" + "x" * 40,
+        "github_pat_" + "x" * 22 + "_" + "X" * 59,
+        "xoxb-1234567890-1234567890-" + "x" * 24,
+        "AIzaSy" + "0" * 33,
+        "-----BEGIN PRIVATE KEY-----\n" + "X" * 64 + "\n-----END PRIVATE KEY-----",
+    ],
+)
+def test_a_placeholder_for_a_key_is_left_alone(text):
+    assert mask(text) == (text, 0)
+
+
+def test_a_random_key_is_never_taken_for_a_placeholder():
+    chance = random.Random(0)
+    for _ in range(1000):
+        for key in (f"sk-{chance.randbytes(16).hex()}", f"glpat-{chance.randbytes(10).hex()}{'-' * 80}"):
+            assert mask(key) == ("***", 1)
+
+
+def escaped(text, chance):
+    """Return the inside of a JSON string, with any of the escapes that JSON allows."""
+
+    def spellings(char):
+        units = char.encode("utf-16-be").hex(" ", 2)
+        by_number = ["".join(f"\\u{unit}" for unit in each.split()) for each in (units, units.upper())]
+        return [*by_number, json.dumps(char, ensure_ascii=False)[1:-1].replace("/", "\\/")]
+
+    return "".join(chance.choice(spellings(char)) for char in text)
+
+
+def test_a_secret_in_any_json_escapes_is_masked_whole_and_as_it_streams():
+    own = {"A_KEY": VALUE, "PASSPHRASE": 'a/b "wörd" \\ \N{KEY} end'}
+    masker = Masker(own, credentials=True)
+    for seed in range(200):
+        chance = random.Random(seed)
+        secret = chance.choice([*own.values(), PRIVATE_KEY, "ghp_" + "a1B2" * 9])
+        around = '{"a": "caf\\u00e9 \\\\ %s", "b": "\\ud83d\\udd11 \\/"}' + "!" * 200
+        text = around % escaped(secret, chance)
+        assert masker.mask(text) == (around % "***", 1), seed
+        assert sifted(masker, text, chance) == around % "***", seed
 
 
 def test_secrets_that_overlap_leave_nothing_of_either():
@@ -138,8 +204,48 @@ def test_a_text_in_any_chunks_is_shown_as_it_is_masked_whole():
     words += [" ", " ", "\n", "\\n", ".", "-", "word", "字", " and more"]
     for seed in range(500):
         chance = random.Random(seed)
-        text = "".join(chance.choices(words, k=8)) + "\n!"
+        text = "".join(chance.choices(words, k=8)) + "\n" + "!" * 400
         assert sifted(masker, text, chance) == masker.mask(text)[0], seed
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "-----BEGIN CERTIFICATE-----\n" + "MIIFazCCA1OgAwIBAgIRAIIQz7DSQONZRGPgu2OCiwAwDQYJ+/\n" * 400,
+        "-----BEGIN PRIVATE KEY-----\n" + "MIIFazCCA1OgAwIBAgIRAIIQz7DSQONZRGPgu2OCiwAwDQYJ+/\n" * 400,
+        "word" * 5000,
+        "-----BEGIN " * 2000,
+    ],
+    ids=["certificate", "private key", "word", "first lines"],
+)
+def test_text_that_is_held_back_is_not_read_again_for_each_chunk(text):
+    class Counting(Masker):
+        read = 0
+
+        def settled(self, text):
+            self.read += len(text)
+            return super().settled(text)
+
+    masker = Counting({"A_KEY": VALUE}, credentials=True)
+    text += "!" * 3000
+    assert sifted(masker, text, random.Random(0)) == masker.mask(text)[0]
+    assert masker.read < 15 * len(text)
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        "-----BEGIN ",
+        "-----BEGIN PRIVATE KEY----- ",
+        "-----BEGIN PRIVATE KEY----- Comment: ",
+        "-----BEGIN PRIVATE KEY-----\nComment: ",
+    ],
+)
+def test_megabytes_of_what_only_begins_a_key_can_be_scanned(part):
+    """Reading to the end from each beginning would outlast the test's timeout."""
+    masker, text = Masker({}, credentials=True), part * 100_000 + "\n!"
+    assert masker.settled(text) == len(text)
+    assert not masker.finds(text)
 
 
 def test_a_tag_in_any_chunks_is_not_shown():

@@ -1,0 +1,119 @@
+"""What counts as a secret: a bot's own keys and passwords, and anyone's that are unmistakable."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+
+_SECRET_NAME = re.compile(
+    r"(?:KEY|TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL|COOKIE|(?<![A-Z])(?:PASS|PAT|PW))S?(?![A-Z])"
+    r"|(?:_AUTH|_DSN|WEBHOOK)$",
+    re.IGNORECASE,
+)
+# These only say something about a secret, or are meant to be shown.
+_HARMLESS_NAME = re.compile(
+    r"_(?:ID|PATH|FILE|DIR|URL|URI|ENDPOINT|HOST|NAME|USER|TYPE|MODE|ENV|HEADER|PREFIX|COMMAND|STORE)$"
+    r"|PUBLIC|PUBLISHABLE|^HERMES_SESSION_",
+    re.IGNORECASE,
+)
+# What people put where a local model server wants no key, and passwords that come with a product's examples.
+_STOCK_VALUES = (
+    *("lm-studio", "not-needed", "no-key-required", "sk-no-key-required"),
+    *("wordpress", "nextcloud", "minioadmin"),
+)
+_ACCOUNT_NAME = re.compile(r"(?:USER|USERNAME|DB|DB_NAME|DATABASE|HOST)$", re.IGNORECASE)
+_URL_LOGIN = re.compile(r"://([^/:@\s]*):([^@\s]+)@")
+_LONG_URL_PART = re.compile(r"(?<!/)[/=]([\w%-]{20,}+)")
+_SLUG = re.compile(r"(?:(?:[A-Z]?[a-z]{1,15}+\d{0,2}+[a-z]?+|\d{1,4}+)(?:[-_]|\Z)){2,}+")
+
+_GAP = r"(?:\s|\\[rn])"  # a line break, also as JSON writes one
+_ARMOUR = r"-----{} [A-Z0-9 ]{{0,20}}PRIVATE KEY(?: BLOCK)?-----"
+_BEGIN, _END = _ARMOUR.format("BEGIN"), _ARMOUR.format("END")
+_HEADER = r"(?:Proc-Type|DEK-Info|Version|Comment):"
+# A header stops at the next key's first line, or each of many first lines would be read to the text's end.
+_PRIVATE_KEY = (
+    rf"{_BEGIN}(?:{_GAP}++{_HEADER} (?:(?!{_BEGIN})[^\n\\])*+)*+"
+    rf"((?:{_GAP}++[A-Za-z0-9+/=]{{40,}}+)++)"
+    rf"(?:(?:{_GAP}++[A-Za-z0-9+/=]++){{0,2}}{_GAP}*+{_END})?"
+)
+# Only keys that their issuer marks with a prefix, at their full length.
+_ISSUED = (
+    r"sk-(?:ant|proj|or|svcacct|admin)-(?:[a-z]+\d+-)?([\w-]{40,})",
+    r"sk-([A-Za-z0-9]{32,})",
+    r"[sr]k_live_([A-Za-z0-9]{24,})",
+    r"gh[pousr]_([A-Za-z0-9]{36,})",
+    r"github_pat_(\w{60,})",
+    r"glpat-([\w-]{20,})",
+    r"xox[abprs]-\d+-([A-Za-z0-9-]{20,})",
+    r"AIza([\w-]{35})",
+    r"(?:hf|npm|gsk)_([A-Za-z0-9]{34,})",
+    r"xai-([A-Za-z0-9]{60,})",
+)
+# Each kind has one group: the part that is random in a real key.
+_CREDENTIAL = re.compile(rf"{_PRIVATE_KEY}|(?:(?<![\w-])|(?<=\\[nrt]))(?:{'|'.join(_ISSUED)})", re.ASCII)
+_FILLER = re.compile(r"(.)\1{7,}+")
+_MIN_DISTINCT_CHARS = 4
+# As much as may belong to one private key, or the start of its first line.
+_UNFINISHED_KEY = re.compile(
+    rf"{_BEGIN}(?:{_HEADER}[^\n\\]*+|[A-Za-z0-9+/=\s\\-])*+|-----BEGIN [A-Z0-9 ]{{0,37}}-{{0,4}}\Z", re.ASCII
+)
+
+
+def own_secrets(variables: Mapping[str, str]) -> set[str]:
+    """Return the keys, tokens and passwords among a profile's variables."""
+    names = _names(variables)
+    return {
+        secret
+        for name, value in variables.items()
+        for secret, is_password in _candidates(name, value)
+        if not _could_be_ordinary(secret, names, is_password=is_password)
+    }
+
+
+def _candidates(name: str, value: str) -> Iterator[tuple[str, bool]]:
+    """Yield each possible secret in a variable, and whether it is a password."""
+    if _SECRET_NAME.search(name) and not _HARMLESS_NAME.search(name):
+        for secret in [value, *(value.split(",") if name.upper().endswith("S") else ())]:
+            yield secret.strip(), "PASS" in name.upper()
+    elif "WEBHOOK" in name.upper() and _is_url_with_token(value):
+        yield value.strip(), False
+    for _, password in _URL_LOGIN.findall(value):
+        yield password, True
+
+
+def _is_url_with_token(value: str) -> bool:
+    return "://" in value and not all(map(_SLUG.fullmatch, _LONG_URL_PART.findall(value)))
+
+
+def _names(variables: Mapping[str, str]) -> set[str]:
+    """Return the words by which the profile calls its products, accounts, databases and hosts."""
+    words = [word for name in variables for word in name.split("_")]
+    words += [value for name, value in variables.items() if _ACCOUNT_NAME.search(name)]
+    words += [user for value in variables.values() for user, _ in _URL_LOGIN.findall(value)]
+    return {word.lower() for word in words}
+
+
+def _could_be_ordinary(value: str, names: set[str], *, is_password: bool) -> bool:
+    """A short word or number, a name or a file's path would be masked wherever it is merely mentioned."""
+    if value in _STOCK_VALUES or value.startswith("~/") or (os.path.isabs(value) and os.path.exists(value)):
+        return True
+    if is_password and value.isalpha() and value.islower() and value in names:
+        return True
+    is_word = value.isalpha() or value.isdecimal()
+    return len(value) < (8 if not is_word else 9 if is_password else 12)
+
+
+def credential_spans(text: str) -> Iterator[tuple[int, int]]:
+    """Yield where each private key is, and each key with an issuer's prefix."""
+    return (found.span() for found in _CREDENTIAL.finditer(text) if not _is_placeholder(found))
+
+
+def _is_placeholder(found: re.Match[str]) -> bool:
+    """It has hardly any different characters, or has a key's length only by repeating one."""
+    random_part = "".join(found.groups(""))
+    return len(set(random_part)) < _MIN_DISTINCT_CHARS or not _CREDENTIAL.match(_FILLER.sub(r"\1", found[0]))
+
+
+def unfinished_key(text: str) -> int:
+    """Return the start of a private key that may go on past the end of the text, or else that end."""
+    starts = (found.start() for found in _UNFINISHED_KEY.finditer(text) if found.end() == len(text))
+    return next(starts, len(text))
