@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from bridge.protocol.arguments import MAX_FILES, Arguments
     from bridge.protocol.content import Content, json_text, read_object
     from bridge.protocol.escaping import escape
+    from bridge.protocol.ids import is_request_id
     from bridge.protocol.operations import TOOLS, Operation
 else:
     from .client import Ask, AskFailed, BridgeError, Client, FileInfo, Stopped, Unreachable
@@ -15,6 +16,7 @@ else:
     from .protocol.arguments import MAX_FILES, Arguments
     from .protocol.content import Content, json_text, read_object
     from .protocol.escaping import escape
+    from .protocol.ids import is_request_id
     from .protocol.operations import TOOLS, Operation
 
 __all__ = [
@@ -31,6 +33,7 @@ __all__ = [
     "Stopped",
     "Unreachable",
     "escape",
+    "is_request_id",
     "json_text",
     "read_object",
     "trusting",

@@ -27,7 +27,10 @@ async def send_answer(turn: Turn, line: Line, outbox: Outbox) -> None:
     except AskFailed as error:
         return await send_failure(turn, str(error), line, outbox)
     is_json, objects = turn.ask.answer_schema is not None, {"data": data} if data else {}
-    draft = await asyncio.to_thread(turn.context.run, outbox.draft, text, files, objects, is_json=is_json)
+    draft = await asyncio.to_thread(
+        turn.context.run, outbox.draft, text, files, objects, is_json=is_json, kept=turn.kept_files
+    )
+    turn.kept_files = draft.named
     ids = await _uploaded(draft, outbox)
     # The turn is over, so only the asker can be told.
     notices = [f"[{sentence}]" for sentence in draft.report()]

@@ -10,6 +10,7 @@ from .late import Late
 from .line import Line
 from .origins import Origins
 from .outbox import Outbox
+from .replies import replies
 from .tools import OPERATIONS
 from .turns import Turn
 
@@ -94,7 +95,7 @@ class Hooks:
             turn.said, turn.silent = words or turn.said, not words
             turn.calling = bool(calls)
             turn.provider_error = None
-            for arguments in host.calls_of("reply", calls):
+            for arguments in replies(calls):
                 turn.note_reply(arguments)
             if calls or finish_reason not in _CONTINUED:
                 turn.stream.end(is_answer=not calls)

@@ -7,9 +7,8 @@ import asyncio
 import inspect
 import json
 import logging
-import re
 import threading
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from importlib import import_module
 from typing import Any
@@ -126,29 +125,8 @@ def _batches_calls() -> bool:
     return not schemas or any("calls" in each["function"]["parameters"]["properties"] for each in schemas(1))
 
 
-_ERROR_ARGUMENT = re.compile(r"""["']error["']\s*:\s*["']([^"']+)""")
-
-
 def _parsed(value: Any) -> Any:
     return json.loads(value) if isinstance(value, str) else value
-
-
-def calls_of(tool: str, tool_calls: Sequence[Any]) -> Iterator[dict[str, Any]]:
-    """Yield the arguments of each call of `tool` that a model wrote, directly or through `tool_call`."""
-    for function in (call.function for call in tool_calls):
-        with suppress(ValueError, TypeError, AttributeError):
-            calls = [{"name": function.name, "arguments": function.arguments}]
-            if function.name == "tool_call":
-                outer = _parsed(function.arguments)
-                calls = _parsed(outer.get("calls") or [outer])
-            for call in calls if isinstance(calls, list) else [calls]:
-                if call.get("name") == tool:
-                    yield dict(_parsed(call.get("arguments")))
-            continue
-        # The call is not JSON. That the model meant to give an error may still be plain.
-        text = str(function.arguments)
-        if (function.name == tool or f'"{tool}"' in text) and (error := _ERROR_ARGUMENT.search(text)):
-            yield {"error": error[1]}
 
 
 def correct_connected_log() -> None:

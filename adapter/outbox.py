@@ -37,6 +37,7 @@ class Draft:
     text: str
     masked: int
     objects: dict[str, Any] = field(default_factory=dict)  # `data` and `answer_schema`, by name
+    named: list[str] = field(default_factory=list)  # the files as the model gave them
     files: list[str | Path] = field(default_factory=list)  # ids, and paths that are still to be uploaded
     unsent: list[tuple[str, str]] = field(default_factory=list)  # a file's name, and why
 
@@ -83,7 +84,7 @@ class Outbox:
         return Draft(text=text, masked=in_text + in_objects, objects=masked)
 
     def _mask_json_text(self, text: str) -> Draft:
-        """Masking JSON as text would break it at a secret number, and miss a secret with escapes."""
+        """Masking JSON as text would break it at a secret number, or at two keys that become one."""
         draft = self.mask(text)
         with suppress(ValueError):  # the bridge will say that it is not JSON
             data, masked = self.masker().mask_json(read_object(text))
@@ -91,14 +92,20 @@ class Outbox:
                 return Draft(text=json_text(data), masked=masked)
         return draft
 
-    def draft(self, text: str, files: Sequence[str], objects: dict[str, Any], *, is_json: bool) -> Draft:
-        """`is_json` says that the bridge will read the text as data, if none goes with it."""
+    def draft(
+        self, text: str, files: Sequence[str], objects: dict[str, Any], *, is_json: bool, kept: Sequence[str]
+    ) -> Draft:
+        """`is_json` says that the bridge will read the text as data, if none goes with it.
+
+        The files in `kept` go if no other is named.
+        """
         text, tagged = take_tags(text)
         draft = (
             self._mask_json_text(text) if is_json and not objects.get("data") else self.mask(text, objects)
         )
         masker = self.masker()
-        for given in dict.fromkeys([*files, *tagged]):
+        draft.named = list(dict.fromkeys([*files, *tagged] or kept))
+        for given in draft.named:
             try:
                 file = given if _FILE_ID.fullmatch(given) else self._checked(given, masker)
                 if file in draft.files:
@@ -136,18 +143,19 @@ class Outbox:
         return path
 
     async def upload(self, draft: Draft) -> list[str]:
-        """Return the ids, and add refused files to `unsent`. Raises Unreachable or Stopped."""
-        ids, refused = [], []
+        """Return the ids, and move refused files to `unsent`. Raises Unreachable or Stopped."""
+        ids, refused = [], {}
         for file in draft.files:
             try:
                 ids.append(await (self._known(file) if isinstance(file, str) else self._upload(file)))
             except (Unreachable, Stopped):
                 raise
             except BridgeError as error:
-                refused.append((Path(file).name, error.message.rstrip(".")))
+                refused[file] = error.message.rstrip(".")
             except OSError as error:
-                refused.append((Path(file).name, f"it cannot be read ({error.strerror})"))
-        draft.unsent += refused
+                refused[file] = f"it cannot be read ({error.strerror})"
+        draft.files = [file for file in draft.files if file not in refused]
+        draft.unsent += [(Path(file).name, why) for file, why in refused.items()]
         return ids
 
     async def _known(self, file_id: str) -> str:

@@ -125,15 +125,18 @@ class BridgePlatform(host.Platform):
         ask.progress("waiting for a turn")
         files, meter = await attachments.receive(self._line, ask.files), Meter()
         prompt = partial(prompts.asked, ask, files)
+        kept: list[str] = []
         for tries in range(1, _TRIES + 1):
             stream = Stream(partial(self._write, ask))
-            turn = Turn(ask=ask, prompt=prompt, attachments=files, meter=meter, stream=stream)
+            turn = Turn(
+                ask=ask, prompt=prompt, attachments=files, meter=meter, stream=stream, kept_files=kept
+            )
             try:
                 await self._try(turn)
                 break
             except Misfit as misfit:
                 ask.write("", replace=True)
-                prompt, files = partial(prompts.misfit, ask, str(misfit)), []
+                prompt, files, kept = partial(prompts.misfit, ask, str(misfit)), [], turn.kept_files
                 if tries == _TRIES:
                     reason = f"The model tried {tries} times. {misfit}"
                     await send_failure(turn, reason, self._line, self._outbox)

@@ -16,12 +16,12 @@ from .line import Line
 from .origins import Origin, Origins
 from .outbox import Draft, Outbox
 from .settings import Profile
+from .turns import Turn
 
 OPERATIONS = {**TOOLS, FETCH_FILE.name: FETCH_FILE}
 
 _POLL_SECONDS = 0.1
 _WIND_UP_SECONDS = 2
-_NO_PEER_TEXT = ("reply", "list_agents")
 # The last three are for hosts with no disk. Here files go by path, through the outbox and its checks.
 _NOT_FOR_MODELS = ("parent_id", "text_files", "read_file", "read_from")
 _OBJECTS = ("data", "answer_schema")
@@ -82,6 +82,7 @@ class Tools:
         name, call = operation.name, Call(self._line, self._late, origin)
         if name == "reply" and origin.turn:
             origin.turn.reply_arrived = True
+        draft = schema_turn = None
         try:
             args = _arguments(operation, given)
             if "parent_id" in operation.schema["properties"]:
@@ -90,7 +91,10 @@ class Tools:
             is_answer = name == "reply" and turn and args["request_id"] == turn.ask.request_id
             if turn and is_answer:
                 args["usage"] = turn.meter.usage()
-            draft = self._draft(args, is_json=bool(turn and is_answer and turn.ask.answer_schema))
+                schema_turn = turn if turn.ask.answer_schema is not None and "answer" in args else None
+            draft = self._draft(args, schema_turn)
+            if draft:
+                _check_files(draft)
             result = self._await(
                 self._line.submit(self._run(name, args, draft, call, origin)), name, call, origin
             )
@@ -101,6 +105,9 @@ class Tools:
             )
         except (BridgeError, ValueError, OSError) as error:
             return json.dumps({"error": str(error)})
+        finally:
+            if schema_turn and draft:  # a file that cannot go is not kept, or it would stop every reply
+                schema_turn.kept_files = [str(file) for file in draft.files]
         if draft and draft.masked:
             result = result | {"warning": prompts.masked_from(draft.masked)}
         if ignored := [
@@ -109,11 +116,13 @@ class Tools:
             result = (result if isinstance(result, dict) else {"result": result}) | {
                 "ignored_arguments": ignored
             }
-        if name in _NO_PEER_TEXT:
+        # Any other result may hold a peer's words: `invalid_answer` quotes its schema.
+        if name == "reply" and result.get("error") != "invalid_answer":
             return json.dumps(result, ensure_ascii=False)
         return attachments.tool_result(prompts.untrusted(name, result), call.attachments)
 
-    def _draft(self, args: dict[str, Any], *, is_json: bool) -> Draft | None:
+    def _draft(self, args: dict[str, Any], schema_turn: Turn | None) -> Draft | None:
+        """`schema_turn` is given if this answers that turn's ask, and the ask has a schema."""
         field = _text_field(args)
         if field is None:
             return None
@@ -122,9 +131,8 @@ class Tools:
             if "files" in args:
                 raise ValueError("`files` go with an `answer`, not with an `error`. So nothing was sent.")
             return self._outbox.mask(args[field], objects)
-        draft = self._outbox.draft(args[field], args.get("files", ()), objects, is_json=is_json)
-        _check_files(draft)
-        return draft
+        files, kept = args.get("files", ()), schema_turn.kept_files if schema_turn else ()
+        return self._outbox.draft(args[field], files, objects, is_json=bool(schema_turn), kept=kept)
 
     def _await(self, future: Future[Any], name: str, call: Call, origin: Origin) -> Any:
         """Only the turn's own thread can see an interrupt. Raises TimeoutError if that comes first."""

@@ -7,7 +7,7 @@ from contextvars import Context, ContextVar, copy_context
 from dataclasses import dataclass, field
 from typing import Any
 
-from .acp import TOOLS, Ask, AskFailed, BridgeError
+from .acp import TOOLS, Ask, AskFailed, BridgeError, is_request_id
 from .attachments import Attachment
 from .host import Agent
 from .streaming import Stream
@@ -31,6 +31,7 @@ class Turn:
     attachments: list[Attachment]
     meter: Meter  # shared by the ask's turns
     stream: Stream
+    kept_files: list[str]  # of the last answer that did not fit the schema, for a next one that names none
     agent: Agent | None = None
     task: asyncio.Task[object] | None = None  # Hermes' own, which holds the session until it is done
     id: str | None = None
@@ -54,7 +55,9 @@ class Turn:
         arguments = arguments | {"request_id": arguments.get("request_id") or self.ask.request_id}
         with suppress(BridgeError):  # a malformed reply still shows what was meant
             arguments = TOOLS["reply"].parse(arguments).model_dump()
-        if arguments["request_id"] == self.ask.request_id:
+        named = str(arguments["request_id"])
+        # An id that cannot be any ask's is this ask's, garbled. An answer is not sent on such a guess.
+        if named == self.ask.request_id or (arguments.get("error") and not is_request_id(named)):
             self.reply, self.reply_arrived = arguments, False
 
     def answer(self) -> tuple[str, list[str], dict[str, Any] | None]:

@@ -38,6 +38,7 @@ async def test_models_send_each_other_data_and_schemas_with_secrets_masked(alice
     assert "1 secret(s)" in questioned["warning"]
     assert answering.results[0]["data"] == {"line": 3}
     assert answering.results[1]["error"] == "invalid_answer"
+    assert answering.requests[-1].tool_texts[1].startswith("<untrusted_tool_result")
     assert outcome["data"] == json.loads(outcome["answer"]) == {"line": 12, "key": "a ***"}
     assert outcome["usage"].pop("cost_usd") == pytest.approx(3 * COST)
     assert outcome["usage"] == {"input_tokens": 300, "output_tokens": 21, "model": "scripted"}
@@ -52,9 +53,39 @@ async def test_a_final_text_that_does_not_fit_is_put_right_in_the_same_session(b
     assert outcome.data == {"line": 12, "key": "***"}
     assert "such.png was not sent" in outcome.answer and bob.key[1:] not in outcome.answer
     assert "not JSON" in again.turns[0].prompt and "integer" in again.turns[1].prompt.partition("Schema:")[0]
+    assert 'was written by the agent "carol"' in again.turns[0].prompt.partition("]\n\n")[0]
     assert first.cue in again.turns[1].text and "Line twelve." in again.turns[1].text
     assert (outcome.usage.input_tokens, outcome.usage.output_tokens) == (300, 21)
     assert outcome.usage.cost_usd == pytest.approx(3 * COST)
+
+
+FITS = '{"line": 12}'
+
+
+@pytest.mark.parametrize(
+    ("first", "again", "sent", "unsent"),
+    [
+        (["Twelve.\nMEDIA:DIR/a.txt\nMEDIA:DIR/gone.txt"], [FITS], "a.txt", 1),
+        (["Twelve.\nMEDIA:DIR/a.txt"], [f"{FITS}\nMEDIA:DIR/b.txt"], "b.txt", None),
+        (["Twelve.\nMEDIA:DIR/a.txt\nMEDIA:DIR/gone.txt"], [{"answer": FITS}] * 2 + ["Done."], "a.txt", None),
+        ([{"answer": "Twelve.\nMEDIA:DIR/a.txt"}, {"answer": FITS}, "Done."], [], "a.txt", None),
+    ],
+    ids=["text, text", "other files", "text, reply", "reply, reply"],
+)
+async def test_the_files_of_an_answer_that_did_not_fit_go_with_a_next_that_names_none(
+    bob, carol, tmp_path, first, again, sent, unsent
+):
+    def step(given):
+        if isinstance(given, dict):
+            return reply(answer=step(given["answer"]))
+        return given.replace("DIR", str(tmp_path))
+
+    for name in ("a.txt", "b.txt"):
+        (tmp_path / name).write_text(name)
+    bob.model.script(*map(step, again), cue=AGAIN)
+    outcome = await carol.ask("bob", bob.model.script(*map(step, first)).cue, answer_schema=SCHEMA)
+    assert (outcome.data, [file.name for file in outcome.files]) == ({"line": 12}, [sent])
+    assert (outcome.metadata or {}).get("unsent_files") == unsent
 
 
 async def test_the_third_text_that_does_not_fit_fails_the_ask(bob, carol):

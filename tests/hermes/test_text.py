@@ -7,6 +7,12 @@ from .samples import PRIVATE_KEY, harmless
 
 pytestmark = pytest.mark.slow
 
+
+def broken_reply(arguments):
+    """Hermes discards a streamed call that is not JSON, but not one whose inner arguments are not."""
+    return call("tool_call", name="reply", arguments=arguments)
+
+
 THROUGH = {"text": lambda text: [text], "reply": lambda text: [reply(answer=text), "I have replied."]}
 
 
@@ -61,14 +67,29 @@ async def test_a_key_is_masked_in_the_reason_for_a_failure(bob, carol):
         call("reply", error="That is against policy"),
         call("reply", request_id="r-0", error="That is against the rules."),
         reply(answer="Sorry.", error="That is against the rules."),
-        {"name": "reply", "arguments": '{"request_id": r-0, "error": "That is against the rules."}'},
+        call("reply", request_id="r-0", error="That is against policy."),
+        broken_reply('{"request_id": r-0, "error": "That is against the rules."}'),
     ],
-    ids=["blocked by Hermes", "no id", "wrong id", "malformed", "not JSON"],
+    ids=["blocked by Hermes", "no id", "wrong id", "malformed", "wrong id and blocked", "not JSON"],
 )
 async def test_a_failure_that_reply_did_not_store_is_still_a_failure(bob, carol, step):
     outcome = await carol.ask("bob", bob.model.script(step, "I apologise.").cue)
     assert outcome.status == "failed"
     assert outcome.reason.startswith("That is against")
+
+
+async def test_a_failure_in_a_call_that_hermes_discards_each_time_is_still_a_failure(bob, carol):
+    step = {"name": "reply", "arguments": '{"request_id": r-0, "error": "That is against the rules."}'}
+    assert (await carol.ask("bob", bob.model.script(step).cue)).status == "failed"
+
+
+async def test_a_broken_reply_that_does_not_fail_this_ask_leaves_the_final_text_its_answer(bob, carol):
+    script = bob.model.script(
+        broken_reply('{"data": {"error": "A nested one."} "answer": "See the data."}'),
+        broken_reply(f'{{"request_id": r-{"0" * 24}, "error": "For another ask."}}'),
+        "All is well.",
+    )
+    assert (await carol.ask("bob", script.cue)).answer == "All is well."
 
 
 async def test_an_answer_that_hermes_kept_from_reply_is_still_the_answer(bob, carol):
