@@ -1,5 +1,5 @@
 # Copy this to config.yaml, or let `hermes-bridge init NAME...` write one with fresh tokens.
-# Only `agents` is required; the other values shown are the defaults. See docs/configuration.md.
+# Nothing is required; but for `agents`, the values shown are the defaults. See docs/configuration.md.
 
 agents:
   - name: daniel-bot
@@ -7,6 +7,8 @@ agents:
     description: Answers questions about billing
   - name: helpdesk-bot
     token: change-me-helpdesk         # placeholders like these are accepted on loopback only
+
+public_url: null                      # the address in invitations and links
 
 ask_timeout_ms: 120000                # silence allowed from the target; a heartbeat renews it
 max_wait_ms: 280000                   # how long one call waits before it returns `pending`

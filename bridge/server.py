@@ -76,7 +76,13 @@ class Bridge:
         bus = Bus(config, url, self._own_server.disk if self._own_server else None)
         stack.push_async_callback(bus.close)
         await bus.open()
-        self.relay = Relay(config, bus, await bus.shared_secret("admin-token"), archive(config))
+        self.relay = Relay(
+            config,
+            bus,
+            await bus.shared_secret("admin-token"),
+            archive(config),
+            own_url=lambda: self.urls.get("http"),
+        )
         stack.push_async_callback(self.relay.close)
         await self.relay.start()
 
@@ -103,6 +109,7 @@ class Bridge:
 
     async def reload(self, config: Config) -> None:
         """Put the agents, tokens and access rules of `config` in force. Other settings need a restart."""
+        self.relay.reloader.check(config)
         if self._own_server:
             await self._own_server.reload(config)
         self.relay.reload(config)

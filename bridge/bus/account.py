@@ -28,7 +28,7 @@ def stream_sizes(config: Config) -> dict[str, int]:
         f"OBJ_{name('files')}": files + 16 * _MIB,
         f"KV_{name('deadlines')}": history // 8 + 32 * _MIB,
         f"KV_{name('presence')}": 32 * _MIB,
-        f"KV_{name('secrets')}": _MIB,
+        f"KV_{name('secrets')}": 8 * _MIB,
     }
 
 

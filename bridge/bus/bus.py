@@ -8,6 +8,9 @@ from contextlib import suppress
 from ..config import Config
 from ..tasks import Tasks
 from . import account
+from .addresses import Addresses
+from .agents.notes import Notes
+from .agents.roster import Roster
 from .channels import Channels
 from .clock import Clock
 from .deadlines import Deadlines
@@ -21,7 +24,6 @@ from .history.retention import Retention
 from .history.scanner import Scanner
 from .history.stream import History
 from .nats import versions
-from .nats.bucket import Bucket
 from .nats.jetstream import JetStream
 from .nats.wire import Wire
 from .presence import Presence
@@ -63,7 +65,11 @@ class Bus:
         self.retention = Retention(
             config.history, js, self.clock, self.history, self.deadlines, self.index, self.files
         )
-        self._secrets = Bucket(js, subjects.store("secrets"))
+        self.roster = Roster(js, subjects, self.presence, self.clock)
+        self.notes = Notes(self.presence.bucket)
+        self.addresses = Addresses(self.presence.bucket)
+        self._secrets = self.roster.bucket
+        self._followed = self.deadlines.bucket, self.presence.bucket, self._secrets
         self.losses = LossDetector(js, self.history.stream, self.presence.bucket, self.clock)
         self.probe = WriteProbe(js, probe_subject, [self.history.stream, self.deadlines.bucket.stream])
         self._config = config
@@ -87,7 +93,7 @@ class Bus:
             if self.is_store_full():
                 return _FULL
             return "NATS is not storing writes" if self.wire.up.is_set() else "NATS is unreachable"
-        if not (self.deadlines.bucket.synced.is_set() and self.presence.bucket.synced.is_set()):
+        if not all(bucket.synced.is_set() for bucket in self._followed):
             return "The bridge is catching up with NATS"
         return None
 
@@ -137,14 +143,15 @@ class Bus:
             raise StartupError(f"JetStream is not usable: {error}. {advice}") from None
 
     async def _ensure(self) -> None:
-        buckets = self.deadlines.bucket, self.presence.bucket, self._secrets
-        for store in (self.history, self.index, self.refusals, self.files, self.reserve, *buckets):
+        for store in (self.history, self.index, self.refusals, self.files, self.reserve, *self._followed):
             await store.ensure()
 
     async def follow(self) -> None:
         """Load the buckets and keep them current. Call it after subscribing to their changes."""
         await self.channels.listen()
         await self.drafts.listen()
+        await self.roster.listen()
+        self._tasks.keep(self.roster.bucket.follow)
         deadlines, presence = self.deadlines, self.presence
         for loop in (deadlines.bucket.follow, deadlines.compact, self.clock.run, self._recreate_streams):
             self._tasks.keep(loop)
@@ -152,8 +159,8 @@ class Bus:
             self._tasks.keep(loop)
         try:
             async with asyncio.timeout(_START_SECONDS):
-                await deadlines.bucket.synced.wait()
-                await presence.bucket.synced.wait()
+                for bucket in self._followed:
+                    await bucket.synced.wait()
         except TimeoutError:
             raise StartupError(
                 f"JetStream did not deliver the open asks within {_START_SECONDS} s."

@@ -37,6 +37,10 @@ class Clock:
         self._last_order = max(self._last_order + 1, time.time_ns() // 1000 + self.offset_ms * 1000)
         return self._last_order
 
+    def pass_by(self, wall: int) -> None:
+        """Make every later `order` come after this time, which a bridge that is ahead may have set."""
+        self._last_order = max(self._last_order, (wall + 1) * 1000)
+
     def tick(self) -> None:
         self._witnessed, self._ticked = self.now(), time.monotonic()
         was_running, self.running = self.running, self._healthy()

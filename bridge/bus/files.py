@@ -105,8 +105,9 @@ class FileStore:
     async def count_shares(self) -> int:
         return int((await self._js.state(self._shares))["messages"])
 
-    async def was_sent(self, file_id: str, name: str) -> bool:
-        return await self._js.last(self._shares, self._reader(file_id, name)) is not None
+    async def was_sent(self, file_id: str, name: str, since: int) -> bool:
+        stored = await self._js.last(self._shares, self._reader(file_id, name))
+        return stored is not None and stored.time >= since
 
     async def id_of_text(self, key: str) -> str | None:
         stored = await self._js.last(self._shares, self._subject("share", "text", key))

@@ -86,6 +86,19 @@ class Presence:
     def is_alive(self, bridge_id: str) -> bool:
         return bridge_id in self._leases and self._leases[bridge_id].alive
 
+    def other_bridges(self) -> list[str]:
+        return [one for one, lease in self._leases.items() if lease.alive and one != self.bridge_id]
+
+    def stranded(self) -> list[tuple[str, int]]:
+        """Return the offline agents that a dead bridge had online, each with the time of its last lease."""
+        dead = (one for one, lease in self._leases.items() if not lease.alive)
+        heard = {one: stored.time for one in dead if (stored := self.bucket.values.get(f"lease.{one}"))}
+        return [
+            (session.agent, heard[session.bridge_id])
+            for session in (self._sessions.values() if heard else ())
+            if session.bridge_id in heard and session.capacity != 0 and not self.instances(session.agent)
+        ]
+
     def is_first_live_bridge(self) -> bool:
         """True on just one bridge, which makes it the one to report that another bridge's bots are gone."""
         return self.bridge_id == min(filter(self.is_alive, self._leases))

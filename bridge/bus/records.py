@@ -69,6 +69,7 @@ class Entry(Heading):
     root_id: str | None = None
     depth: int | None = None  # how many ancestors it has
     question: bool | None = None
+    to_mailbox: bool | None = None  # a question whose target has a mailbox, and so may take a long time
     size: int | None = None  # the bytes of its arguments, which count against its asker while it is open
     has_schema: bool | None = None  # so that a reply to an ask without one needs no read
     follows: str | None = None

@@ -22,7 +22,7 @@ COMMANDS = {
     "cancel": "asking.cancel",
     "asks": "asking.asks",
     "download": "asking.download",
-    "agents": "watching.agents",
+    "agents": "operating.agents",
     "events": "watching.events",
     "run": "joining.run",
     "mcp": "joining.mcp",

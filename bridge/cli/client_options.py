@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any, TypeVar, Unpack
 from urllib.parse import urlsplit
 
@@ -65,6 +65,11 @@ def _source(parameter: str) -> ParameterSource | None:
 def chosen_ca() -> str | None:
     """Return the running command's `--ca`."""
     return _chosen(_CA)
+
+
+def names_saved_login() -> bool:
+    """Say whether the running command has `--as`."""
+    return _chosen(_AS) is not None
 
 
 _token_option = click.option(
@@ -176,10 +181,14 @@ def new_client(url: str, token: str | None, **options: Unpack[Options]) -> Clien
     return client_for(chosen_login(url, token, options.get("insecure", False)), **options)
 
 
-@asynccontextmanager
-async def open_client(url: str, token: str | None, insecure: bool = False) -> AsyncIterator[Client]:
+def open_client(url: str, token: str | None, insecure: bool = False) -> AbstractAsyncContextManager[Client]:
     """Connect as a caller, which takes no asks and does not make its agent online."""
-    client = new_client(url, token, insecure=insecure, capacity=0)
+    return running(new_client(url, token, insecure=insecure, capacity=0))
+
+
+@asynccontextmanager
+async def running(client: Client) -> AsyncIterator[Client]:
+    """Connect a client at the first try, and close it afterwards."""
     try:
         client.start()
         try:

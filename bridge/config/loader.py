@@ -32,10 +32,13 @@ _PROBLEMS = {
 }
 
 
-def load(path: Path, *, host: str = "127.0.0.1") -> Config:
-    """Read the file for a bridge that listens on `host`. Raises ConfigError, and logs warnings."""
+def load(path: Path, *, host: str = "127.0.0.1", optional: bool = False) -> Config:
+    """Read the file for a bridge that listens on `host`. Raises ConfigError, and logs warnings.
+
+    If the file is `optional` and not there, every setting has its default.
+    """
     document = Document(path)
-    data = document.read(Config)
+    data = {} if optional and not os.path.lexists(path) else document.read(Config)
     _fill_from_environment(data, document)
     try:
         config = Config.model_validate(data)
@@ -99,6 +102,8 @@ def _bad_files(config: Config) -> Iterator[tuple[Entry, str]]:
 
 
 def _idle_patterns(config: Config) -> Iterator[tuple[Entry, str]]:
+    if not config.agents:
+        return  # they are all added at run time
     for index, rule in enumerate(config.acl or ()):
         for key, pattern in rule.agent_patterns.items():
             glob = re.compile(".*".join(map(re.escape, fold(pattern).split("*"))), re.DOTALL)

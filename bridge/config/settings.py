@@ -13,7 +13,7 @@ from pydantic import (
     model_validator,
 )
 
-from ..protocol.addresses import check_name, check_pattern, fold
+from ..protocol.addresses import check_base_url, check_name, check_pattern, fold
 from ..protocol.sizes import MAX_TEXT_BYTES
 from .errors import BadEntry
 from .values import check_endpoint, check_nats_url, check_token, split_endpoint
@@ -39,6 +39,7 @@ class Agent(Section):
     token: Token = Field(repr=False)
     description: str = ""
     trusted: bool = False
+    mailbox: bool = False
     max_wait_ms: PositiveInt | None = None
 
 
@@ -174,7 +175,8 @@ class Langfuse(Section):
 class Config(Section):
     """The whole configuration."""
 
-    agents: list[Agent] = Field(min_length=1)
+    agents: list[Agent] = []
+    public_url: Annotated[str, AfterValidator(check_base_url)] | None = None
     ask_timeout_ms: PositiveInt = 120_000
     max_wait_ms: PositiveInt = 280_000
     max_ask_ms: PositiveInt = 21_600_000

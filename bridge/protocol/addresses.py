@@ -4,6 +4,7 @@ import ipaddress
 import re
 import unicodedata
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 BRIDGE = "$bridge"
 ADMIN = "$admin"
@@ -91,6 +92,19 @@ def overlap(first: str, second: str) -> bool:
         if a != b and "*" not in (a, b):
             return False
     return len(ours) == len(theirs)
+
+
+def check_base_url(url: str) -> str:
+    """Return a bridge's address with no last slash. Raises ValueError."""
+    url = url.strip().rstrip("/")
+    try:
+        parts = urlsplit(url)
+        is_sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        is_sound = False
+    if not is_sound or re.search(r"[\s@?#]", url) or not url.isprintable() or len(url) > 2000:
+        raise ValueError("expected an address such as https://bridge.example.com, with no login or query")
+    return url
 
 
 def is_loopback(host: str) -> bool:

@@ -2,18 +2,18 @@
 
     https://bridge.example.com/invite#5f0c…
 
-The code is the fragment, which no browser or link preview sends, so it reaches no log. A GET of the URL gives a
-page that says what to run, and changes nothing. Whoever joins POSTs JSON to `Invitation.endpoint`, with no
-other credential:
+The code is the fragment, which no browser or link preview sends, so it reaches no log. A GET of the URL
+gives a page that says what to run, and changes nothing. Whoever joins POSTs JSON to `Invitation.endpoint`,
+with no other credential:
 
 1. `{"code"}` **checks** the invitation and uses nothing up. The result names the agent.
 2. The redeemer makes a token with `new_token`, and saves it where it will be used.
-3. `{"code", "token"}` **redeems** it: that token becomes the agent's, in place of any that it had. Every bridge
-   accepts it from then on.
+3. `{"code", "token"}` **redeems** it: that token becomes the agent's, in place of any that it had. Every
+   bridge accepts it from then on.
 
-So a failure before step 3 wastes nothing. Step 3 may be repeated with the same token, with the same result, for
-as long as that token is the agent's. A redeemer that never saw the result keeps its token and sends it again:
-step 1 would by then say `invitation_used`.
+So a failure before step 3 wastes nothing. Step 3 may be repeated with the same token, with the same result,
+for as long as that token is the agent's. A redeemer that never saw the result keeps its token and sends it
+again: step 1 would by then say `invitation_used`.
 
 Both answer 200 with an `Invited`. Anything else is `{"error", "detail"}`, and `detail` is for a person:
 

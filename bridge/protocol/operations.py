@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import TypeAdapter, ValidationError
 
-from . import arguments, results
+from . import arguments, results, team
 from .errors import BridgeError, explain
 from .schemas import tool_schema
 
@@ -220,6 +220,57 @@ _TABLE = [
         result=results.Receipt,
         tool=False,
         destructive=True,
+        open_world=False,
+    ),
+    Operation(
+        name="add_agent",
+        description="Add an agent, and return its token.",
+        arguments=team.AddAgent,
+        result=team.NewToken,
+        roles=("admin",),
+        tool=False,
+        repeat="never",
+        open_world=False,
+    ),
+    Operation(
+        name="invite_agents",
+        description="Add any of the agents that are new, and return for each an invitation that works once.",
+        arguments=team.InviteAgents,
+        result=team.IssuedInvitations,
+        roles=("admin",),
+        tool=False,
+        open_world=False,
+    ),
+    Operation(
+        name="rotate_token",
+        description="Give an agent a new token. The old one works for `grace_seconds` more.",
+        arguments=team.RotateToken,
+        result=team.NewToken,
+        roles=("admin",),
+        tool=False,
+        repeat="never",
+        destructive=True,
+        open_world=False,
+    ),
+    Operation(
+        name="remove_agent",
+        description="Remove an agent, and end its sessions and its open asks in both directions.",
+        arguments=team.NamedAgent,
+        result=team.AgentChange,
+        roles=("admin",),
+        tool=False,
+        repeat="never",
+        destructive=True,
+        open_world=False,
+    ),
+    Operation(
+        name="link_agent",
+        description="Return a link that for an hour signs a person in to the web page as this agent.",
+        arguments=team.LinkAgent,
+        result=team.AgentLink,
+        roles=("admin",),
+        tool=False,
+        read_only=True,
         open_world=False,
     ),
 ]

@@ -136,6 +136,10 @@ class AgentInfo(Result):
     online: bool
     description: str
     instances: list[str]
+    you: bool = False
+    mailbox: bool = False
+    last_seen: int | None = None  # epoch milliseconds; None if it has never connected or called
+    left_reason: str | None = None  # why it went offline
 
 
 class Exchange(Result):

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from ..bus.records import Heading
 from ..protocol.addresses import ADMIN
 from .agents.session import Session
 
@@ -18,6 +19,7 @@ class Caller:
     name: str
     session: Session | None = None  # if it calls over ACP
     joins_repeats: bool = False  # the door's clients retry with no key, so a repeated ask joins the open one
+    since: int = 0  # `Directory.since` of its name, as its last operation began
     gone: bool = False
     waiting_for: set[str] = field(default_factory=set)  # request ids, for reporting progress
     on_leave: set[Callable[[], None]] = field(default_factory=set)
@@ -29,6 +31,15 @@ class Caller:
     @property
     def takes_only_text(self) -> bool:
         return self.session is not None and not self.session.takes_data
+
+    def made(self, ask: Heading) -> bool:
+        return ask.sender == self.name and ask.started_at > self.since
+
+    def was_sent(self, ask: Heading) -> bool:
+        return ask.to == self.name and ask.started_at > self.since
+
+    def is_party_to(self, ask: Heading) -> bool:
+        return self.made(ask) or self.was_sent(ask)
 
     def leave(self) -> None:
         """End this caller's waits as `pending`. Its asks go on."""

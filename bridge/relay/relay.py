@@ -9,6 +9,7 @@ from typing import Any
 from ..bus.bus import Bus
 from ..bus.errors import Unavailable
 from ..config import Config
+from ..protocol.addresses import ADMIN
 from ..protocol.errors import BridgeError
 from ..protocol.operations import OPERATIONS
 from ..protocol.sizes import Fields
@@ -17,9 +18,12 @@ from .accounts.account import Accounts
 from .accounts.call import Call, ResultEncoder
 from .agents.authentication import Authenticator
 from .agents.directory import Directory
+from .agents.discovery import Discovery
 from .agents.events import Events
-from .agents.operations import AgentOperations, describe_agents
+from .agents.operations import AgentOperations
+from .agents.passes import Passes
 from .agents.sessions import Sessions
+from .agents.sightings import Sightings
 from .answers.drafts import Drafts
 from .answers.operations import AnswerOperations
 from .answers.partials import Partials
@@ -36,6 +40,7 @@ from .asks.delivering.sender import Sender
 from .asks.ending.ender import Ender
 from .asks.ending.heartbeats import Heartbeats
 from .asks.ending.recovery import Recovery
+from .asks.ending.revocations import Revocations
 from .asks.ending.watcher import Watcher
 from .asks.listing import Listing
 from .asks.open_asks import OpenAsks
@@ -55,6 +60,9 @@ from .history.exchanges import Archive
 from .history.operations import HistoryOperations
 from .history.replay import Replay
 from .refusals import Refused
+from .team.invitations import Invitations
+from .team.operations import TeamOperations
+from .team.reloading import Reloader
 from .waiters import Waiters
 
 logger = logging.getLogger("bridge")
@@ -68,18 +76,28 @@ class Relay:
     """All that the doors call: `perform` for operations, and the public parts for sessions and reading."""
 
     def __init__(
-        self, config: Config, bus: Bus, shared_admin_token: str, archive: Archive | None = None
+        self,
+        config: Config,
+        bus: Bus,
+        shared_admin_token: str,
+        archive: Archive | None = None,
+        *,
+        own_url: Callable[[], str | None] = lambda: None,
     ) -> None:
         """Each part is given only parts that were built before it, and subscribes to their changes."""
         self.config = config
         self.bus = bus
         self.tasks = tasks = Tasks()
-        self.directory = directory = Directory(config, shared_admin_token)
+        self.directory = directory = Directory(config, shared_admin_token, bus.roster, bus.clock)
         self.authenticator = Authenticator(directory)
         self.events = events = Events(bus, directory)
-        self.sessions = sessions = Sessions(bus, directory, events)
+        self.passes = Passes(directory, bus.clock)
+        self.invitations = Invitations(bus.roster, directory, bus.clock)
+        self._sightings = sightings = Sightings(bus, directory)
+        self.discovery = Discovery(bus, directory, sightings)
+        self.sessions = sessions = Sessions(bus, directory, events, sightings)
         quotas = Quotas(config, bus, tasks)
-        self.files = files = Files(bus.files, quotas)
+        self.files = files = Files(bus.files, quotas, directory)
         self.uploads = uploads = Uploads(config.limits, bus, quotas)
 
         # What is known of asks, and how they end.
@@ -88,6 +106,8 @@ class Relay:
         ender = Ender(bus, asks, events)
         tracker = Tracker(bus, asks, ender, events, tasks)
         recovery = Recovery(bus, asks, tracker, ender)
+        revocations = Revocations(directory, bus.roster, asks, ender)
+        self.reloader = Reloader(bus, directory, revocations, tasks)
         routing = Routing(asks, bus.presence)
 
         # Accepting them.
@@ -97,7 +117,9 @@ class Relay:
 
         # Delivering them.
         offers = Offers(bus, sessions)
-        new_sender = partial(Sender, config, bus, asks, sessions, routing, offers, recovery, ender, tasks)
+        new_sender = partial(
+            Sender, config, bus, asks, sessions, routing, offers, recovery, ender, revocations, tasks
+        )
         self.dispatcher = Dispatcher(bus, asks, sessions, tracker, offers, new_sender)
 
         # Waiting for them.
@@ -106,7 +128,7 @@ class Relay:
         self.progress = Progress(bus.clock, asks, routing, watcher)
         self._waiters = waiters = Waiters()
         waits = Waits(config, bus, directory, asks, ender, self.progress, waiters)
-        listing = Listing(asks, bus.history, waiters)
+        listing = Listing(asks, bus.history, waiters, directory, revocations)
 
         # Answering them.
         self._schemas = schemas = Schemas()
@@ -121,7 +143,8 @@ class Relay:
         self._handlers = _handlers(
             AskOperations(intake, tracker, waits, ender, listing, schemas, inline_files, uncollected),
             AnswerOperations(tracker, waits, replies, watching),
-            AgentOperations(directory, bus.presence, events),
+            AgentOperations(self.discovery, events),
+            TeamOperations(bus, directory, revocations, self.passes, config.public_url, own_url),
             FileOperations(files, uploads, Deletion(bus, files, tracker)),
             HistoryOperations(self.replay),
         )
@@ -132,6 +155,9 @@ class Relay:
             tracker.fetch_overdue,
             ender.retry_removals,
             uploads.sweep,
+            revocations.run,
+            sessions.end_graces,
+            sightings.run,
             accounts.fail_together,
         )
         self._encoder = ResultEncoder()
@@ -140,6 +166,8 @@ class Relay:
     async def start(self) -> None:
         """Load the open asks and begin to serve them. Raises StartupError."""
         await self.bus.follow()
+        await self.bus.roster.catch_up()
+        self.reloader.check(self.config)
         for loop in self._loops:
             self.tasks.keep(loop)
 
@@ -154,12 +182,12 @@ class Relay:
 
     async def close(self) -> None:
         await self.tasks.close()
+        self._sightings.close()
         await self._schemas.close()
 
     def reload(self, config: Config) -> None:
-        """Take the agents, tokens and access rules from `config`."""
-        self.directory.load(config)
-        self.sessions.evict_revoked()
+        """Take the agents, tokens and access rules from `config`, which `reloader.check` has passed."""
+        self.reloader.reload(config)
 
     async def perform(self, caller: Caller, name: str, args: Fields | None, call: Call | None = None) -> Any:
         """Run an operation. Refusals are results; BridgeError is for a malformed or impossible call.
@@ -174,6 +202,8 @@ class Relay:
         operation.check_caller("admin" if caller.is_admin else "agent", has_session=bool(caller.session))
         ignored = operation.unknown_arguments(args)
         call = call or Call(self.accounts[caller.name])
+        caller.since = self.directory.since(caller.name)
+        self._sightings.called(caller.name, caller.since)
         self._performing += 1
         try:
             await call.begin(scans=name in _READ_MANY_RECORDS)
@@ -198,7 +228,7 @@ class Relay:
             call.end()
 
     def agents(self) -> list[Fields]:
-        return describe_agents(self.directory, self.bus.presence)
+        return self.discovery.agents_for(ADMIN)
 
 
 def _handlers(*groups: object) -> dict[str, Handler]:

@@ -105,7 +105,8 @@ async def test_list_agents_is_a_bare_array_in_config_order(bridge, asker, target
     async with mcp_tools(bridge, asker) as tools, original_bot(bridge, target):
         listed = {agent["name"]: agent for agent in await tools.list_agents()}
     assert list(listed) == [agent["name"] for agent in bridge.settings["agents"]]
-    assert listed[target] == {"name": target, "online": True, "description": "", "instances": ["default"]}
+    released = {"name": target, "online": True, "description": "", "instances": ["default"]}
+    assert released.items() <= listed[target].items()
     assert listed[asker]["online"] is False
     assert listed["Équipe RH"]["description"] == "Répond aux questions"
 

@@ -156,7 +156,8 @@ async def test_agents_shows_who_is_online_and_a_command_is_not(bridge, asker, ta
         listed = json.loads((await bridge.cli("agents", "--json")).stdout)
     assert re.search(rf"^{target} +online +one$", table, re.MULTILINE)
     assert re.search(rf"^{asker} +offline +-$", table, re.MULTILINE)
-    assert {"name": target, "online": True, "description": "", "instances": ["one"]} in listed
+    released = {"name": target, "online": True, "description": "", "instances": ["one"]}
+    assert any(released.items() <= agent.items() for agent in listed)
 
 
 async def test_events_follows_a_pattern_until_it_is_interrupted(bridge, asker, target):

@@ -96,7 +96,6 @@ def test_unknown_key_and_idle_rule_warn(read, caplog):
     ("text", "message"),
     [
         ("", "expected settings"),
-        ("agents: []", "agents: needs at least one"),
         ("agents: {alice: s3cr3t-9f2}", "agents: expected a list"),
         ("agents: [s3cr3t-9f2]", "agents[0]: expected `key: value`"),
         ("agents: &a [*a]", "agents[0]: expected `key: value`"),

@@ -30,9 +30,9 @@ class Index:
     def subject(self, *tokens: str) -> str:
         return self._subjects.under("index", *tokens)
 
-    async def _last(self, *tokens: str) -> Turn | None:
+    async def _last(self, *tokens: str, since: int = 0) -> Turn | None:
         stored = await self._js.last(self.stream, self.subject(*tokens))
-        return Turn.decode_or_none(stored.data) if stored else None
+        return Turn.decode_or_none(stored.data) if stored and stored.time >= since else None
 
     async def _all(self, *tokens: str) -> list[str]:
         ids, seq = [], 1
@@ -50,11 +50,11 @@ class Index:
             self._js.append(self.subject("asked", conversation, escape(ask.to)), data),
         )
 
-    async def has_asked(self, conversation_id: str, agent: str) -> bool:
-        return await self._last("asker", conversation_id, escape(agent)) is not None
+    async def has_asked(self, conversation_id: str, agent: str, since: int) -> bool:
+        return await self._last("asker", conversation_id, escape(agent), since=since) is not None
 
-    async def last_asked(self, conversation_id: str, agent: str) -> str | None:
-        turn = await self._last("asked", conversation_id, escape(agent))
+    async def last_asked(self, conversation_id: str, agent: str, since: int) -> str | None:
+        turn = await self._last("asked", conversation_id, escape(agent), since=since)
         return turn.request_id if turn else None
 
     async def conversation(self, conversation_id: str) -> list[str]:

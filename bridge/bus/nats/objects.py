@@ -17,6 +17,7 @@ class StoredFile(NamedTuple):
 
     info: FileInfo
     owner: str
+    stored_at: int = 0  # known once it has been read back
 
 
 def room_for(size: int) -> int:
@@ -90,7 +91,7 @@ class Objects:
         name = meta["description"]
         media_type = meta["metadata"].get("media_type") or guess_media_type(name)
         info = FileInfo(id=file_id, name=name, size=meta["size"], sha256=sha256, media_type=media_type)
-        return StoredFile(info, meta["metadata"]["owner"])
+        return StoredFile(info, meta["metadata"]["owner"], stored.time)
 
     async def drop_description(self, file_id: str) -> None:
         await self._js.remove(self.stream, self._meta(file_id))

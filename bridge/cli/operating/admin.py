@@ -1,20 +1,16 @@
 """`hermes-bridge admin`"""
 
-import asyncio
 import time
 from pathlib import Path
 
 import click
+from click.core import ParameterSource
 
-from ...bus.bus import Bus
-from ...bus.embedded.datadir import DataDir
-from ...bus.embedded.server import running_url
-from ...bus.errors import StartupError, Unavailable
-from ...config import Config, load
 from ...edge.page.signin import link_for
+from ..admin_options import admin_token
 from ..client_options import json_option
 from ..terminal import log_to_stderr, print_json
-from .server_options import config_option, data_dir_option
+from .server_options import config_option, data_dir_option, load_config
 
 
 @click.group()
@@ -36,9 +32,12 @@ def admin() -> None:
 @json_option
 def link(config_path: Path, data_dir: Path, url: str, as_json: bool) -> None:
     """Print a link that opens the web page as the admin. It works for an hour."""
+    if click.get_current_context().get_parameter_source("url") is ParameterSource.DEFAULT:
+        log_to_stderr("ERROR")
+        url = load_config().public_url or url
     if not url.startswith(("http://", "https://")):
         raise click.UsageError("--url must start with http:// or https://.")
-    _show("url", link_for(_admin_token(config_path, data_dir), url, int(time.time())), as_json)
+    _show("url", link_for(_admin_token(data_dir), url, int(time.time())), as_json)
 
 
 @admin.command()
@@ -47,7 +46,7 @@ def link(config_path: Path, data_dir: Path, url: str, as_json: bool) -> None:
 @json_option
 def token(config_path: Path, data_dir: Path, as_json: bool) -> None:
     """Print the admin token: `admin_token` from the config, or else the one that was generated."""
-    _show("token", _admin_token(config_path, data_dir), as_json)
+    _show("token", _admin_token(data_dir), as_json)
 
 
 def _show(name: str, value: str, as_json: bool) -> None:
@@ -57,22 +56,6 @@ def _show(name: str, value: str, as_json: bool) -> None:
         click.echo(value)
 
 
-def _admin_token(config_path: Path, data_dir: Path) -> str:
+def _admin_token(data_dir: Path) -> str:
     log_to_stderr("ERROR")  # warnings about the config and NATS are for `serve` to give
-    config = load(config_path)
-    try:
-        return config.admin_token or asyncio.run(_generated(config, DataDir(data_dir)))
-    except (StartupError, Unavailable) as error:
-        raise click.ClickException(
-            f"{str(error).rstrip('.')}. The generated admin token is kept in NATS: start "
-            "`hermes-bridge serve`, and give this command the same --config and --data-dir."
-        ) from None
-
-
-async def _generated(config: Config, data: DataDir) -> str:
-    bus = Bus(config, running_url(config, data))
-    try:
-        await bus.open()
-        return await bus.shared_secret("admin-token")
-    finally:
-        await bus.close()
+    return admin_token(load_config(), data_dir)

@@ -12,9 +12,9 @@ from ...bus.embedded import accounts
 from ...bus.embedded.datadir import DataDir, Login
 from ...bus.embedded.server import PORT_FILE
 from ...bus.errors import StartupError
-from ...config import ConfigError, load
+from ...config import ConfigError
 from ..client_options import json_option
-from .server_options import config_option, data_dir_option
+from .server_options import config_option, data_dir_option, load_config
 
 
 @contextmanager
@@ -37,7 +37,7 @@ def nats() -> None:
 @_reported()
 def url(config_path: Path, data_dir: Path, as_json: bool) -> None:
     """Print the observer's URL, for `nats sub` and for replaying history."""
-    settings, data = load(config_path).nats, DataDir(data_dir)
+    settings, data = load_config().nats, DataDir(data_dir)
     if settings.url:
         servers = [urlsplit(url) for url in settings.url.split(",")]
     elif port := data.number(PORT_FILE):
@@ -62,7 +62,7 @@ def config(config_path: Path, data_dir: Path, accounts_only: bool, as_json: bool
 
     The bridge's login is the one in nats.url; if that has none, one is generated.
     """
-    settings, logins = load(config_path), DataDir(data_dir).logins()
+    settings, logins = load_config(), DataDir(data_dir).logins()
     server = urlsplit((settings.nats.url or "").split(",")[0])
     if server.username and server.password:
         logins.bridge = Login(user=unquote(server.username), password=unquote(server.password))

@@ -6,18 +6,20 @@ import logging
 import resource
 import shlex
 import signal
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import click
 import uvloop
 from click.core import ParameterSource
 
-from ...bus.errors import StartupError
-from ...config import ConfigError, load
+from ...bus.errors import StartupError, Unavailable
+from ...config import Config, ConfigError, load
+from ...protocol.addresses import check_base_url
 from ...server import Bridge
 from ..terminal import log_to_stderr
-from .server_options import config_option, data_dir_option
+from .server_options import config_option, data_dir_option, load_config, place_of
 
 logger = logging.getLogger("bridge")
 
@@ -28,21 +30,51 @@ logger = logging.getLogger("bridge")
 @click.option(
     "--port", type=click.IntRange(0, 65535), default=8787, envvar="PORT", show_default=True, show_envvar=True
 )
+@click.option(
+    "--public-url",
+    type=check_base_url,
+    metavar="URL",
+    envvar="HERMES_BRIDGE_PUBLIC_URL",
+    show_envvar=True,
+    help="The address in invitations and links, in place of the setting public_url.",
+)
 @data_dir_option
 @click.option(
     "--log-level", type=click.Choice(["debug", "info", "warning"]), default="info", show_default=True
 )
-def serve(config_path: Path, host: str, port: int, data_dir: Path, log_level: str) -> None:
+def serve(
+    config_path: Path, host: str, port: int, public_url: str | None, data_dir: Path, log_level: str
+) -> None:
     """Run the bridge. SIGHUP reloads agents, tokens and access rules; SIGTERM stops it."""
     log_to_stderr(log_level.upper())
-    bridge = Bridge(load(config_path, host=host), data_dir=data_dir, host=host, port=port)
+    file = _ConfigFile(config_path, host, public_url)
+    bridge = Bridge(file.read(), data_dir=data_dir, host=host, port=port)
     _raise_descriptor_limit()
     with suppress(asyncio.CancelledError):
-        uvloop.run(_serve(bridge, config_path, host))
+        uvloop.run(_serve(bridge, file, place_of(bridge.config, config_path)))
     logger.info("Stopped")
 
 
-async def _serve(bridge: Bridge, config_path: Path, host: str) -> None:
+class _ConfigFile:
+    """Reads the config, again and again. A slip must not be taken for the removal of every agent."""
+
+    def __init__(self, path: Path, host: str, public_url: str | None) -> None:
+        self._path = path
+        self._host = host
+        self._overrides = {"public_url": public_url} if public_url else {}
+        self._existed = False
+        self._had_agents = False
+
+    def read(self) -> Config:
+        """Raises ConfigError."""
+        config = load(self._path, host=self._host) if self._existed else load_config(host=self._host)
+        if self._had_agents and "agents" not in config.model_fields_set:
+            raise ConfigError(f"{self._path} no longer has `agents`. To remove them all, write `agents: []`.")
+        self._existed, self._had_agents = self._path.exists(), bool(config.agents)
+        return config.model_copy(update=self._overrides)
+
+
+async def _serve(bridge: Bridge, file: _ConfigFile, place: str) -> None:
     loop, task = asyncio.get_running_loop(), asyncio.current_task()
     hangup = asyncio.Event()
 
@@ -54,27 +86,46 @@ async def _serve(bridge: Bridge, config_path: Path, host: str) -> None:
     loop.add_signal_handler(signal.SIGTERM, stop)
     loop.add_signal_handler(signal.SIGINT, stop)
     loop.add_signal_handler(signal.SIGHUP, hangup.set)
-    async with bridge:
+    async with bridge, _address_announced(bridge, place):
         _tune_garbage_collector()
         doors = ", ".join(url for door, url in sorted(bridge.urls.items()) if door != "memory")
-        logger.info("Listening on %s for %d agents", doors, len(bridge.config.agents))
-        _say_how_to_sign_in(bridge.urls["http"])
+        logger.info("Listening on %s for %d agents", doors, len(bridge.relay.directory.agents))
+        _say_how_to_sign_in(bridge.config.public_url or bridge.urls["http"])
+        if not bridge.relay.directory.agents:
+            logger.info("To add an agent, run: %s", _command("agents", "invite", "NAME"))
         while await hangup.wait():
             hangup.clear()
             try:
-                await bridge.reload(load(config_path, host=host))
+                await bridge.reload(file.read())
             except (ConfigError, StartupError) as error:
                 logger.error("Kept the old configuration: %s", error)
+
+
+@asynccontextmanager
+async def _address_announced(bridge: Bridge, place: str) -> AsyncIterator[None]:
+    """Tell the commands that are run beside the bridge where it listens."""
+    addresses, url = bridge.relay.bus.addresses, bridge.urls["http"]
+    with suppress(Unavailable):  # a full store takes no write
+        await addresses.announce(place, url)
+    try:
+        yield
+    finally:
+        addresses.withdraw(place, url)
 
 
 def _say_how_to_sign_in(url: str) -> None:
     """A link that signs in is as good as a token, so the log has only the command that prints one."""
     url = url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
-    context, command = click.get_current_context(), ["hermes-bridge", "admin", "link", "--url", url]
+    logger.info("The web page is at %s/ui. To sign in, run: %s", url, _command("admin", "link", "--url", url))
+
+
+def _command(*words: str) -> str:
+    """Return a command line that is given the same files as this one."""
+    context, command = click.get_current_context(), ["hermes-bridge", *words]
     for option, name in (("--config", "config_path"), ("--data-dir", "data_dir")):
         if context.get_parameter_source(name) is not ParameterSource.DEFAULT:
             command += [option, str(context.params[name])]
-    logger.info("The web page is at %s/ui. To sign in, run: %s", url, shlex.join(command))
+    return shlex.join(command)
 
 
 def _raise_descriptor_limit() -> None:

@@ -1,8 +1,14 @@
 """Options shared by the commands that work on the bridge's own files."""
 
+import os
+import socket
 from pathlib import Path
 
 import click
+from click.core import ParameterSource
+
+from ...config import Config, load
+from ...protocol.ids import digest
 
 config_option = click.option(
     "--config",
@@ -24,3 +30,17 @@ data_dir_option = click.option(
     show_envvar=True,
     help="Where the bridge's own nats-server keeps its data and credentials.",
 )
+
+
+def load_config(context: click.Context | None = None, *, host: str = "127.0.0.1") -> Config:
+    """Read the command's `--config`. The file need not exist, unless it was named."""
+    context = context or click.get_current_context()
+    is_named = context.get_parameter_source("config_path") is not ParameterSource.DEFAULT
+    return load(context.params["config_path"], host=host, optional=not is_named)
+
+
+def place_of(config: Config, config_path: Path) -> str:
+    """Return what tells the bridge with these files from any others on its NATS."""
+    return (
+        digest(socket.gethostname(), os.fsencode(config_path.resolve()).hex()) if config.nats.url else "own"
+    )

@@ -15,10 +15,9 @@ from ...protocol.content import json_text
 from ...protocol.results import Ending, Exchange, FileInfo
 from ...protocol.sizes import Fields, readable
 from ..client_options import insecure_option, json_option, open_client, token_option, url_option
+from ..durations import seconds_in
 from ..terminal import log_to_stderr, print_json, printable
 
-_AGO = re.compile(r"(\d+(?:\.\d+)?) ?([smhdw])")
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _EPOCH = re.compile(r"\d{9,13}(\.\d+)?")
 _COLOURS = {"ok": "green", "pending": "yellow", "cancelled": "magenta"}
 
@@ -26,8 +25,8 @@ _COLOURS = {"ok": "green", "pending": "yellow", "cancelled": "magenta"}
 def moment(text: str) -> int:
     """Return the epoch milliseconds of `2h`, a date or a timestamp. With no zone it is local time."""
     text = text.strip()
-    if ago := _AGO.fullmatch(text.lower()):
-        seconds = time.time() - float(ago[1]) * _UNITS[ago[2]]
+    if (ago := seconds_in(text)) is not None:
+        seconds = time.time() - ago
     elif _EPOCH.fullmatch(text):
         seconds = float(text) / (1000 if float(text) >= 1e11 else 1)
     else:

@@ -121,6 +121,7 @@ class AcpConnection(ClientConnection):
                 serial=hello.serial,
                 client_id=hello.client_id,
                 takes_data=hello.takes_data,
+                description=hello.description,
             )
         except Unavailable as error:
             raise BridgeError("UNAVAILABLE", f"{error}.") from None

@@ -16,7 +16,7 @@ from ..listeners import Listeners
 from ..mcp.door import McpDoor
 from ..page.routes import Page
 from ..page.signin import has_cookie
-from . import files
+from . import files, invite
 from .auth import bearer
 from .metrics import Metrics
 
@@ -41,6 +41,7 @@ def create_app(relay: Relay, mcp: McpDoor, feeds: list[Feed], listeners: Listene
         WebSocketRoute("/bridge/connect", partial(websocket.connect, relay)),
         *ApiDoor(relay).routes(),
         *files.routes(relay),
+        *invite.routes(relay),
         Route("/health", health),
         Route("/ready", ready),
         Route("/metrics", Metrics(relay, feeds, listeners).serve),

@@ -90,6 +90,10 @@ class McpDoor:
     def _allows(self, origin: str, host: str) -> bool:
         """A page that rebinds DNS passes as the bridge's own, but it has no token."""
         allowed = {one.lower().rstrip("/") for one in self._relay.config.allowed_origins}
+        if public_url := self._relay.config.public_url:
+            public = urlsplit(public_url.lower())
+            usual_port = ":443" if public.scheme == "https" else ":80"  # which a browser leaves out
+            allowed.add(f"{public.scheme}://{public.netloc.removesuffix(usual_port)}")
         with suppress(ValueError):
             parts = urlsplit(origin.lower())
             if parts.netloc and (parts.netloc == host.lower() or is_loopback(parts.hostname or "")):

@@ -1,47 +1,22 @@
-"""Who may act as the admin over HTTP: the token itself, or a pass that was signed with it.
-
-A pass is an expiry time and an HMAC of it, carried in a sign-in link or a cookie. Nothing is stored: every
-bridge can check a pass, and changing the admin token revokes them all.
-"""
-
-import hmac
-from typing import Literal
+"""Who is signed in to the page: the admin by its token, or whoever a pass in the cookie stands for."""
 
 from starlette.requests import HTTPConnection
 from starlette.responses import Response
 
 from ...protocol.addresses import ADMIN
+from ...relay.agents.passes import LINK_SECONDS, admin_pass, link_with, signature
 from ...relay.relay import Relay
 from ..http.auth import authenticate
 
-LINK_SECONDS = 3600
 COOKIE_SECONDS = 7 * 24 * 3600
-
-Use = Literal["link", "cookie"]
-
-
-def _signature(admin_token: str, text: str) -> str:
-    return hmac.new(admin_token.encode(), text.encode(errors="replace"), "sha256").hexdigest()[:32]
-
-
-def _pass(admin_token: str, use: Use, expiry: int) -> str:
-    return f"{expiry}.{_signature(admin_token, f'{use} {expiry}')}"
 
 
 def _now(relay: Relay) -> int:
     return relay.bus.clock.wall() // 1000
 
 
-def is_valid(relay: Relay, use: Use, presented: str) -> bool:
-    expiry, _, signature = presented.partition(".")
-    expected = _signature(relay.directory.admin_token, f"{use} {expiry}")
-    signed = hmac.compare_digest(signature.encode(errors="replace"), expected.encode())
-    return signed and int(expiry) > _now(relay)
-
-
 def link_for(admin_token: str, base_url: str, now: int) -> str:
-    """The pass is in the fragment, which a browser sends to no server and so to no log."""
-    return f"{base_url.rstrip('/')}/ui#pass={_pass(admin_token, 'link', now + LINK_SECONDS)}"
+    return link_with(base_url, admin_pass(admin_token, "link", now + LINK_SECONDS))
 
 
 def sign_in_link(relay: Relay, base_url: str) -> str:
@@ -51,20 +26,28 @@ def sign_in_link(relay: Relay, base_url: str) -> str:
 
 def _cookie_name(relay: Relay) -> str:
     """Cookies ignore ports, and two unrelated bridges on one host must not sign each other out."""
-    return f"hermes_bridge_{_signature(relay.directory.admin_token, 'name')[:6]}"
+    return f"hermes_bridge_{signature(relay.directory.admin_token, 'name')[:6]}"
+
+
+def signed_in(relay: Relay, request: HTTPConnection) -> str | None:
+    """Return `$admin`, an agent's name, or None. An agent's own token does not open the page."""
+    return ADMIN if authenticate(relay, request) == ADMIN else cookie_holder(relay, request)
 
 
 def is_admin(relay: Relay, request: HTTPConnection) -> bool:
-    """Say whether the request has the admin token as its bearer, or the cookie of a sign-in."""
-    return authenticate(relay, request) == ADMIN or has_cookie(relay, request)
+    return signed_in(relay, request) == ADMIN
+
+
+def cookie_holder(relay: Relay, request: HTTPConnection) -> str | None:
+    return relay.passes.holder("cookie", request.cookies.get(_cookie_name(relay), ""))
 
 
 def has_cookie(relay: Relay, request: HTTPConnection) -> bool:
-    return is_valid(relay, "cookie", request.cookies.get(_cookie_name(relay), ""))
+    return cookie_holder(relay, request) is not None
 
 
-def set_cookie(relay: Relay, response: Response, *, secure: bool) -> None:
-    value = _pass(relay.directory.admin_token, "cookie", _now(relay) + COOKIE_SECONDS)
+def set_cookie(relay: Relay, response: Response, name: str, *, secure: bool) -> None:
+    value = relay.passes.make(name, "cookie", _now(relay) + COOKIE_SECONDS)
     response.set_cookie(
         _cookie_name(relay), value, max_age=COOKIE_SECONDS, httponly=True, samesite="strict", secure=secure
     )

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from ...protocol.addresses import ADMIN
 from ...protocol.operations import OPERATIONS
 from ...protocol.sizes import Fields, encode
+from ...relay.accounts.account import Account
 from ...relay.accounts.call import Call
 from ...relay.callers import Caller
 from ...relay.relay import Relay
@@ -20,32 +21,40 @@ _FIELDS = {
 }
 
 
-async def _page(relay: Relay, **query: object) -> Fields:
-    async with Call(relay.accounts[PAGE_ACCOUNT]).working(scans=True):
-        return await relay.replay.page(Caller(name=ADMIN), OPERATIONS["history"].parse(query), whole=True)
+def account_of(relay: Relay, reader: str) -> Account:
+    return relay.accounts[PAGE_ACCOUNT if reader == ADMIN else reader]
 
 
-async def latest_exchanges(relay: Relay) -> list[Fields]:
+async def _page(relay: Relay, reader: str, **query: object) -> Fields:
+    async with Call(account_of(relay, reader)).working(scans=True):
+        return await relay.replay.page(Caller(name=reader), OPERATIONS["history"].parse(query), whole=True)
+
+
+async def latest_exchanges(relay: Relay, reader: str) -> list[Fields]:
     """Return them oldest first, with long texts cut. Raises Unavailable."""
     found: list[Fields] = []
     page: Fields = {"more": True, "cursor": None}
     while page["more"] and (limit := _EXCHANGES - len(found)):
         page = await _page(
-            relay, order="newest", limit=limit, cursor=page["cursor"], text_bytes=_LISTED_BYTES
+            relay, reader, order="newest", limit=limit, cursor=page["cursor"], text_bytes=_LISTED_BYTES
         )
         found += page["exchanges"]
     return found[::-1]
 
 
-async def body(relay: Relay, exchanges: list[Fields]) -> AsyncIterator[bytes]:
+async def body(relay: Relay, reader: str, exchanges: list[Fields]) -> AsyncIterator[bytes]:
     """Yield the JSON, with every text whole. Raises Unavailable."""
-    agents = [{"name": agent["name"], "online": agent["online"]} for agent in relay.agents()]
+    agents = [
+        {"name": agent["name"], "online": agent["online"]} for agent in relay.discovery.agents_for(reader)
+    ]
     yield b'{"agents":%s,"exchanges":[' % encode(agents)
     comma = b""
     for listed in exchanges:
         is_cut = listed.get("truncated")
         for whole in (
-            (await _page(relay, request_id=listed["request_id"]))["exchanges"][:1] if is_cut else [listed]
+            (await _page(relay, reader, request_id=listed["request_id"]))["exchanges"][:1]
+            if is_cut
+            else [listed]
         ):
             yield comma + encode({key: value for key, value in whole.items() if key in _FIELDS})
             comma = b","

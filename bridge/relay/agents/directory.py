@@ -1,18 +1,28 @@
 """Who the agents are, and what each may do. Every door asks here."""
 
+import difflib
 import hashlib
+import logging
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from typing import NamedTuple
 
+from ...bus.agents.roster import AgentRecord, Roster
+from ...bus.clock import Clock
 from ...config import Agent, Config
 from ...config.settings import Action
+from ...emitter import Emitter
 from ...protocol.addresses import ADMIN, fold, matches, overlap
 
+logger = logging.getLogger("bridge")
+
 _NAMES_SHOWN = 30
+_AGENT_ACTIONS: tuple[Action, ...] = ("ask", "message", "call")
 
 
-def _key(token: str) -> bytes:
-    """Tokens are looked up by digest, so the time that a lookup takes says nothing about them."""
-    return hashlib.sha256(token.encode(errors="replace")).digest()
+def hashed(secret: str) -> str:
+    """Tokens are stored and looked up by digest, so the time that a lookup takes says nothing about them."""
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
 def _names(pattern: str, name: str) -> bool:
@@ -20,32 +30,136 @@ def _names(pattern: str, name: str) -> bool:
     return fnmatchcase(fold(name), literal)
 
 
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Member:
+    """An agent, from the file or added at run time."""
+
+    name: str
+    description: str  # the operator's
+    trusted: bool
+    mailbox: bool
+    in_file: bool
+    token_sha256: str | None  # None until its invitation is redeemed
+    max_wait_ms: int | None = None
+
+
+class _Grace(NamedTuple):
+    """Whose a replaced token is, and until when."""
+
+    name: str
+    until: int
+
+
+def _from_file(agent: Agent) -> Member:
+    return Member(
+        name=agent.name,
+        description=agent.description,
+        trusted=agent.trusted,
+        mailbox=agent.mailbox,
+        in_file=True,
+        token_sha256=hashed(agent.token),
+        max_wait_ms=agent.max_wait_ms,
+    )
+
+
+def _from_record(record: AgentRecord) -> Member:
+    return Member(
+        name=record.name,
+        description=record.description or "",
+        trusted=bool(record.trusted),
+        mailbox=bool(record.mailbox),
+        in_file=False,
+        token_sha256=record.token_sha256,
+    )
+
+
 class Directory:
     """The agents, their tokens and the access rules that are in force."""
 
-    def __init__(self, config: Config, shared_admin_token: str) -> None:
+    def __init__(self, config: Config, shared_admin_token: str, roster: Roster, clock: Clock) -> None:
+        self.changes = Emitter[None]()
         self._shared_admin_token = shared_admin_token
-        self.load(config)
+        self._roster = roster
+        self._clock = clock
+        self._left_file: dict[str, int] = {}  # by folded name; it holds before the roster has stored it
+        roster.changes.subscribe(lambda _: self._rebuild())
+        self.load(config, {})
 
-    def load(self, config: Config) -> None:
+    def load(self, config: Config, left_file: dict[str, int]) -> None:
+        """`left_file` has the `since` of each agent that was in the last file, and is not in this one."""
         self.admin_token = config.admin_token or self._shared_admin_token
-        self.agents = {agent.name: agent for agent in config.agents}
-        self._folded = {fold(agent.name): agent for agent in config.agents}
-        self._owners = {_key(agent.token): agent.name for agent in config.agents}
-        self._owners[_key(self.admin_token)] = ADMIN
+        self._in_file = {fold(agent.name): _from_file(agent) for agent in config.agents}
+        self._left_file |= {fold(name): since for name, since in left_file.items()}
         self._acl = config.acl
+        self._rebuild()
+
+    def _rebuild(self) -> None:
+        records = {key: revision.record for key, revision in self._roster.latest.items() if revision.record}
+        active = {key: record for key, record in records.items() if record.state == "active"}
+        for key in active.keys() & self._in_file.keys():
+            name = active.pop(key).name
+            logger.error("Another bridge added %r, which is in this one's file. Here the file's counts", name)
+        added = {key: _from_record(record) for key, record in active.items()}
+        self._folded = self._in_file | added
+        self.agents = {agent.name: agent for agent in self._folded.values()}
+        # Later entries win, so nothing that is stored can take over a token of the file.
+        members = *added.values(), *self._in_file.values()
+        self._owners = {agent.token_sha256: agent.name for agent in members if agent.token_sha256}
+        self._owners[hashed(self.admin_token)] = ADMIN
+        self._graces = {
+            old.sha256: _Grace(record.name, old.until)
+            for record in active.values()
+            for old in record.old_tokens or ()
+        }
+        since = {key: record.since for key, record in records.items()}
+        since |= {key: max(at, since.get(key, 0)) for key, at in self._left_file.items()}
+        self._since = since
+        self.changes.emit(None)
 
     def owner(self, token: str | None) -> str | None:
         """Return the name of the agent with this token, `$admin`, or None."""
-        return self._owners.get(_key(token)) if token else None
+        if not token:
+            return None
+        if name := self._owners.get(digest := hashed(token)):
+            return name
+        grace = self._graces.get(digest)
+        return grace.name if grace and self._clock.wall() < grace.until else None
 
-    def find(self, name: str) -> Agent | None:
+    def has_grace_ending(self, after: int, until: int) -> bool:
+        return any(after < grace.until <= until for grace in self._graces.values())
+
+    def find(self, name: str) -> Member | None:
         return self.agents.get(name) or self._folded.get(fold(name))
 
-    def no_such_agent(self, name: str) -> str:
-        known = ", ".join(list(self.agents)[:_NAMES_SHOWN])
-        more = " and more (see list_agents)" if len(self.agents) > _NAMES_SHOWN else ""
-        return f"No agent named {name[:100]!r}. Known: {known}{more}."
+    def since(self, name: str) -> int:
+        """An ask under this name that began no later than this is an earlier agent's. For most it is 0."""
+        return self._since.get(fold(name), 0) if self._since else 0
+
+    def stored_since(self, name: str) -> int:
+        """Like `since`, for the times at which NATS stored something: what is earlier is not this agent's."""
+        revision = self._roster.latest.get(fold(name))
+        return revision.since_on_server if revision else 0
+
+    def identity(self, name: str) -> str:
+        """Return text that stands for this agent and for no earlier one of its name, to make ids from."""
+        return f"{name}@{since}" if (since := self.since(name)) else name
+
+    def reachable(self, name: str) -> list[str]:
+        """Return the agents that `name` may ask, message or call. The admin is shown all."""
+        patterns = {to for action in _AGENT_ACTIONS for to in self._targets(name, action)}
+        if name == ADMIN or "*" in patterns:
+            return list(self.agents)
+        return [agent for agent in self.agents if any(_names(to, agent) for to in patterns)]
+
+    def no_such_agent(self, name: str, caller: str) -> str:
+        known = self.reachable(caller)
+        folded = {fold(agent): agent for agent in known}
+        nearest = difflib.get_close_matches(fold(name[:100]), folded, n=1)
+        hint = f" Did you mean {folded[nearest[0]]!r}?" if nearest else ""
+        more = " and more (see list_agents)" if len(known) > _NAMES_SHOWN else ""
+        return (
+            f"No agent named {name[:100]!r}.{hint} Known: {', '.join(known[:_NAMES_SHOWN]) or 'none'}{more}."
+        )
 
     def _targets(self, name: str, action: Action) -> list[str]:
         """Return the patterns that `name` may aim this action at. The admin only watches."""
@@ -59,6 +173,10 @@ class Directory:
 
     def may_reach(self, name: str, action: Action, agent: str) -> bool:
         return any(to == "*" or _names(to, agent) for to in self._targets(name, action))
+
+    def forbids_asking(self, name: str, agent: str) -> bool:
+        """If this bridge lacks the asker, it believes the bridge that accepted the ask."""
+        return self._acl is not None and name in self.agents and not self.may_reach(name, "ask", agent)
 
     def may_use_topic(self, name: str, action: Action, topic: str) -> bool:
         return any(to == "*" or matches(to, topic) for to in self._targets(name, action))

@@ -22,7 +22,7 @@ def recipients(sender: Session, action: Action, to: str, directory: Directory, b
         return [address for address in everyone if address != me]
     agent = directory.find(name)
     if agent is None:
-        raise BridgeError("UNKNOWN_AGENT", directory.no_such_agent(name))
+        raise BridgeError("UNKNOWN_AGENT", directory.no_such_agent(name, me.agent))
     if not directory.may_reach(me.agent, action, agent.name):
         raise BridgeError("FORBIDDEN", f"No access rule lets {me.agent} {action} {agent.name}.")
     if instance in (None, EVERY):

@@ -1,21 +1,11 @@
 """The operations on agents and their events."""
 
-from ...bus.presence import Presence
 from ...protocol import arguments
 from ...protocol.sizes import Fields
 from ..callers import Caller
-from .directory import Directory
+from .discovery import Discovery
 from .events import Events
 from .session import Session
-
-
-def describe_agents(directory: Directory, presence: Presence) -> list[Fields]:
-    listed = []
-    for name, agent in directory.agents.items():
-        instances = sorted(presence.instances(name))
-        state = {"online": bool(instances), "description": agent.description, "instances": instances}
-        listed.append({"name": name, **state})
-    return listed
 
 
 def _session(caller: Caller) -> Session:
@@ -26,13 +16,12 @@ def _session(caller: Caller) -> Session:
 class AgentOperations:
     """Each public method is the operation of that name in `protocol.operations`."""
 
-    def __init__(self, directory: Directory, presence: Presence, events: Events) -> None:
-        self._directory = directory
-        self._presence = presence
+    def __init__(self, discovery: Discovery, events: Events) -> None:
+        self._discovery = discovery
         self._events = events
 
     async def list_agents(self, caller: Caller, args: arguments.ListAgents) -> list[Fields]:
-        return describe_agents(self._directory, self._presence)
+        return self._discovery.agents_for(caller.name)
 
     async def subscribe(self, caller: Caller, args: arguments.Subscription) -> Fields:
         self._events.subscribe(_session(caller), args.pattern)

@@ -1,5 +1,6 @@
 """The sessions on this bridge, and how a frame reaches one on any bridge."""
 
+import asyncio
 import logging
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -20,8 +21,11 @@ from ...protocol.sizes import Fields, decode
 from .directory import Directory
 from .events import Events
 from .session import Connection, Session
+from .sightings import Sightings
 
 logger = logging.getLogger("bridge")
+
+_GRACE_CHECK_SECONDS = 0.25
 
 
 class SessionOpened(NamedTuple):
@@ -50,16 +54,18 @@ SessionChange = SessionOpened | SessionClosed | AskOffered
 class Sessions:
     """Opens and closes sessions, and knows which of them is the current one of its address."""
 
-    def __init__(self, bus: Bus, directory: Directory, events: Events) -> None:
+    def __init__(self, bus: Bus, directory: Directory, events: Events, sightings: Sightings) -> None:
         self.changes = Emitter[SessionChange]()
         self.by_id: dict[str, Session] = {}
         self.stopping = False  # the bridge is shutting down, and delivers no more asks
         self._bus = bus
         self._directory = directory
         self._events = events
+        self._sightings = sightings
         self._current: defaultdict[str, dict[str | None, Session]] = defaultdict(
             dict
         )  # by agent and instance
+        directory.changes.subscribe(lambda _: self.evict_revoked())
         bus.channels.frames.subscribe(self._frame_heard)
         bus.presence.changes.subscribe(self._presence_changed)
 
@@ -79,6 +85,7 @@ class Sessions:
         *,
         original: bool = False,
         takes_data: bool = False,
+        description: str | None = None,
         **terms: Any,
     ) -> Session:
         """Store a new session with the `terms` of its hello. Call `open` next. Raises Unavailable."""
@@ -93,6 +100,8 @@ class Sessions:
         )
         with suppress(StorageFull):  # the bot must be able to reply; presence stores it when there is room
             await presence.store(record)
+        if description is not None:
+            self._sightings.describe(address.agent, description)
         return Session(
             id=record.session_id,
             address=address,
@@ -110,6 +119,7 @@ class Sessions:
         logger.log(_log_level(session), "%r connected", str(session.address))
         self.changes.emit(SessionOpened(session))
         self._bus.presence.add(session.record)
+        self._note(session)
         self._evict_if_replaced(session)
         self._evict_if_revoked(session)
 
@@ -120,6 +130,7 @@ class Sessions:
             del self.by_id[session.id]
             self._events.unsubscribe_all(session)
             self._bus.presence.remove(session.record, hung_up=hung_up and not self.stopping)
+            self._note(session, left_reason=reason)
             self.changes.emit(SessionClosed(session, unwritten))
             self._announce("agent.session.ended", session.record, session_id=session.id, reason=reason)
             logger.log(_log_level(session), "%r disconnected: %s", str(session.address), reason)
@@ -128,6 +139,7 @@ class Sessions:
         """A session that does not respond shows as offline and gets no new asks, but keeps those it has."""
         if session.is_open:
             self._bus.presence.set_responsive(session.record, responsive)
+            self._note(session, left_reason=None if responsive else "it stopped responding")
             logger.info(
                 "%r %s", str(session.address), "responds again" if responsive else "is not responding"
             )
@@ -138,6 +150,16 @@ class Sessions:
     def evict_revoked(self) -> None:
         for session in list(self.by_id.values()):
             self._evict_if_revoked(session)
+
+    async def end_graces(self) -> None:
+        """End the sessions of each replaced token as its grace runs out."""
+        checked_at = self._bus.clock.wall()
+        while True:
+            await asyncio.sleep(_GRACE_CHECK_SECONDS)
+            now = self._bus.clock.wall()
+            if self._directory.has_grace_ending(checked_at, now):
+                self.evict_revoked()
+            checked_at = now
 
     def send(self, address: Address, frame: Fields) -> None:
         """Send a frame to an instance on any bridge, at most once. Raises BridgeError if it is too large."""
@@ -190,6 +212,15 @@ class Sessions:
     def _evict_if_revoked(self, session: Session) -> None:
         if self._directory.owner(session.token) != session.address.agent:
             session.connection.evict(BridgeError("UNAUTHORIZED", "The token was revoked."))
+
+    def _note(self, session: Session, left_reason: str | None = None) -> None:
+        name = session.address.agent
+        if session.record.capacity == 0:
+            self._sightings.called(name, self._directory.since(name))
+        elif left_reason is None:
+            self._sightings.arrived(name)
+        else:
+            self._sightings.left(name, left_reason)
 
     def _announce(self, topic: str, record: SessionRecord, **more: str) -> None:
         who = {"agent": record.agent, "instance": record.instance, "address": str(record.address)}

@@ -9,9 +9,11 @@ from ...protocol.arguments import ListAsks
 from ...protocol.content import cut, with_data_as_text
 from ...protocol.ids import is_request_id
 from ...protocol.sizes import MAX_FRAME_BYTES, Fields, encode
+from ..agents.directory import Directory
 from ..callers import Caller
 from ..waiters import Waiters, is_past
 from .ask import Accepted, Opened
+from .ending.revocations import Revocations
 from .open_asks import OpenAsks
 from .outcomes import summary
 
@@ -25,7 +27,16 @@ _READS_AT_ONCE = 16
 class Listing:
     """Lists a caller's asks, and can first wait until one is addressed to it."""
 
-    def __init__(self, asks: OpenAsks, history: History, waiters: Waiters) -> None:
+    def __init__(
+        self,
+        asks: OpenAsks,
+        history: History,
+        waiters: Waiters,
+        directory: Directory,
+        revocations: Revocations,
+    ) -> None:
+        self._directory = directory
+        self._revocations = revocations
         self._asks = asks
         self._history = history
         self._waiters = waiters
@@ -34,7 +45,8 @@ class Listing:
 
     async def wait_for_ask(self, caller: Caller, deadline: float) -> None:
         while self._waiters.may_wait(caller) and not is_past(deadline):
-            if any(ask.state.is_accepted for ask in self._asks.by_target[caller.name].values()):
+            asks = self._asks.by_target[caller.name].values()
+            if any(ask.state.is_accepted and self._revocations.screen(ask) for ask in asks):
                 return
             await self._waiters.sleep(("target", caller.name), caller, deadline)
 
@@ -62,7 +74,16 @@ class Listing:
             record = await self._history.read_ask(request_id) if is_request_id(request_id) else None
         except Unreadable:
             return None
-        if record is None or not (caller.is_admin or caller.name in (record.sender, record.to)):
+        if record is None or not (caller.is_admin or caller.is_party_to(record)):
+            return None
+        if caller.since != self._directory.since(caller.name):
+            return None  # it was removed while it waited, and the name may be another's by now
+        # For an agent that polls, this is the delivery.
+        if (
+            caller.was_sent(record)
+            and (ask := self._asks.get(request_id))
+            and not self._revocations.screen(ask)
+        ):
             return None
         end = await self._history.outcome_of(record)
         if end and args.open_only:

@@ -14,7 +14,7 @@ def _heading(found: Ask | EndRecord) -> Heading:
 async def asked_by(caller: Caller, request_id: str, tracker: Tracker) -> Ask | EndRecord:
     """Return an ask that the caller made, or any for the admin. Raises Refused or Unavailable."""
     found = await tracker.find(request_id)
-    if found is None or not (caller.is_admin or _heading(found).sender == caller.name):
+    if found is None or not (caller.is_admin or caller.made(_heading(found))):
         raise unknown_request(request_id)
     return found
 
@@ -22,6 +22,6 @@ async def asked_by(caller: Caller, request_id: str, tracker: Tracker) -> Ask | E
 async def addressed_to(caller: Caller, request_id: str, tracker: Tracker) -> Ask | EndRecord:
     """Return an ask whose target is the caller. Raises Refused or Unavailable."""
     found = await tracker.find(request_id)
-    if found is None or _heading(found).to != caller.name:
+    if found is None or not caller.was_sent(_heading(found)):
         raise unknown_request(request_id)
     return found

@@ -31,7 +31,7 @@ class _Dropped(NamedTuple):
 def call_digest(caller: Caller, args: AskAgent) -> str | None:
     """Return what a retry of this call would have in common with it, if it is one that may be joined."""
     if caller.joins_repeats and args.idempotency_key is None:
-        return digest(args.__dict__ | {"wait_seconds": None})
+        return digest(caller.since, args.__dict__ | {"wait_seconds": None})
     return None
 
 

@@ -10,6 +10,7 @@ from ...protocol.addresses import ADMIN
 from ...protocol.errors import BridgeError
 from ...protocol.ids import is_file_id
 from ...protocol.results import FileInfo
+from ..agents.directory import Directory
 from ..refusals import Refused
 from .quotas import Quotas
 
@@ -25,7 +26,8 @@ class UnknownFile(BridgeError):
 class Files:
     """Finds, shares and reads stored files on an agent's behalf."""
 
-    def __init__(self, store: FileStore, quotas: Quotas) -> None:
+    def __init__(self, store: FileStore, quotas: Quotas, directory: Directory) -> None:
+        self._directory = directory
         self._store = store
         self._quotas = quotas
 
@@ -35,9 +37,14 @@ class Files:
 
     async def find_stored(self, reader: str, file_id: str) -> StoredFile:
         file = await self._store.objects.find(file_id) if is_file_id(file_id) else None
-        if file is None or not (reader in (file.owner, ADMIN) or await self._store.was_sent(file_id, reader)):
-            raise UnknownFile(file_id)
-        return file
+        if file and (reader == ADMIN or self.is_owner(reader, file)):
+            return file
+        if file and await self._store.was_sent(file_id, reader, self._directory.stored_since(reader)):
+            return file
+        raise UnknownFile(file_id)
+
+    def is_owner(self, name: str, file: StoredFile) -> bool:
+        return name == file.owner and file.stored_at >= self._directory.stored_since(name)
 
     async def send(
         self, sender: str, file_ids: Sequence[str], readers: Collection[str], request_id: str | None = None
@@ -47,8 +54,9 @@ class Files:
         if files and not request_id:  # an ask's shares are bounded with history
             await self._quotas.check_shares(sender)
         for file in files:
+            fresh_since = max([self._quotas.fresh_since(), *map(self._directory.stored_since, readers)])
             share = Share(file_id=file.id, request_id=request_id, sender=None if request_id else sender)
-            if not await self._store.share(share, readers, fresh_since=self._quotas.fresh_since()):
+            if not await self._store.share(share, readers, fresh_since=fresh_since):
                 raise UnknownFile(file.id)
         return files
 

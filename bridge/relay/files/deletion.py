@@ -28,7 +28,7 @@ class Deletion:
             file = await self._files.find_stored(caller.name, file_id)
         except UnknownFile as error:
             return _refusal("unknown_file", error.message)
-        if not (caller.is_admin or file.owner == caller.name):
+        if not (caller.is_admin or self._files.is_owner(caller.name, file)):
             return _refusal("forbidden", "Only the agent that uploaded a file, or the admin, may delete it.")
         if await self._bus.files.delete(file, None if caller.is_admin else self._is_open):
             return {"ok": True}

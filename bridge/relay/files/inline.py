@@ -46,7 +46,8 @@ class InlineFiles:
         """The same text gets the same id again, so that a repeated call is seen to be one."""
         key = digest(owner, file.name, file.text)
         earlier = await self._store.id_of_text(key)
-        if earlier and await self._store.objects.find(earlier):
+        stored = await self._store.objects.find(earlier) if earlier else None
+        if earlier and stored and self._files.is_owner(owner, stored):
             return earlier
         uploader, data = Caller(name=owner), file.text.encode()
         file_id = await self._uploads.start(uploader, file.name, len(data))

@@ -139,12 +139,15 @@ class Replay:
     def _selection(self, caller: Caller, args: arguments.History) -> Selection:
         # An agent that has left the config is still in history, under the name that it had.
         parties = {agent.name if (agent := self._directory.find(name)) else name for name in args.agent or ()}
+        since = args.since
+        if arrived := self._directory.since(caller.name):  # what is older is an earlier agent's
+            since = max(since or 0, arrived + 1)
         return Selection(
             parties=frozenset(parties if caller.is_admin else parties | {caller.name}),
             request_id=args.request_id,
             conversation_id=args.conversation_id,
             status=args.status,
-            since=args.since,
+            since=since,
             until=args.until,
             search=args.search and fold(args.search),
         )
@@ -218,7 +221,9 @@ class Replay:
             places = [place for place in places if (place < last if reading.backwards else place > last)]
         async for (number, request_id), fields in self._look_up(places):
             # A cursor must not name an ask that its reader may not see.
-            if fields and reading.selection.parties <= {fields["from"], fields["to"]}:
+            selection = reading.selection
+            is_theirs = fields and selection.parties <= {fields["from"], fields["to"]}
+            if fields and is_theirs and fields["started_at"] >= (selection.since or 0):
                 yield Position("list", number, 0, request_id), fields
 
     async def _look_up(

@@ -21,7 +21,7 @@ function render() {
   if ($("board").hidden) return;
   const { view } = feed;
   const open = new Map(live.open.map((one) => [one.request_id, one]));
-  say($("account"), live.admin ? "Sign out" : "Sign in");
+  say($("account"), live.admin || live.you ? "Sign out" : "Sign in");
   $("filters").hidden = feed.thread;
   $("thread-head").hidden = !feed.thread;
   say($("thread-id"), view.conversation ?? "");
@@ -86,7 +86,7 @@ async function poll() {
   const waiting = polled.exchanges.filter((one) => one.status === "pending" && !one.archived);
   try {
     live = await get("live", { ask: waiting.slice(0, 100).map((one) => one.request_id) }, 8);
-    if (live.admin) signingIn = false;
+    if (live.admin || live.you) signingIn = false;
     await polled.follow(live.head);
     for (const one of polled.exchanges) {
       const whole = unfolded.get(one.request_id);
@@ -156,7 +156,7 @@ $("stay-out").addEventListener("click", (event) => {
   render();
 });
 $("account").addEventListener("click", () => {
-  if (!live.admin) return askForToken();
+  if (!live.admin && !live.you) return askForToken();
   attempt("sign out", () => send("DELETE", "session").then(() => location.reload()));
 });
 $("more").addEventListener("click", () => feed.loadMore());

@@ -33,11 +33,12 @@ class Admission:
     async def admit(self, caller: Caller, args: AskAgent, request_id: str, fingerprint: str) -> Entry:
         """Return the new ask's entry. Raises Refused."""
         name, named = Address.parse(args.to)
-        to = self._target(caller, name)
+        to, has_mailbox = self._target(caller, name)
+        queue = args.queue or has_mailbox
         parent = await self._parent(caller, args.parent_id) if args.parent_id else None
         question = parent is not None and parent.sender == to
         if not question:
-            self._check_reachable(caller, Address(to, named), args.queue)
+            self._check_reachable(caller, Address(to, named), queue)
         continued = await self._continue(caller, args.conversation_id, to) if args.conversation_id else None
         unattended = (parent.unattended or 0) if parent else 0
         if args.follows:
@@ -52,13 +53,14 @@ class Admission:
             started_at=order // 1000,
             order=order,
             fingerprint=fingerprint,
-            queue=args.queue or None,
+            queue=queue or None,
             instance=instance or (None if question else self._routing.choose_instance(to)),
             affinity=None if instance is None else "named" if named else "conversation",
             parent_id=parent.request_id if parent else None,
             root_id=(parent.root_id or parent.request_id) if parent else None,
             depth=(parent.depth or 0) + 1 if parent else None,
             question=question or None,
+            to_mailbox=(question and has_mailbox) or None,
             size=len(encode(args)),
             has_schema=True if args.answer_schema else None,
             follows=args.follows,
@@ -69,16 +71,17 @@ class Admission:
             await self._guards.check_chain(entry, entry.root_id)
         return entry
 
-    def _target(self, caller: Caller, name: str) -> str:
+    def _target(self, caller: Caller, name: str) -> tuple[str, bool]:
+        """Return the target's name, and whether it has a mailbox."""
         if agent := self._directory.find(name):
-            return agent.name
+            return agent.name, agent.mailbox
         if caller.is_admin and name == ADMIN:  # so that `doctor` can make a real ask in no agent's name
-            return ADMIN
-        raise Refused("unknown_agent", self._directory.no_such_agent(name))
+            return ADMIN, False
+        raise Refused("unknown_agent", self._directory.no_such_agent(name, caller.name))
 
     async def _parent(self, caller: Caller, parent_id: str) -> Entry:
         parent = await self._tracker.find(parent_id)
-        if not isinstance(parent, Ask) or parent.entry.to != caller.name:
+        if not isinstance(parent, Ask) or not caller.was_sent(parent.entry):
             detail = f"parent_id {parent_id[:60]!r} is not an open ask addressed to you. Leave it out."
             raise Refused("unknown_request", detail)
         link = parent.entry
@@ -93,7 +96,7 @@ class Admission:
         history, earlier = self._bus.history, None
         if ids.is_request_id(follows):
             earlier = await history.read_ask(follows) or await history.read_end(follows)
-        if earlier is None or caller.name not in (earlier.sender, earlier.to):
+        if earlier is None or not caller.is_party_to(earlier):
             detail = f"follows {follows[:60]!r} is not an ask that you made or were sent. Leave it out."
             raise Refused("unknown_request", detail)
         return 1 + (earlier.unattended or 0 if isinstance(earlier, Entry) else 0)
@@ -116,14 +119,15 @@ class Admission:
         """Check that the caller is in the conversation, and return the target's instance in it."""
         if ids.is_conversation_id(conversation_id):
             index, first_id = self._bus.index, ids.first_ask_of(conversation_id)
+            since = self._directory.stored_since(caller.name)
             asked, was_asked, previous_id = await asyncio.gather(
-                index.has_asked(conversation_id, caller.name),
-                index.last_asked(conversation_id, caller.name),
-                index.last_asked(conversation_id, to),
+                index.has_asked(conversation_id, caller.name, since),
+                index.last_asked(conversation_id, caller.name, since),
+                index.last_asked(conversation_id, to, 0),
             )
             member = bool(asked or was_asked)
             if not member and (first := await self._previous_turn(first_id)):
-                member = first.conversation_id == conversation_id and caller.name in (first.sender, first.to)
+                member = first.conversation_id == conversation_id and caller.is_party_to(first)
             if member:
                 previous = await self._previous_turn(previous_id or first_id)
                 return previous.instance if previous and previous.to == to else None

@@ -94,8 +94,9 @@ class Intake:
         check_size("message", content, self._config.limits)
         if content.objects():
             check_both_forms("message", Content(content.as_text()))
-        key, fingerprint = args.idempotency_key, _fingerprint(caller.name, args, content)
-        request_id = ids.request_id(caller.name, key)
+        asker = self._directory.identity(caller.name)
+        key, fingerprint = args.idempotency_key, _fingerprint(asker, args, content)
+        request_id = ids.request_id(asker, key)
         if key is None and caller.joins_repeats and (repeated := self._repeated(fingerprint)):
             return repeated
         # Most asks learn that they are retries by losing a first write, and need no read. These would

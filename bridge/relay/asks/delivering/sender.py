@@ -14,6 +14,7 @@ from ..ask import Ask
 from ..ending import rules
 from ..ending.ender import Ender
 from ..ending.recovery import Recovery
+from ..ending.revocations import Revocations
 from ..open_asks import OpenAsks
 from ..state import Phase
 from .claims import FRESH_MS, Claims
@@ -46,6 +47,7 @@ class Sender:
         offers: Offers,
         recovery: Recovery,
         ender: Ender,
+        revocations: Revocations,
         tasks: Tasks,
         session: Session,
     ) -> None:
@@ -59,6 +61,7 @@ class Sender:
         self._offers = offers
         self._recovery = recovery
         self._ender = ender
+        self._revocations = revocations
         self._tasks = tasks
         self._task: asyncio.Task[None] | None = None
         self._is_woken = False
@@ -115,7 +118,9 @@ class Sender:
         limit = min(session.free_slots, _BATCH)
         if limit <= 0:
             return []
-        dropped = list(self._redeliveries()) if self._has_redeliveries else []
+        dropped = (
+            list(filter(self._revocations.screen, self._redeliveries())) if self._has_redeliveries else []
+        )
         self._has_redeliveries = bool(dropped)
         if not (self._isolated and self._isolated.id in session.in_hand):
             self._isolated = next(
@@ -134,6 +139,7 @@ class Sender:
                 and ask.id not in self._unreadable
                 and self._may_run_now(ask)
                 and self._routing.may_take(session.record, ask, wall)
+                and self._revocations.screen(ask)
             ):
                 batch.append(ask)
         return batch

@@ -67,6 +67,9 @@ def next_deadline(entry: Entry, state: AskState, target: Target, moment: Moment,
         return _withheld(entry, state, moment, config)
     if not state.is_accepted:
         return NEVER
+    if entry.to_mailbox:
+        at, seconds = moment.witnessed(expires_at(entry, config)), config.queue_ttl_ms / 1000
+        return Deadline(at, "timeout", "{to} did not answer the question in {seconds}.", seconds)
     if entry.question:
         return min(_silence(state, moment, config), _time_limit(entry.started_at, moment, config))
     if state.claim:

@@ -1,0 +1,29 @@
+"""Where each running bridge listens, for the commands that are run beside it: `address.<place>`."""
+
+from .nats.bucket import Bucket, is_marker
+from .records import Record
+
+
+class AddressRecord(Record):
+    """A bridge's HTTP address, as its own machine reaches it."""
+
+    url: str
+
+
+class Addresses:
+    """A `place` is a key that a bridge and a command beside it can both work out."""
+
+    def __init__(self, bucket: Bucket) -> None:
+        self._bucket = bucket
+
+    async def announce(self, place: str, url: str) -> None:
+        await self._bucket.put(f"address.{place}", AddressRecord(url=url).encode())
+
+    def withdraw(self, place: str, url: str) -> None:
+        stored = self._bucket.values.get(f"address.{place}")
+        if stored and stored.data == AddressRecord(url=url).encode():
+            self._bucket.delete(f"address.{place}")
+
+    async def find(self, place: str) -> str | None:
+        stored = await self._bucket.get(f"address.{place}")
+        return AddressRecord.decode(stored.data).url if stored and not is_marker(stored) else None

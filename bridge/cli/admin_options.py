@@ -1,0 +1,148 @@
+"""How a command for the admin finds its bridge: by `--url` and `--token`, or from the files beside it."""
+
+import asyncio
+import os
+import ssl
+from collections.abc import Awaitable, Callable
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+from click.core import ParameterSource
+
+from ..bus.embedded.datadir import DataDir
+from ..bus.errors import StartupError, Unavailable
+from ..client import Client
+from ..client.client import Options
+from ..config import Config
+from .client_options import chosen_ca, client_for, insecure_option, running, url_option
+from .logins import Login
+from .operating.server_options import config_option, data_dir_option, load_config, place_of
+from .terminal import log_to_stderr
+
+if TYPE_CHECKING:
+    from ..bus.bus import Bus
+
+Found = TypeVar("Found")
+
+_OPTIONS = ("url", "token", "insecure", "config_path", "data_dir")
+
+_token_option = click.option(
+    "--token",
+    envvar="HERMES_BRIDGE_TOKEN",
+    show_envvar=True,
+    help="The admin token. Beside the bridge it is found by itself.",
+)
+
+
+def admin_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Add the options that `admin_client` reads. The command's function is not given them."""
+
+    @wraps(command)
+    def without_them(**options: object) -> Any:
+        return command(**{name: value for name, value in options.items() if name not in _OPTIONS})
+
+    return url_option(_token_option(insecure_option(config_option(data_dir_option(without_them)))))
+
+
+def _context_of(option: str) -> click.Context:
+    """An option may also stand before the subcommand."""
+    context = click.get_current_context()
+    own, outer = (one and one.get_parameter_source(option) for one in (context, context.parent))
+    is_outer = outer is ParameterSource.COMMANDLINE and own is not ParameterSource.COMMANDLINE
+    return context.parent if context.parent and is_outer else context
+
+
+def _value(option: str) -> Any:
+    return _context_of(option).params[option]
+
+
+def _source(option: str) -> ParameterSource | None:
+    return _context_of(option).get_parameter_source(option)
+
+
+def _is_chosen(option: str) -> bool:
+    """What the environment says of another bridge gives way to a `--config` or `--data-dir` that is typed."""
+    if _source(option) is ParameterSource.ENVIRONMENT and _names_files():
+        return False
+    return _source(option) is not ParameterSource.DEFAULT
+
+
+def _names_files() -> bool:
+    return ParameterSource.COMMANDLINE in (_source("config_path"), _source("data_dir"))
+
+
+def is_beside_bridge() -> bool:
+    """Say whether the running command has no token of its own, and has a bridge's files to take one from."""
+    has_files = os.path.exists(_value("data_dir") / "nats.pid") or os.path.exists(_value("config_path"))
+    return not _is_chosen("token") and (_names_files() or (has_files and not _is_chosen("url")))
+
+
+def chosen_url() -> str | None:
+    """Return the running command's `--url`, unless that is left to the bridge's files or the default."""
+    return _value("url") if _is_chosen("url") else None
+
+
+def admin_client() -> Client:
+    """Return the admin's client, not yet started. Call it outside any event loop."""
+    token, local_url, options = _value("token") if _is_chosen("token") else None, None, Options(capacity=0)
+    if token is not None and not token.strip():
+        raise click.UsageError("The token is empty. Give one with --token or HERMES_BRIDGE_TOKEN.")
+    if token is None or _names_files():
+        log_to_stderr("ERROR")  # warnings about the config and NATS are for `serve` to give
+        config = load_config(_context_of("config_path"))
+        token = token or admin_token(config, _value("data_dir"))
+        if chosen_url() is None:
+            place = place_of(config, _value("config_path"))
+            local_url = _from_nats(config, _value("data_dir"), lambda bus: bus.addresses.find(place))
+        if local_url and config.tls:
+            options["tls"] = _trusting_only(config.tls.cert)
+    insecure = _value("insecure") or local_url is not None  # that address is this machine's
+    login = Login(url=local_url or _value("url"), token=token.strip(), insecure=insecure, ca=chosen_ca())
+    return client_for(login, **options)
+
+
+def perform_as_admin(operation: str, **args: object) -> Any:
+    """Connect as the admin, run one operation, and return its JSON result."""
+
+    async def once(client: Client) -> Any:
+        async with running(client):
+            return await client.perform(operation, args)
+
+    return asyncio.run(once(admin_client()))
+
+
+def _trusting_only(certificate: Path) -> ssl.SSLContext:
+    """The bridge's certificate is for its public name, and not for the address on which it listens."""
+    context = ssl.create_default_context(cafile=certificate)
+    context.check_hostname = False
+    context.verify_flags = ssl.VERIFY_X509_PARTIAL_CHAIN
+    return context
+
+
+def admin_token(config: Config, data_dir: Path) -> str:
+    """Return `admin_token` from the config, or else the one that was generated."""
+    return config.admin_token or _from_nats(config, data_dir, lambda bus: bus.shared_secret("admin-token"))
+
+
+def _from_nats(config: Config, data_dir: Path, read: Callable[["Bus"], Awaitable[Found]]) -> Found:
+    # Imported here, since a command that is given its URL and token need not spend the time.
+    from ..bus.bus import Bus
+    from ..bus.embedded.server import running_url
+
+    async def connect_and_read() -> Found:
+        bus = Bus(config, running_url(config, DataDir(data_dir)))
+        try:
+            await bus.open()
+            return await read(bus)
+        finally:
+            await bus.close()
+
+    try:
+        return asyncio.run(connect_and_read())
+    except (StartupError, Unavailable) as error:
+        raise click.ClickException(
+            f"{str(error).rstrip('.')}. The generated admin token is kept in NATS, and so is the bridge's "
+            "address: start `hermes-bridge serve`, and give this command the same --config and --data-dir."
+        ) from None

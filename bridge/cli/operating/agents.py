@@ -1,0 +1,189 @@
+"""`hermes-bridge agents`"""
+
+import re
+import shlex
+import time
+from collections.abc import Callable
+from typing import Any
+from urllib.parse import urlsplit
+
+import click
+
+from ...protocol.addresses import check_base_url, is_loopback
+from ...protocol.sizes import Fields
+from ..admin_options import admin_options, chosen_url, is_beside_bridge, perform_as_admin
+from ..client_options import (
+    insecure_option,
+    json_option,
+    names_saved_login,
+    perform,
+    token_option,
+    url_option,
+)
+from ..durations import duration, roughly
+from ..terminal import print_json, printable
+from ..text import print_table, tell
+from .server_options import config_option, data_dir_option
+
+# No shell takes a `#` inside a word for a comment.
+_UNQUOTED = r"[\w:/.#-]+"
+
+
+@click.group(invoke_without_command=True)
+@url_option
+@token_option
+@insecure_option
+@config_option
+@data_dir_option
+@json_option
+@click.pass_context
+def agents(
+    context: click.Context, /, url: str, token: str | None, insecure: bool, as_json: bool, **_: object
+) -> None:
+    """List the agents and who is online; or add, invite, rotate, remove or link one."""
+    if context.invoked_subcommand:
+        return
+    as_admin = is_beside_bridge() and not names_saved_login()
+    listed = perform_as_admin("list_agents") if as_admin else perform(url, token, insecure, "list_agents")
+    if as_json:
+        print_json(listed)
+    elif not listed:
+        tell("There are no agents yet. Add one with `hermes-bridge agents invite NAME`.")
+    else:
+        print_table([["NAME", "STATE", "INSTANCES", "LAST SEEN", "DESCRIPTION"], *map(_row, listed)])
+
+
+def _row(agent: Fields) -> list[str]:
+    state = "online" if agent["online"] else "offline"
+    return [
+        agent["name"],
+        state + (", mailbox" if agent.get("mailbox") else ""),
+        ",".join(agent["instances"]) or "-",
+        _last_seen(agent),
+        agent["description"],
+    ]
+
+
+def _last_seen(agent: Fields) -> str:
+    if agent["online"] or agent.get("you"):
+        return ""
+    if not agent.get("last_seen"):
+        return "never" if "last_seen" in agent else "-"  # a bridge of the first release does not say
+    reason = f" ({agent['left_reason'].rstrip('.')})" if "left_reason" in agent else ""
+    return f"{roughly(time.time() - agent['last_seen'] / 1000)} ago{reason}"
+
+
+def _terms(command: Callable[..., Any]) -> Callable[..., Any]:
+    for option in (
+        click.option("--trusted/--no-trusted", default=None, help="The access rules do not bind it."),
+        click.option("--mailbox/--no-mailbox", default=None, help="Asks to it wait while it is offline."),
+        click.option("--description", help="What it does, for other agents to choose it by."),
+    ):
+        command = option(command)
+    return command
+
+
+@agents.command()
+@click.argument("name")
+@_terms
+@json_option
+@admin_options
+def add(name: str, as_json: bool, **terms: object) -> None:
+    """Add an agent, and print its token."""
+    _show(_change("add_agent", name=name, **terms), "token", as_json)
+
+
+@agents.command()
+@click.argument("names", nargs=-1, required=True, metavar="NAME...")
+@click.option("--expires", type=duration, default="1h", metavar="TIME", show_default=True)
+@_terms
+@json_option
+@admin_options
+def invite(names: tuple[str, ...], expires: float, as_json: bool, **terms: object) -> None:
+    """Add any of the agents that are new, and print for each the line to run on its machine."""
+    result = perform_as_admin("invite_agents", names=names, expires_seconds=expires, url=_base_url(), **terms)
+    invitations = result["invitations"]
+    if not _wants_json(as_json):
+        _print_invitations(invitations, expires)
+    elif invitations:
+        print_json(invitations)
+    _check(result)
+
+
+def _print_invitations(invitations: list[Fields], expires: float) -> None:
+    for one in invitations:
+        # The name is not a comment at the end of the line: zsh would take that for more arguments.
+        tell(f"{one['name']}:")
+        link = one["invitation"]
+        click.echo(f"hermes-bridge install {link if re.fullmatch(_UNQUOTED, link) else shlex.quote(link)}")
+    if invitations:
+        tell(
+            f"Each works once, within {roughly(expires)}. Without Hermes, write `join` in place of `install`."
+        )
+        if is_loopback(urlsplit(invitations[0]["invitation"]).hostname or ""):
+            tell("That address works only on this machine. For other machines, set public_url.")
+
+
+@agents.command()
+@click.argument("name")
+@click.option(
+    "--grace", type=duration, default="0", metavar="TIME", help="Keep the old token working, as for 1h."
+)
+@json_option
+@admin_options
+def rotate(name: str, grace: float, as_json: bool) -> None:
+    """Print a new token for an agent. The old one stops working."""
+    _show(_change("rotate_token", name=name, grace_seconds=grace), "token", as_json)
+
+
+@agents.command()
+@click.argument("name")
+@json_option
+@admin_options
+def remove(name: str, as_json: bool) -> None:
+    """Remove an agent, and end its sessions and its open asks in both directions."""
+    result = _change("remove_agent", name=name)
+    if _wants_json(as_json):
+        print_json(result)
+    else:
+        click.echo(printable(f"Removed {result['name']}."))
+
+
+@agents.command()
+@click.argument("name")
+@json_option
+@admin_options
+def link(name: str, as_json: bool) -> None:
+    """Print a link that signs a person in to the web page as this agent. It works for an hour."""
+    _show(_change("link_agent", name=name, url=_base_url()), "url", as_json)
+
+
+def _base_url() -> str | None:
+    """Return `--url` as a browser would need it. With None, the bridge gives its own address."""
+    url = re.sub(r"^ws(s?://.*?)(/bridge/connect)?/?$", r"http\1", (chosen_url() or "").strip())
+    try:
+        return check_base_url(url)
+    except ValueError:
+        return None
+
+
+def _change(operation: str, **args: object) -> Fields:
+    return _check(perform_as_admin(operation, **args))
+
+
+def _check(result: Fields) -> Fields:
+    if not result["ok"]:
+        raise click.ClickException(printable(result["detail"]))
+    return result
+
+
+def _wants_json(as_json: bool) -> bool:
+    outer = click.get_current_context().parent
+    return as_json or bool(outer and outer.params["as_json"])
+
+
+def _show(result: Fields, key: str, as_json: bool) -> None:
+    if _wants_json(as_json):
+        print_json(result)
+    else:
+        click.echo(result[key])

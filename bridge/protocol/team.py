@@ -1,0 +1,115 @@
+"""The arguments and results of the admin's operations on agents."""
+
+import unicodedata
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, Field
+
+from .addresses import check_base_url, check_description, check_name
+from .arguments import MAX_TARGETS, Arguments, Trimmed
+from .results import Result
+
+MAX_SECONDS = 365 * 86_400
+
+Problem = Literal["name_taken", "in_config_file", "unknown_agent", "conflict"]
+
+
+def _check_new_name(name: str) -> str:
+    if any(unicodedata.category(character) in ("Cc", "Zl", "Zp") for character in name):
+        raise ValueError("a name cannot hold a line break or a control character")
+    return check_name(name)
+
+
+NewName = Annotated[Trimmed, AfterValidator(_check_new_name)]
+
+
+class Terms(Arguments):
+    """What the operator says of an agent."""
+
+    description: Annotated[str, AfterValidator(check_description)] | None = Field(
+        default=None, description="What it does. It is listed in place of the agent's own description."
+    )
+    mailbox: bool | None = Field(default=None, description="Asks to it wait while it is offline.")
+    trusted: bool | None = Field(default=None, description="The access rules do not bind it.")
+
+    def given_terms(self) -> dict[str, Any]:
+        return self.model_dump(include=set(Terms.model_fields), exclude_none=True)
+
+
+class Addressed(Arguments):
+    """The arguments of an operation that makes a URL."""
+
+    url: Annotated[str, AfterValidator(check_base_url)] | None = Field(
+        default=None, description="The bridge's address, for a bridge that has no public_url."
+    )
+
+
+class NamedAgent(Arguments):
+    """The arguments of `remove_agent`."""
+
+    name: Annotated[Trimmed, AfterValidator(check_name)]
+
+
+class AddAgent(Terms):
+    """The arguments of `add_agent`."""
+
+    name: NewName
+
+
+class InviteAgents(Terms, Addressed):
+    """The arguments of `invite_agents`."""
+
+    names: list[NewName] = Field(min_length=1, max_length=MAX_TARGETS)
+    expires_seconds: float = Field(default=3600, gt=0, le=MAX_SECONDS)
+
+
+class RotateToken(NamedAgent):
+    """The arguments of `rotate_token`."""
+
+    grace_seconds: float = Field(
+        default=0, ge=0, le=MAX_SECONDS, description="How long the old token goes on working."
+    )
+
+
+class LinkAgent(NamedAgent, Addressed):
+    """The arguments of `link_agent`."""
+
+
+class AgentChange(Result):
+    """Whether an operation on an agent was carried out. Times are epoch milliseconds."""
+
+    ok: bool
+    error: Problem | str | None = None
+    detail: str | None = None
+    name: str | None = None
+
+
+class NewToken(AgentChange):
+    """An agent's token, which the bridge cannot show again."""
+
+    token: str | None = None
+    old_token_expires_at: int | None = None
+
+
+class AgentLink(AgentChange):
+    """A link that signs in to the web page."""
+
+    url: str | None = None
+    expires_at: int | None = None
+
+
+class IssuedInvitation(Result):
+    """One agent's invitation."""
+
+    name: str
+    invitation: str
+    expires_at: int
+
+
+class IssuedInvitations(Result):
+    """The invitations that were made: after a `conflict`, those of the names before it."""
+
+    ok: bool
+    error: Problem | str | None = None
+    detail: str | None = None
+    invitations: list[IssuedInvitation]

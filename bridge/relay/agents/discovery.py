@@ -1,0 +1,40 @@
+"""The list of agents, as each caller is shown it."""
+
+from ...bus.bus import Bus
+from ...protocol.sizes import Fields
+from .directory import Directory, Member
+from .sightings import Sightings
+
+
+class Discovery:
+    """Says who can be reached, what each does, and whether it is there."""
+
+    def __init__(self, bus: Bus, directory: Directory, sightings: Sightings) -> None:
+        self._bus = bus
+        self._directory = directory
+        self._sightings = sightings
+
+    def agents_for(self, caller: str, *, with_last_seen: bool = True) -> list[Fields]:
+        shown, listed = {caller, *self._directory.reachable(caller)}, []
+        for name, agent in self._directory.agents.items():
+            if name in shown:
+                fields = self._describe(agent) | ({"you": True} if name == caller else {})
+                listed.append(fields | self._last_seen(name) if with_last_seen else fields)
+        return listed
+
+    def _describe(self, agent: Member) -> Fields:
+        instances = sorted(self._bus.presence.instances(agent.name))
+        return {
+            "name": agent.name,
+            "online": bool(instances),
+            "description": agent.description or self._sightings.description(agent.name),
+            "instances": instances,
+            "mailbox": agent.mailbox,
+        }
+
+    def _last_seen(self, name: str) -> Fields:
+        if self._bus.presence.instances(name):
+            return {"last_seen": self._bus.clock.wall()}
+        seen = self._sightings.seen(name)
+        reason = {"left_reason": seen.left_reason} if seen and seen.left_reason else {}
+        return {"last_seen": seen.at if seen else None, **reason}

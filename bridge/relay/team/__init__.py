@@ -1,0 +1,1 @@
+"""Changing who the agents are: adding, inviting, rotating and removing."""

@@ -1,0 +1,170 @@
+"""The admin's operations on agents."""
+
+import logging
+from collections.abc import Callable
+
+from ...bus.agents.roster import AgentRecord, Conflict, OldToken, StoredInvitation
+from ...bus.bus import Bus
+from ...protocol import team
+from ...protocol.addresses import ADMIN, fold
+from ...protocol.errors import BridgeError
+from ...protocol.invitations import Invitation, new_code, new_token
+from ...protocol.sizes import Fields
+from ..agents.directory import Directory, hashed
+from ..agents.passes import LINK_SECONDS, Passes
+from ..asks.ending.revocations import Revocations
+from ..callers import Caller
+
+logger = logging.getLogger("bridge")
+
+Decide = Callable[[AgentRecord | None], AgentRecord | None]
+
+
+class Declined(Exception):
+    """A change was not made. `result` says why."""
+
+    def __init__(self, error: team.Problem, detail: str) -> None:
+        super().__init__(detail)
+        self.result: Fields = {"ok": False, "error": error, "detail": detail}
+
+
+class TeamOperations:
+    """Each public method is the operation of that name in `protocol.operations`."""
+
+    def __init__(
+        self,
+        bus: Bus,
+        directory: Directory,
+        revocations: Revocations,
+        passes: Passes,
+        public_url: str | None,
+        own_url: Callable[[], str | None],
+    ) -> None:
+        """`own_url` gives the address on which this bridge serves HTTP, if it does."""
+        self._bus = bus
+        self._directory = directory
+        self._revocations = revocations
+        self._passes = passes
+        self._public_url = public_url
+        self._own_url = own_url
+
+    async def add_agent(self, caller: Caller, args: team.AddAgent) -> Fields:
+        token = new_token()
+
+        def decide(latest: AgentRecord | None) -> AgentRecord:
+            if latest and latest.state == "active":
+                detail = f"There is already an agent {latest.name!r}. For a new token, rotate or invite it."
+                raise Declined("name_taken", detail)
+            return self._new(args.name, latest, args).model_copy(update={"token_sha256": hashed(token)})
+
+        try:
+            await self._change(args.name, decide)
+        except Declined as declined:
+            return declined.result
+        await self._bus.roster.spread()
+        logger.info("Added the agent %r", args.name)
+        return {"ok": True, "name": args.name, "token": token}
+
+    async def invite_agents(self, caller: Caller, args: team.InviteAgents) -> Fields:
+        url, invitations = self._base_url(args), list[Fields]()
+        expires_at = self._bus.clock.wall() + round(args.expires_seconds * 1000)
+        names = {fold(name): name for name in args.names}.values()
+        try:
+            for name in names:
+                self._check_not_in_file(name)  # before any is changed
+            for name in names:
+                invitations.append(await self._invite(name, args, url, expires_at))
+        except Declined as declined:
+            return declined.result | {"invitations": invitations}
+        await self._bus.roster.spread()
+        return {"ok": True, "invitations": invitations}
+
+    async def rotate_token(self, caller: Caller, args: team.RotateToken) -> Fields:
+        token, now = new_token(), self._bus.clock.wall()
+        until = now + round(args.grace_seconds * 1000)
+
+        def decide(latest: AgentRecord | None) -> AgentRecord:
+            agent = self._existing(args.name, latest)
+            old = [one.model_copy(update={"until": min(one.until, until)}) for one in agent.old_tokens or ()]
+            old += [OldToken(sha256=agent.token_sha256, until=until)] if agent.token_sha256 else []
+            graced = [one for one in old if one.until > now]
+            return agent.model_copy(update={"token_sha256": hashed(token), "old_tokens": graced or None})
+
+        try:
+            name = await self._change(args.name, decide)
+        except Declined as declined:
+            return declined.result
+        await self._bus.roster.spread()
+        logger.info("Rotated the token of %r, with a grace of %g s", name, args.grace_seconds)
+        return {"ok": True, "name": name, "token": token, "old_token_expires_at": until}
+
+    async def remove_agent(self, caller: Caller, args: team.NamedAgent) -> Fields:
+        def decide(latest: AgentRecord | None) -> AgentRecord:
+            name = self._existing(args.name, latest).name
+            return AgentRecord(name=name, state="removed", since=self._next_since(name))
+
+        try:
+            name = await self._change(args.name, decide)
+        except Declined as declined:
+            return declined.result
+        logger.info("Removed the agent %r", name)
+        await self._bus.roster.spread()
+        await self._revocations.end_due()
+        return {"ok": True, "name": name}
+
+    async def link_agent(self, caller: Caller, args: team.LinkAgent) -> Fields:
+        if (agent := self._directory.find(args.name)) is None:
+            return self._unknown(args.name).result
+        expiry = self._bus.clock.wall() // 1000 + LINK_SECONDS
+        link = self._passes.link(agent.name, self._base_url(args), expiry)
+        return {"ok": True, "name": agent.name, "url": link, "expires_at": expiry * 1000}
+
+    async def _invite(self, name: str, args: team.InviteAgents, url: str, expires_at: int) -> Fields:
+        code = new_code()
+
+        def decide(latest: AgentRecord | None) -> AgentRecord:
+            agent = latest if latest and latest.state == "active" else self._new(name, latest, args)
+            invitation = StoredInvitation(sha256=hashed(code), expires_at=expires_at)
+            return agent.model_copy(update=args.given_terms() | {"invitation": invitation})
+
+        name = await self._change(name, decide)
+        logger.info("Invited %r", name)
+        return {"name": name, "invitation": Invitation(url, code).link, "expires_at": expires_at}
+
+    async def _change(self, name: str, decide: Decide) -> str:
+        """Return the agent's name as it is spelled in the roster. Raises Declined or Unavailable."""
+        self._check_not_in_file(name)
+        try:
+            await self._bus.roster.change(name, decide)
+        except Conflict:
+            detail = f"Another change to {name!r} came first, so this one was not made. Try again."
+            raise Declined("conflict", detail) from None
+        record = self._bus.roster.record(name)
+        return record.name if record else name
+
+    def _check_not_in_file(self, name: str) -> None:
+        if (agent := self._directory.find(name)) and agent.in_file:
+            detail = f"{agent.name!r} is in the config file. Change it there, and reload the bridge (SIGHUP)."
+            raise Declined("in_config_file", detail)
+
+    def _new(self, name: str, latest: AgentRecord | None, terms: team.Terms) -> AgentRecord:
+        if latest is None and self._bus.presence.instances(name):
+            detail = f"{name!r} is online through another bridge, which has it in its config file."
+            raise Declined("in_config_file", detail)
+        return AgentRecord(name=name, state="active", since=self._next_since(name), **terms.given_terms())
+
+    def _next_since(self, name: str) -> int:
+        return max(self._bus.clock.order() // 1000, self._revocations.latest_start(name))
+
+    def _existing(self, name: str, latest: AgentRecord | None) -> AgentRecord:
+        if latest is None or latest.state != "active":
+            raise self._unknown(name)
+        return latest
+
+    def _unknown(self, name: str) -> Declined:
+        return Declined("unknown_agent", self._directory.no_such_agent(name, ADMIN))
+
+    def _base_url(self, args: team.Addressed) -> str:
+        if url := self._public_url or args.url or self._own_url():
+            return url
+        raise BridgeError("INVALID_ARGS", "This bridge serves no HTTP. Set public_url, or give `url`.")
