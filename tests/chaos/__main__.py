@@ -59,6 +59,7 @@ def show(report):
     )
     click.echo("Stalls in partitions: " + ", ".join(f"{n} {part}" for part, n in report.stalls.items()))
     click.echo("Outcomes: " + ", ".join(f"{n} {status}" for status, n in report.statuses.most_common()))
+    click.echo(f"Begun after the last fault: {report.unstruck}")
     click.echo(f"In history, with the bots' and the greedy agent's asks: {report.stored}")
     click.echo(f"History records on each node: {report.replicas}")
     if took := report.seconds:

@@ -7,9 +7,10 @@ import asyncio
 import json
 import secrets
 import sys
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
+import uvloop
 import websockets
 
 from bridge import connect
@@ -46,8 +47,8 @@ async def original_bot(journal, port, name, instance, capacity):
         await roles.reply(perform, journal, request_id, message)
 
     headers = {"Authorization": f"Bearer {token(name)}"}
-    perform = over_mcp(port, name)
-    async with asyncio.TaskGroup() as work:
+    async with AsyncExitStack() as stack, asyncio.TaskGroup() as work:
+        perform = stack.enter_context(over_mcp(port, name))
         while True:
             with suppress(OSError, websockets.WebSocketException):
                 async with websockets.connect(socket_url(port), additional_headers=headers, proxy=None) as ws:
@@ -64,4 +65,4 @@ async def main(directory, port, address, capacity):
 
 
 if __name__ == "__main__":
-    asyncio.run(main(*sys.argv[1:]))
+    uvloop.run(main(*sys.argv[1:]))

@@ -1,10 +1,10 @@
 """How the run's clients reach the bridges."""
 
+import asyncio
 import json
-import ssl
+from contextlib import closing, contextmanager
 
-import httpx2
-
+from benchmarks.poster import Poster
 from bridge import BridgeError
 
 from ..harness.bridge import token
@@ -30,25 +30,24 @@ def over_acp(client):
     return perform
 
 
+@contextmanager
 def over_mcp(port, name):
-    """The same by plain HTTP, since the SDK's client does not outlive a broken connection."""
-    headers = {
-        "Authorization": f"Bearer {token(name)}",
-        "Accept": "application/json, text/event-stream",
-        "MCP-Protocol-Version": "2025-11-25",
-    }
-    options = {"headers": headers, "timeout": 60, "trust_env": False, "verify": ssl.create_default_context()}
+    """The same by bare HTTP. The SDK's client does not outlive a broken connection, and with thousands of
+    calls waiting, as in an outage, a full HTTP client takes so long that the asker misses its questions.
+    """
+    headers = [
+        f"Authorization: Bearer {token(name)}",
+        "Accept: application/json, text/event-stream",
+        "MCP-Protocol-Version: 2025-11-25",
+    ]
 
     async def perform(operation, **arguments):
-        call = {"name": operation, "arguments": arguments}
-        body = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": call}
         try:
-            # A shared pool takes time in the square of the calls that wait, which are many in an outage.
-            async with httpx2.AsyncClient(**options) as http:
-                response = await http.post(f"http://127.0.0.1:{port}/mcp", json=body)
-        except httpx2.TransportError:
+            async with asyncio.timeout(60):
+                result = await poster.call("tools/call", {"name": operation, "arguments": arguments})
+        except OSError:
             return UNAVAILABLE
-        result = json.loads(response.raise_for_status().text.rpartition("data: ")[2])["result"]
         return json.loads(result["content"][0]["text"])
 
-    return perform
+    with closing(Poster(port, "/mcp", headers)) as poster:
+        yield perform

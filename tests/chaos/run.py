@@ -25,8 +25,11 @@ SETTLE_SECONDS = 100
 # An entry whose record never came is closed after 30 s.
 _SWEEP_SECONDS = 45
 _CATCH_UP_SECONDS = 10
+_STUCK_SECONDS = 300  # in which no ask could begin
 # The least time between two faults of one part, when a slow restart has used up the planned calm.
 _CALM_SECONDS = 2
+# New asks wait while this many are under way, so a rate that the machine cannot keep only lengthens the run.
+_UNDER_WAY = 2000
 _AGENTS = sorted(
     {greedy.NAME, greedy.ABSENT, *plan.ASKERS, *(address.partition("@")[0] for address in plan.BOTS)}
 )
@@ -35,6 +38,7 @@ _AGENTS = sorted(
 @dataclass
 class Report:
     statuses: Counter  # of the planned asks, as their askers were told
+    unstruck: int  # how many of them began after the last fault was over
     stored: int  # asks in history, the bots' own included
     replicas: list  # how many history records each node holds; a difference is the server's fault
     faults: Counter
@@ -46,6 +50,11 @@ class Report:
     @property
     def unexplained(self):
         return [cause for cause in self.causes if not cause.why]
+
+
+def _begun_after_the_faults(events):
+    calm_from = max((event["at"] for event in events if event["event"] == "healed"), default=0)
+    return sum(e["event"] == "asked" and e["sender"] in plan.ASKERS and e["at"] > calm_from for e in events)
 
 
 class BotProcess:
@@ -92,6 +101,7 @@ class Run:
         self._conversations = {}
         self._seconds = []
         self._began = 0
+        self._room = asyncio.Semaphore(_UNDER_WAY)
 
     async def perform(self):
         async with AsyncExitStack() as stack:
@@ -109,6 +119,7 @@ class Run:
         ]
         return Report(
             statuses=Counter(checker.planned_endings(checker.by_kind(events)).values()),
+            unstruck=_begun_after_the_faults(events),
             stored=len(store.asks),
             replicas=replicas,
             faults=striker.struck,
@@ -128,7 +139,7 @@ class Run:
         port = links.link(*ports).port
         for name in plan.ASKERS:
             if name.startswith("mcp"):
-                self._askers[name] = over_mcp(port, name)
+                self._askers[name] = stack.enter_context(over_mcp(port, name))
             else:
                 client = connect(socket_url(port), token=token(name), capacity=0)
                 self._askers[name] = over_acp(await stack.enter_async_context(client))
@@ -168,7 +179,10 @@ class Run:
                 strikes = [tasks.create_task(self._strike(striker, f)) for f in self._faults.values()]
                 for ask in self._asks:
                     await self._until(ask.at)
+                    limit.reschedule(asyncio.get_running_loop().time() + _STUCK_SECONDS)
+                    await self._room.acquire()
                     tasks.create_task(self._ask(ask))
+                limit.reschedule(None)
                 await asyncio.wait(strikes)
                 limit.reschedule(asyncio.get_running_loop().time() + SETTLE_SECONDS)
 
@@ -186,6 +200,7 @@ class Run:
             cancel_after=ask.cancel_after,
             conversation_id=self._conversations.get(pair) if ask.follows_up else None,
         )
+        self._room.release()
         self._seconds.append(time.monotonic() - began)
         if outcome["ok"]:
             self._conversations[pair] = outcome["conversation_id"]
