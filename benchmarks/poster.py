@@ -24,6 +24,8 @@ class Connection(asyncio.Protocol):
         self._body += chunk
 
     def on_message_complete(self):
+        if not self._parser.should_keep_alive():
+            self.transport.close()
         if not self._answer.cancelled():
             self._answer.set_result(self._body)
 

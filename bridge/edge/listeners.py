@@ -36,6 +36,8 @@ MAX_BYTES_OF_ALL_STRANGERS = 32 * 1024 * 1024
 RESERVED_DESCRIPTORS = 128
 # An agent may hold this many connections for each that agents leave free.
 _HELD_FOR_EACH_FREE = 4
+# An idle connection takes 11 KB, so an agent that has more than this must open one for each request.
+MAX_KEPT_ALIVE = 2000
 
 # A new connection has this long to show its token before it can be closed to make room. A program that
 # opens thousands at once needs the longer time. During a flood, the shorter one keeps the queue moving.
@@ -57,6 +59,7 @@ class Peer:
         self.accepted_at = time.monotonic()
         self.is_stranger = True
         self.agent = ""  # whose token it showed first
+        self.may_idle = False
         self.bytes_held = 0
         self._listeners = listeners
         self._socket = sock
@@ -217,7 +220,7 @@ class Listeners:
                 raise BridgeError("RATE_LIMITED", detail, {"retry_after_ms": 1000})
             self._forget_stranger(peer)
             self._held_by[agent] += 1
-            peer.agent = agent
+            peer.agent, peer.may_idle = agent, held < MAX_KEPT_ALIVE
 
     def _forget_stranger(self, peer: Peer) -> None:
         if peer in (group := self._strangers.get(peer.address, {})):

@@ -2,7 +2,9 @@
 
 import asyncio
 import json
+from contextlib import AsyncExitStack
 
+import httpx
 import pytest
 from websockets.exceptions import InvalidStatus
 
@@ -77,3 +79,17 @@ async def test_many_sessions_of_one_agent_pass_on_no_more_in_a_turn_than_one_doe
         await eventually(lambda: sum(turns) == 1500)
         counting.cancel()
     assert max(turns) <= 16 + 2
+
+
+async def test_an_agent_with_many_connections_does_not_have_more_kept_alive(doors, monkeypatch):
+    monkeypatch.setattr("bridge.edge.listeners.MAX_KEPT_ALIVE", 2)
+    async with AsyncExitStack() as stack:
+
+        async def is_kept_alive(name):
+            headers = {"Authorization": f"Bearer {token(name)}"}
+            web = await stack.enter_async_context(httpx.AsyncClient(headers=headers, trust_env=False))
+            response = await web.post(f"{doors.url}/api/list_agents")
+            return response.raise_for_status().headers.get("connection") != "close"
+
+        kept = [await is_kept_alive(name) for name in ("dave", "dave", "dave", "carol")]
+    assert kept == [True, True, False, True]

@@ -29,6 +29,7 @@ logger = logging.getLogger("bridge")
 Headers = dict[str, str]
 
 _BACKLOG_BYTES = 8 * 1024 * 1024
+_BULK_BACKLOG_BYTES = 256 * 1024  # every request to JetStream waits behind it
 _TICK_SECONDS = 0.05
 _MIN_PAYLOAD = 1024 * 1024
 _FAILURES = (OSError, nats.errors.Error)
@@ -234,7 +235,7 @@ class Wire:
         while self._outgoing:
             batch, self._outgoing, self._backlog = b"".join(self._outgoing), [], 0
             await self._connection.send(batch)
-        self._flushed.set()
+            self._flushed.set()
 
     def publish(self, subject: str, data: bytes, headers: Headers | None = None, reply: str = "") -> None:
         """Queue a message. The subject and headers are not checked, so escape any agent's text first."""
@@ -252,9 +253,12 @@ class Wire:
         self._backlog += size
         self._has_outgoing.set()
 
-    async def drained(self) -> None:
-        """Wait until few enough bytes are unsent. A session calls this between frames, for backpressure."""
-        while self._backlog > _BACKLOG_BYTES:
+    async def drained(self, *, bulk: bool = False) -> None:
+        """If many bytes are unsent, wait for a batch to go. A session calls this between frames.
+
+        `bulk` is for one that publishes frame after frame: it must stop long before the others do.
+        """
+        if self._backlog > (_BULK_BACKLOG_BYTES if bulk else _BACKLOG_BYTES):
             self._flushed.clear()
             await self._flushed.wait()
 

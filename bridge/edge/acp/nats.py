@@ -68,7 +68,7 @@ class NatsLink:
         self._wire.publish(self._subject, frame)
         if before < _PROMPT_BYTES <= self._unacknowledged:
             self._wire.publish(self._subject, encode(stamped("ping")))
-        await self._wire.drained()
+        await self._wire.drained(bulk=True)
 
     async def close(self) -> None:
         self._has_dropped = True

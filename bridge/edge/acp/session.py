@@ -186,7 +186,11 @@ class AcpConnection(ClientConnection):
             case frames.Hello():
                 raise InvalidFrame("This session has already had its hello.")
         if frame.type in _PASSED_ON:
-            await self.relay.accounts[address.agent].pace(size)
+            await self._pace(size)
+
+    async def _pace(self, size: int) -> None:
+        await self.relay.accounts[self._caller.name].pace(size)
+        await self.relay.bus.wire.drained(bulk=True)
 
     async def _message(self, session: Session, frame: frames.Message, size: int) -> None:
         named = {} if frame.id is None else {"id": frame.id}
@@ -199,8 +203,7 @@ class AcpConnection(ClientConnection):
             raise BridgeError("UNAVAILABLE", f"{error}.") from None
         for target in targets:
             self._forward(session, target, "message", **named, payload=frame.payload, **listed(files))
-            await self.relay.accounts[session.address.agent].pace(size)
-            await self.relay.bus.wire.drained()
+            await self._pace(size)
 
     def _forward(self, session: Session, target: Address, kind: str, **fields: object) -> None:
         self.relay.sessions.send(target, stamped(kind, str(session.address), to=str(target), **fields))

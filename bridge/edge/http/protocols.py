@@ -119,6 +119,8 @@ class HttpProtocol(HttpToolsProtocol):
         if self._peer.is_stranger and self.cycle is not earlier and not has_body:
             self.cycle.keep_alive = False
             self._peer.extend(_RESPONSE_SECONDS)
+        elif sender and self.cycle is not earlier and not self._peer.may_idle:
+            self.cycle.keep_alive = False
 
     def on_body(self, body: bytes) -> None:
         self._unparsed_bytes = 0
