@@ -1,10 +1,8 @@
 """`hermes-bridge history`"""
 
-import asyncio
 import logging
 import re
 import time
-from contextlib import suppress
 from datetime import datetime
 from typing import Unpack, get_args
 
@@ -16,6 +14,7 @@ from ...protocol.results import Ending, Exchange, FileInfo
 from ...protocol.sizes import Fields, readable
 from ..client_options import insecure_option, json_option, open_client, token_option, url_option
 from ..durations import seconds_in
+from ..signals import run_until_stopped
 from ..terminal import log_to_stderr, print_json, printable
 
 _EPOCH = re.compile(r"\d{9,13}(\.\d+)?")
@@ -68,7 +67,7 @@ def history(
     if follow and filters["status"] == "pending":
         raise click.UsageError("--follow prints asks as they end. To see them start: events ask.started")
 
-    async def replay() -> int:
+    async def replay() -> None:
         count, newest = 0, []
         async with open_client(url, token, insecure) as client:
             async for exchange in client.replay(follow=follow, newest_first=bool(last), **filters):
@@ -81,13 +80,12 @@ def history(
                     break
         for exchange in reversed(newest):
             show(exchange)
-        return count
+        if not count and not as_json:
+            click.echo("No exchange matches." if any(filters.values()) else "No exchanges yet.", err=True)
 
     show = _print_json if as_json else _print_text
     log_to_stderr(logging.WARNING)
-    with suppress(KeyboardInterrupt):
-        if not asyncio.run(replay()) and not as_json:
-            click.echo("No exchange matches." if any(filters.values()) else "No exchanges yet.", err=True)
+    run_until_stopped(replay())
 
 
 def _print_json(exchange: Exchange) -> None:
