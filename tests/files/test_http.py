@@ -29,8 +29,15 @@ async def pieces(count):
         yield random.Random(number).randbytes(1024) * 1024
 
 
-@pytest.mark.parametrize("name", ["page.html", 'a"; b\r\nSet-Cookie: c=d', "../../日本語 100%.txt"])
-async def test_a_download_is_an_attachment_whose_name_stays_text(shared_bridge, name):
+@pytest.mark.parametrize(
+    ("name", "media_type"),
+    [
+        ("page.html", "text/html"),
+        ('a"; b\r\nSet-Cookie: c=d', "application/octet-stream"),
+        ("../../日本語 100%.txt", "text/plain"),
+    ],
+)
+async def test_a_download_is_an_attachment_whose_name_stays_text(shared_bridge, name, media_type):
     async with http(shared_bridge, "alice") as alice:
         body = b"<script>alert(1)</script>"
         file = (await alice.post("/files", params={"name": name}, content=body)).json()
@@ -38,6 +45,7 @@ async def test_a_download_is_an_attachment_whose_name_stays_text(shared_bridge, 
             "id": file["id"],
             "name": name,
             "size": 25,
+            "media_type": media_type,
             "sha256": hashlib.sha256(body).hexdigest(),
         }
         response = await alice.get(f"/files/{file['id']}")

@@ -147,9 +147,10 @@ async def test_bridges_that_start_together_create_the_original_table(postgres):
     sinks = [PostgresSink(postgres.url) for _ in range(6)]
     await asyncio.gather(*(sink.open() for sink in sinks))
     await asyncio.gather(*(sink.close() for sink in sinks))
-    ours = shape()
+    columns, indexes = shape()
     postgres.query(f"DROP TABLE hermes_bridge_exchanges; {ORIGINAL_TABLE}")
-    assert ours == shape()
+    assert (columns[:10], indexes) == shape()
+    assert {column["is_nullable"] for column in columns[10:]} == {"YES"}  # so the original can still write
 
 
 async def test_user_who_may_only_write_rows_leaves_those_of_the_original(postgres):
@@ -179,6 +180,7 @@ async def test_order_and_repeats_of_records_do_not_change_the_row(postgres, sink
         *("r-1", "c-1", "alice", "bob", "hello", "ok", "hi", None),
         datetime(2023, 11, 14, 22, 13, 20, 123_000, UTC),
         datetime(2023, 11, 14, 22, 13, 21, 124_000, UTC),
+        *[None] * 8,  # it carried nothing but text
     ]
 
 
