@@ -18,7 +18,8 @@ class Tasks:
         self._running: set[asyncio.Task[Any]] = set()
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        task = asyncio.create_task(work, context=Context())  # it is no part of the call that began it
+        # It gets an empty context, as it is no part of the call that began it.
+        task = asyncio.get_running_loop().create_task(work, context=Context())
         self._running.add(task)
         task.add_done_callback(self._finished)
         return task

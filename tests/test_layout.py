@@ -14,9 +14,10 @@ from packaging.utils import canonicalize_name
 
 from .harness.docs import ROOT
 
-BELOW_BUS = {"protocol", "config", "tasks", "emitter", "logs"}
+BELOW_BUS = {"protocol", "config", "tasks", "timers", "emitter", "logs"}
 MAY_IMPORT = {
     "tasks": set(),
+    "timers": set(),
     "emitter": set(),
     "logs": set(),
     "protocol": set(),

@@ -33,7 +33,8 @@ class Budget:
 
     def release(self, amount: int = 1) -> None:
         self._used -= amount
-        self._grant()
+        if self._queue:
+            self._grant()
 
     def overdraw(self) -> None:
         """Let all who are waiting go on, whatever the capacity."""

@@ -74,6 +74,7 @@ class Bus:
         self.probe = WriteProbe(js, probe_subject, [self.history.stream, self.deadlines.bucket.stream])
         self._config = config
         self._disk = disk
+        self._has_room = False
         self._clustered = config.nats.replicas > 1
         self._tasks = Tasks()
         self.wire.disconnected.subscribe(lambda _: self.clock.tick())
@@ -107,10 +108,14 @@ class Bus:
 
     def lack_of_room(self) -> str | None:
         """Return why no new ask can be stored just now, if that is so."""
-        if self.is_store_gone():
-            return _GONE
-        if self.is_store_full():
-            return _FULL
+        if not self._has_room:
+            if self.is_store_gone():
+                return _GONE
+            if self.is_store_full():
+                return _FULL
+            # Looking at the disk takes two system calls, so the asks of one turn of the loop share a look.
+            self._has_room = True
+            asyncio.get_running_loop().call_soon(setattr, self, "_has_room", False)
         return "Open asks alone fill history.max_bytes" if self.retention.is_full else None
 
     async def open(self) -> None:

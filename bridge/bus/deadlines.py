@@ -1,7 +1,8 @@
 """The deadlines bucket: an entry for each open ask (`<request_id>`), and its claims (`<request_id>.<n>`)."""
 
 import asyncio
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from ..emitter import Emitter
 from . import reuse
@@ -15,20 +16,20 @@ from .records import Claim, EndRecord, Entry
 CLAIM_SECONDS = 10
 
 
-class EntryWritten(NamedTuple):
+class EntryWritten(Struct, frozen=True):
     """An entry was created or renewed, by any bridge."""
 
     entry: Entry
 
 
-class ClaimWritten(NamedTuple):
+class ClaimWritten(Struct, frozen=True):
     """A claim was made or released, by any bridge."""
 
     request_id: str
     claim: Claim
 
 
-class EntryRemoved(NamedTuple):
+class EntryRemoved(Struct, frozen=True):
     """An entry is no longer in the bucket."""
 
     request_id: str

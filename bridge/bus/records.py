@@ -70,7 +70,7 @@ class Entry(Heading):
     depth: int | None = None  # how many ancestors it has
     question: bool | None = None
     to_mailbox: bool | None = None  # a question whose target has a mailbox, and so may take a long time
-    size: int | None = None  # the bytes of its arguments, which count against its asker while it is open
+    size: int | None = None  # the bytes of its text and JSON, which count against its asker while it is open
     has_schema: bool | None = None  # so that a reply to an ask without one needs no read
     follows: str | None = None
     unattended: int | None = (

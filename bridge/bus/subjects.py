@@ -1,7 +1,14 @@
 """Every subject, stream and bucket name, derived from the prefix."""
 
+from functools import lru_cache
+
 from ..protocol.addresses import Address
 from ..protocol.escaping import escape
+
+
+@lru_cache(maxsize=1024)
+def _escape_topic(topic: str) -> str:
+    return ".".join(map(escape, topic.split(".")))
 
 
 class Subjects:
@@ -28,7 +35,7 @@ class Subjects:
         return f"{self.prefix}.heartbeat.{escape(name)}.{request_id}"
 
     def event(self, topic: str) -> str:
-        return f"{self.prefix}.event.{'.'.join(map(escape, topic.split('.')))}"
+        return f"{self.prefix}.event.{_escape_topic(topic)}"
 
     def recv(self, name: str, link: str) -> str:
         return f"{self.prefix}.recv.{escape(name)}.{link}"

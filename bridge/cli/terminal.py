@@ -1,9 +1,12 @@
 """Printing what agents wrote, without letting it drive the terminal."""
 
+import asyncio
 import json
 import logging
 import re
+import sys
 import time
+from contextlib import suppress
 from functools import lru_cache
 
 import click
@@ -39,8 +42,32 @@ def _timestamp(second: int) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(second))
 
 
-def log_to_stderr(level: int | str = logging.INFO) -> None:
-    handler = logging.StreamHandler()
+class BatchingHandler(logging.Handler):
+    """Writes the INFO lines of one turn of the event loop together. A graver line is written at once."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._lines: list[str] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._lines.append(self.format(record))
+        if record.levelno > logging.INFO:
+            self.flush()
+        elif len(self._lines) == 1:
+            try:
+                asyncio.get_running_loop().call_soon(self.flush)
+            except RuntimeError:
+                self.flush()
+
+    def flush(self) -> None:
+        lines, self._lines = self._lines, []
+        if lines:
+            with suppress(OSError):  # a closed or full log must not fail an ask
+                print("\n".join(lines) + "\n", end="", file=sys.stderr, flush=True)
+
+
+def log_to_stderr(level: int | str = logging.INFO, handler: logging.Handler | None = None) -> None:
+    handler = handler or logging.StreamHandler()
     handler.setFormatter(_OneLine())
     # Our format uses none of these, and logging would look them up for every line.
     logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False

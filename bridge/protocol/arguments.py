@@ -21,6 +21,7 @@ MAX_FILES = 32
 MAX_TARGETS = 64
 
 _WORDS_FOR_NULL = {"null", "none", "undefined"}
+_WORDS_FOR_ABSENT = {*_WORDS_FOR_NULL, "", "[]"}
 
 
 class NotForModels:
@@ -37,8 +38,8 @@ def _absent_if_empty(value: object) -> object:
 
 
 def _absent_if_null(value: object) -> object:
-    is_empty_list = isinstance(value, str) and value.strip() == "[]"
-    return None if is_empty_list or _says_null(value) else _absent_if_empty(value)
+    blank = value.strip().lower() in _WORDS_FOR_ABSENT if isinstance(value, str) else value == []
+    return None if blank else value
 
 
 def _listed(value: object) -> object:

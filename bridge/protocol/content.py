@@ -33,10 +33,11 @@ class Content(NamedTuple):
 
     def size_over(self, limit: int) -> int | None:
         """Return the bytes of JSON in the text, data and schema together, if that is more than `limit`."""
-        text, objects = self.text or "", [part for part in (self.data, self.answer_schema) if part]
-        if not objects and len(text) * 6 + 2 <= limit:  # JSON takes at most six bytes for a character
+        text = self.text or ""
+        # JSON takes at most six bytes for a character.
+        if not (self.data or self.answer_schema) and len(text) * 6 + 2 <= limit:
             return None
-        size = sum(len(encode(part)) for part in (text, *objects))
+        size = sum(len(encode(part)) for part in (text, *filter(None, (self.data, self.answer_schema))))
         return size if size > limit else None
 
     def objects(self) -> tuple[Fields | None, ...]:

@@ -70,7 +70,9 @@ class Operation:
 
     def unknown_arguments(self, args: dict[str, Any] | None) -> list[str]:
         """Return the names that `parse` ignores. Callers are told, or they would trust them to work."""
-        return [name[:60] for name in args or () if name not in self._argument_names][:_MAX_IGNORED_NAMES]
+        if not args or self._argument_names.issuperset(args):
+            return []
+        return [name[:60] for name in args if name not in self._argument_names][:_MAX_IGNORED_NAMES]
 
 
 _TABLE = [

@@ -1,8 +1,10 @@
 """Callers that sleep until there is news for them."""
 
 import asyncio
+import operator
 from collections.abc import Callable, Hashable
 
+from ..timers import Timers
 from .accounts.call import current_call
 from .callers import Caller
 
@@ -12,6 +14,7 @@ class Waiters:
 
     def __init__(self) -> None:
         self._waiting: dict[Hashable, dict[Callable[[], None], None]] = {}  # each key's, in order
+        self._deadlines = Timers[Callable[[], None]](operator.call)
         self._stopping = False
 
     def may_wait(self, caller: Caller) -> bool:
@@ -39,14 +42,14 @@ class Waiters:
             if not woken.done():
                 woken.set_result(None)
 
-        timer = loop.call_at(deadline, wake)
+        timed = self._deadlines.start(wake, deadline)
         waiting = self._waiting.setdefault(key, {})
         waiting[wake] = None
         caller.on_leave.add(wake)
         try:
             await woken
         finally:
-            timer.cancel()
+            timed.discard(wake)
             caller.on_leave.discard(wake)
             del waiting[wake]
             if not waiting:

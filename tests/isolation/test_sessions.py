@@ -8,6 +8,8 @@ import httpx
 import pytest
 from websockets.exceptions import InvalidStatus
 
+from bridge.relay.accounts.account import FRAMES_PER_TURN
+
 from ..harness.bots import original_bot
 from ..harness.bridge import eventually, token
 from ..harness.transports import module_loop
@@ -78,7 +80,7 @@ async def test_many_sessions_of_one_agent_pass_on_no_more_in_a_turn_than_one_doe
             await session.send(b"\n".join([event] * 500))
         await eventually(lambda: sum(turns) == 1500)
         counting.cancel()
-    assert max(turns) <= 16 + 2
+    assert max(turns) <= FRAMES_PER_TURN + 2
 
 
 async def test_an_agent_with_many_connections_does_not_have_more_kept_alive(doors, monkeypatch):

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from ..errors import Unavailable, Unreadable
@@ -71,9 +71,9 @@ class Bucket:
         """Put without waiting. The caller puts again if `values` does not come to show it."""
         self._js.wire.publish(self._prefix + key, data)
 
-    async def create(self, key: str, data: bytes) -> Stored | None:
-        """Return None if this write was the key's first, or else its value or delete marker."""
-        return await self._js.write_first(self.stream, self._prefix + key, data)
+    def create(self, key: str, data: bytes) -> Awaitable[Stored | None]:
+        """Give None if this write was the key's first, or else its value or delete marker."""
+        return self._js.write_first(self.stream, self._prefix + key, data)
 
     async def get(self, key: str) -> Stored | None:
         return await self._js.last(self.stream, self._prefix + key)

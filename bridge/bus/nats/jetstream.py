@@ -8,7 +8,9 @@ import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from ...protocol.sizes import decode, encode, readable
 from ..errors import NoResponders, Rejected, StorageFull, Unavailable
@@ -48,7 +50,7 @@ _PROBE = b'{"v":1}'
 _ONLY_IF_FIRST = {"Nats-Expected-Last-Subject-Sequence": "0"}
 
 
-class Stored(NamedTuple):
+class Stored(Struct, frozen=True):
     """A message in a stream."""
 
     subject: str

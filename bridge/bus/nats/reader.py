@@ -7,15 +7,15 @@ So messages are cut out of the stream here, as bytes, and only control lines go 
 
 import logging
 from collections.abc import Callable
-from typing import NamedTuple
 
+from msgspec import Struct
 from nats.aio.client import Client
 from nats.protocol.parser import Parser
 
 logger = logging.getLogger("bridge")
 
 
-class Delivery(NamedTuple):
+class Delivery(Struct, frozen=True):
     """A message as it came from NATS. `headers` is the raw header block."""
 
     subject: str

@@ -3,12 +3,12 @@
 import asyncio
 import itertools
 import logging
-import math
 import random
 import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -19,6 +19,7 @@ from nats.aio.subscription import Subscription as NatsSubscription
 from ...config.settings import Nats
 from ...emitter import Emitter
 from ...protocol.ids import random_id
+from ...timers import Timers
 from ..embedded.accounts import BRIDGE_INBOX
 from ..errors import StartupError
 from .natspy import Connection
@@ -30,7 +31,6 @@ Headers = dict[str, str]
 
 _BACKLOG_BYTES = 8 * 1024 * 1024
 _BULK_BACKLOG_BYTES = 256 * 1024  # every request to JetStream waits behind it
-_TICK_SECONDS = 0.05
 _MIN_PAYLOAD = 1024 * 1024
 _FAILURES = (OSError, nats.errors.Error)
 
@@ -44,8 +44,9 @@ class Subscription:
     queue: str = ""
 
 
-def _header_block(headers: Headers) -> str:
-    lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
+@lru_cache(maxsize=1024)
+def _header_block(*headers: tuple[str, str]) -> str:
+    lines = "".join(f"{name}: {value}\r\n" for name, value in headers)
     return f"NATS/1.0\r\n{lines}\r\n"
 
 
@@ -75,7 +76,7 @@ class Wire:
         self._inbox = f"{BRIDGE_INBOX}.{random_id()}."
         self._request_numbers = itertools.count()
         self._requests: dict[str, asyncio.Future[Delivery | None]] = {}
-        self._expiring: dict[int, list[str]] = {}  # the inboxes of the requests that time out at each tick
+        self._timeouts = Timers(self._abandon_request)
         self._max_payload = _MIN_PAYLOAD
         self._subscriptions = {Subscription(self._inbox + "*", self._answered)}
         self._active: dict[Subscription, NatsSubscription] = {}  # on the current connection
@@ -243,15 +244,16 @@ class Wire:
             return
         if self._settings.domain:
             subject = _in_domain(subject, self._settings.domain)
-        block = _header_block(headers) if headers else ""
+        block = _header_block(*headers.items()) if headers else ""
         size = len(block) + len(data)
         if size > self._max_payload:  # the server would close the connection
             logger.error("Dropped %d bytes for %s: too large for NATS", size, subject)
             return
         verb, sizes = ("HPUB", f"{len(block)} {size}") if block else ("PUB", size)
+        if not self._outgoing:
+            self._has_outgoing.set()
         self._outgoing += f"{verb} {subject} {reply} {sizes}\r\n{block}".encode("ascii"), data, b"\r\n"
         self._backlog += size
-        self._has_outgoing.set()
 
     async def drained(self, *, bulk: bool = False) -> None:
         """If many bytes are unsent, wait for a batch to go. A session calls this between frames.
@@ -262,39 +264,28 @@ class Wire:
             self._flushed.clear()
             await self._flushed.wait()
 
-    async def request(
+    def request(
         self, subject: str, data: bytes, headers: Headers | None, seconds: float
-    ) -> Delivery | None:
-        """Return the answer, or None if there was none in time or the connection was lost."""
-        if not self.up.is_set():
-            return None
+    ) -> asyncio.Future[Delivery | None]:
+        """Send a request. The result is its answer; None if none came in time or the connection was lost."""
         loop = asyncio.get_running_loop()
-        inbox = f"{self._inbox}{next(self._request_numbers)}"
         future: asyncio.Future[Delivery | None] = loop.create_future()
+        if not self.up.is_set():
+            future.set_result(None)
+            return future
+        inbox = f"{self._inbox}{next(self._request_numbers)}"
         self._requests[inbox] = future
-        # Requests share timers, since one each would cost more than the rest of the request does.
-        tick = math.ceil((loop.time() + seconds) / _TICK_SECONDS)
-        if tick not in self._expiring:
-            self._expiring[tick] = []
-            loop.call_at(tick * _TICK_SECONDS, self._expire, tick)
-        self._expiring[tick].append(inbox)
+        self._timeouts.start(inbox, loop.time() + seconds)
         self.publish(subject, data, headers, inbox)
-        try:
-            return await future
-        finally:
-            del self._requests[inbox]
+        return future
 
     def _answered(self, delivery: Delivery) -> None:
-        future = self._requests.get(delivery.subject)
+        future = self._requests.pop(delivery.subject, None)
         if future and not future.done():
             future.set_result(delivery)
 
-    def _expire(self, tick: int) -> None:
-        for inbox in self._requests.keys() & self._expiring.pop(tick):
-            self._abandon_request(inbox)
-
     def _abandon_request(self, inbox: str) -> None:
-        if not (future := self._requests[inbox]).done():
+        if (future := self._requests.pop(inbox, None)) and not future.done():
             future.set_result(None)
 
     async def listen(self, subject: str, listener: Listener, queue: str = "") -> Subscription:

@@ -18,7 +18,7 @@ from ...bus.errors import StartupError, Unavailable
 from ...config import Config, ConfigError, load
 from ...protocol.addresses import check_base_url
 from ...server import Bridge
-from ..terminal import log_to_stderr
+from ..terminal import BatchingHandler, log_to_stderr
 from .server_options import config_option, data_dir_option, load_config, place_of
 
 logger = logging.getLogger("bridge")
@@ -46,7 +46,7 @@ def serve(
     config_path: Path, host: str, port: int, public_url: str | None, data_dir: Path, log_level: str
 ) -> None:
     """Run the bridge. SIGHUP reloads agents, tokens and access rules; SIGTERM stops it."""
-    log_to_stderr(log_level.upper())
+    log_to_stderr(log_level.upper(), BatchingHandler())
     file = _ConfigFile(config_path, host, public_url)
     bridge = Bridge(file.read(), data_dir=data_dir, host=host, port=port)
     _raise_descriptor_limit()

@@ -93,11 +93,9 @@ class ClientConnection(ABC):
         elif ping:
             self._liveness = Liveness(report, ping)
 
-    async def send_result(self, encoded: bytes) -> None:
-        """Queue a frame, and wait until it is written or the connection has ended."""
-        done = asyncio.get_running_loop().create_future()
-        self._outbox.put(Outgoing(encoded, done=done))
-        await done
+    def send_result(self, encoded: bytes, on_done: Callable[[], None]) -> None:
+        """Queue a frame, and call `on_done` when it is written or the connection has ended."""
+        self._outbox.put(Outgoing(encoded, on_done=on_done))
 
     def send(self, encoded: bytes, *, request_id: str | None = None) -> None:
         """Queue a frame. Give the `request_id` of one that delivers an ask."""

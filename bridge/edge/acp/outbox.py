@@ -2,7 +2,10 @@
 
 import asyncio
 from collections import Counter, deque
-from typing import NamedTuple
+from collections.abc import Callable
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from ...protocol.links import Link, LinkClosed
 
@@ -13,17 +16,17 @@ MAX_BACKLOG_BYTES = 16 * _MIB
 _BYTES_FOR_ANY_SENDER = _MIB
 
 
-class Outgoing(NamedTuple):
+class Outgoing(Struct, frozen=True):
     """A queued frame."""
 
     data: bytes
     request_id: str | None = None  # if it delivers an ask
-    done: asyncio.Future[None] | None = None  # if it is a result: set once it is written, or will not be
+    on_done: Callable[[], None] | None = None  # if it is a result: called once it is written, or will not be
     sender: str | None = None  # the agent, if the frame is only passed on
 
     def settle(self) -> None:
-        if self.done and not self.done.done():
-            self.done.set_result(None)
+        if self.on_done:
+            self.on_done()
 
 
 class Outbox:
@@ -53,14 +56,15 @@ class Outbox:
         if self._closing:
             frame.settle()
         else:
+            if not self._frames:
+                self._filled.set()
             self._frames.append(frame)
             self._count(frame, len(frame.data))
-            self._filled.set()
 
     def _count(self, frame: Outgoing, size: int) -> None:
         if frame.sender:
             self._bytes_from[frame.sender] += size
-        elif not frame.done:
+        elif not frame.on_done:
             self._bytes += size
 
     async def drained(self) -> None:
@@ -76,10 +80,10 @@ class Outbox:
         self._closing = True
         self._filled.set()
         self._room.set()
+        unwritten = [frame.request_id for frame in self._frames if frame.request_id]
         for frame in self._frames:
             frame.settle()
-        unwritten = [frame.request_id for frame in self._frames if frame.request_id]
-        self._frames = deque(frame for frame in self._frames if not frame.request_id)
+        self._frames = deque(replace(frame, on_done=None) for frame in self._frames if not frame.request_id)
         return unwritten
 
     async def write(self) -> None:
@@ -92,10 +96,11 @@ class Outbox:
             try:
                 await self._link.send(frame.data)
             except LinkClosed:
-                self._frames.appendleft(frame)  # for `close` to report
+                self._frames.appendleft(replace(frame, on_done=None))  # for `close` to report
                 return
             finally:
                 frame.settle()
+            if self._bytes > _MIB:
+                self._room.set()
             self._count(frame, -len(frame.data))
             self.written += 1
-            self._room.set()

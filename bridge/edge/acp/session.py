@@ -56,6 +56,7 @@ class AcpConnection(ClientConnection):
         self._token = token
         self._name = name
         self._caller = Caller(name="")
+        self._address = ""
         self._operations = 0
         self._callers: dict[frames.FrameId, list[str]] = {}  # who awaits this client's response to an id
         self._heard_at = time.monotonic()
@@ -133,6 +134,7 @@ class AcpConnection(ClientConnection):
             ask_timeout_ms=relay.config.ask_timeout_ms,
         )
         self.send(encode(ack))
+        self._address = str(address)
         self.session, self._caller = session, Caller(name=name, session=session)
         relay.dispatcher.resume(session, work)
         relay.sessions.open(session)
@@ -239,20 +241,19 @@ class AcpConnection(ClientConnection):
         ignored = OPERATIONS[method].unknown_arguments(args) if method in OPERATIONS else []
         performing = self.relay.perform(self._caller, method, args, call)
         del args  # a waiting call holds no message
-        with call:
-            try:
-                is_list = isinstance(await performing, list)  # an object names ignored arguments itself
-                answer = self._response(call_id, call.json, ignored if is_list else [])
-            except BridgeError as error:
-                answer = encode(error_frame(error, call_id))
-            finally:
-                self._operations -= 1
-            await self.send_result(answer)
+        call.hold()
+        try:
+            is_list = isinstance(await performing, list)  # an object names ignored arguments itself
+            answer = self._response(call_id, call.json, ignored if is_list else [])
+        except BridgeError as error:
+            answer = encode(error_frame(error, call_id))
+        finally:
+            self._operations -= 1
+        self.send_result(answer, call.release)
 
     def _response(self, call_id: frames.FrameId, result: bytes, ignored: list[str]) -> bytes:
         """Return the frame around a result that is already encoded. Raises BridgeError."""
-        to = str(self.session.address) if self.session else ""
-        head = encode(stamped("response", reply_to=call_id, to=to))
+        head = encode(stamped("response", reply_to=call_id, to=self._address))
         more = b',"ignored_arguments":%s' % encode(ignored) if ignored else b""
         return fitting(b'%s,"payload":{"result":%s%s}}' % (head[:-1], result, more))
 

@@ -4,7 +4,8 @@ import asyncio
 from contextlib import suppress
 
 from starlette.responses import JSONResponse
-from starlette.websockets import WebSocket, WebSocketDisconnect
+from starlette.types import Receive, Scope, Send
+from starlette.websockets import WebSocket
 
 from ...bus.errors import Unavailable
 from ...emitter import Emitter
@@ -19,17 +20,18 @@ from ..http.traffic import TRAFFIC
 from .original import INSTANCE, OriginalConnection
 from .session import AcpConnection
 
-_GONE = (WebSocketDisconnect, RuntimeError, OSError)
+_GONE = (RuntimeError, OSError)
 
 
 class WebSocketLink:
-    """A link over one of Starlette's WebSockets."""
+    """A link over an accepted ASGI WebSocket."""
 
-    def __init__(self, socket: WebSocket) -> None:
-        self._socket = socket
+    def __init__(self, receive: Receive, send: Send) -> None:
+        self._receive = receive
+        self._send = send
 
     async def receive(self) -> str:
-        message = await self._socket.receive()
+        message = await self._receive()
         if message["type"] == "websocket.disconnect":
             raise LinkClosed("the connection closed")
         text: str | None = message.get("text")
@@ -39,7 +41,7 @@ class WebSocketLink:
 
     async def send(self, frame: bytes) -> None:
         try:
-            await self._socket.send_text(frame.decode())
+            await self._send({"type": "websocket.send", "text": frame.decode()})
         except _GONE:
             raise LinkClosed("the connection closed") from None
 
@@ -47,7 +49,7 @@ class WebSocketLink:
         with suppress(*_GONE):
             # Not `wait_for`: its task and the error would form a cycle that keeps the socket's buffers.
             async with asyncio.timeout(1):
-                await self._socket.close()
+                await self._send({"type": "websocket.close", "code": 1000})
 
 
 def _traffic(socket: WebSocket) -> Emitter[int]:
@@ -55,23 +57,26 @@ def _traffic(socket: WebSocket) -> Emitter[int]:
     return emitter
 
 
-async def connect(relay: Relay, socket: WebSocket) -> None:
+async def connect(relay: Relay, scope: Scope, receive: Receive, send: Send) -> None:
+    socket, link = WebSocket(scope, receive, send), WebSocketLink(receive, send)
     token = bearer(socket)
     name = authenticate(relay, socket)
     if SUBPROTOCOL in socket.scope["subprotocols"] and (name or token is None):
         await socket.accept(SUBPROTOCOL)
-        link, admit = WebSocketLink(socket), socket.state.peer.admit
+        admit = socket.state.peer.admit
         await AcpConnection(
             relay, link, address_of(socket), admit, token=token, traffic=_traffic(socket)
         ).run()
     elif token and name and name != ADMIN:
-        await _serve_original(relay, socket, name, token)
+        await _serve_original(relay, socket, link, name, token)
     else:
         await socket.send_denial_response(unauthorized())
 
 
-async def _serve_original(relay: Relay, socket: WebSocket, name: str, token: str) -> None:
-    connection = OriginalConnection(relay, WebSocketLink(socket), _traffic(socket))
+async def _serve_original(
+    relay: Relay, socket: WebSocket, link: WebSocketLink, name: str, token: str
+) -> None:
+    connection = OriginalConnection(relay, link, _traffic(socket))
     try:
         connection.count_in(relay.accounts[name])
         # Stored before the upgrade, from which the bot counts as online.

@@ -5,7 +5,8 @@ from functools import partial
 from starlette.applications import Starlette
 from starlette.requests import HTTPConnection, Request
 from starlette.responses import JSONResponse
-from starlette.routing import BaseRoute, Route, WebSocketRoute
+from starlette.routing import BaseRoute, Route
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ...bus.history.feed import Feed
 from ...protocol.addresses import ADMIN
@@ -26,7 +27,7 @@ def sender_of(relay: Relay, request: HTTPConnection) -> str | None:
     return relay.directory.owner(bearer(request)) or (ADMIN if has_cookie(relay, request) else None)
 
 
-def create_app(relay: Relay, mcp: McpDoor, feeds: list[Feed], listeners: Listeners) -> Starlette:
+def create_app(relay: Relay, mcp: McpDoor, feeds: list[Feed], listeners: Listeners) -> ASGIApp:
     async def health(_: Request) -> JSONResponse:
         return JSONResponse({"status": "ok"})
 
@@ -36,9 +37,6 @@ def create_app(relay: Relay, mcp: McpDoor, feeds: list[Feed], listeners: Listene
         return JSONResponse({"status": "ready"})
 
     routes: list[BaseRoute] = [
-        Route("/mcp", mcp),
-        Route("/mcp/", mcp),
-        WebSocketRoute("/bridge/connect", partial(websocket.connect, relay)),
         *ApiDoor(relay).routes(),
         *files.routes(relay),
         *invite.routes(relay),
@@ -47,4 +45,15 @@ def create_app(relay: Relay, mcp: McpDoor, feeds: list[Feed], listeners: Listene
         Route("/metrics", Metrics(relay, feeds, listeners).serve),
         *Page(relay).routes(),
     ]
-    return Starlette(routes=routes)
+    routed = Starlette(routes=routes)
+    # Every ask passes through these, so they are spared Starlette's router and middleware.
+    direct: dict[tuple[str, str], ASGIApp] = {
+        ("http", "/mcp"): mcp,
+        ("http", "/mcp/"): mcp,
+        ("websocket", "/bridge/connect"): partial(websocket.connect, relay),
+    }
+
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        await direct.get((scope["type"], scope["path"]), routed)(scope, receive, send)
+
+    return app

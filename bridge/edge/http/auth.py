@@ -4,20 +4,22 @@ from starlette.requests import HTTPConnection
 from starlette.responses import JSONResponse
 
 from ...relay.relay import Relay
+from .headers import headers_of
 
 
 def bearer(connection: HTTPConnection) -> str | None:
     """Return the token; None if there is no Authorization header, and "" if it is of another kind."""
-    header = connection.headers.get("authorization")
+    header = headers_of(connection.scope).get(b"authorization")
     if header is None:
         return None
-    scheme, _, token = header.encode("latin-1").decode(errors="replace").partition(" ")
+    scheme, _, token = header.decode(errors="replace").partition(" ")
     return token.strip() if scheme.lower() == "bearer" else ""
 
 
 def address_of(connection: HTTPConnection) -> str:
     """Behind a trusted proxy this is what X-Forwarded-For says, which may be any text."""
-    return connection.client.host[:64] if connection.client else "an unknown address"
+    client = connection.scope.get("client")
+    return str(client[0])[:64] if client else "an unknown address"
 
 
 def authenticate(relay: Relay, connection: HTTPConnection) -> str | None:

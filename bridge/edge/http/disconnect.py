@@ -9,11 +9,13 @@ from starlette.types import Receive
 from ...relay.callers import Caller
 
 # Most calls are over by then, and so never pay for a watching task.
-_WATCH_AFTER_SECONDS = 0.1
+WATCH_AFTER_SECONDS = 0.1
 
 
 @contextmanager
-def leaving_on_disconnect(caller: Caller, receive: Receive) -> Iterator[None]:
+def leaving_on_disconnect(
+    caller: Caller, receive: Receive, after: float = WATCH_AFTER_SECONDS
+) -> Iterator[None]:
     """The caller leaves when the client disconnects, or this block ends. Read the request's body first."""
     watchers: list[asyncio.Task[None]] = []
 
@@ -22,7 +24,7 @@ def leaving_on_disconnect(caller: Caller, receive: Receive) -> Iterator[None]:
         caller.leave()
 
     timer = asyncio.get_running_loop().call_later(
-        _WATCH_AFTER_SECONDS, lambda: watchers.append(asyncio.create_task(watch()))
+        after, lambda: watchers.append(asyncio.create_task(watch()))
     )
     try:
         yield

@@ -1,9 +1,9 @@
 """Counting an HTTP request in its agent's account, from before its body is read until it is answered."""
 
 import asyncio
+from collections.abc import Awaitable
 from contextlib import suppress
 
-from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ...protocol.errors import BridgeError
@@ -11,8 +11,10 @@ from ...protocol.sizes import MAX_INPUT_BYTES
 from ...relay.accounts.account import LARGE_BYTES, Account
 from ...relay.accounts.call import Call
 from .errors import error_response
+from .headers import headers_of
 
 CALL = "hermes_bridge.call"  # the key of the request's Call in the ASGI scope
+RECEIVED = "hermes_bridge.received"  # a key that the scope gets once the server has the whole body
 
 # A request that waits to be admitted has a connection, and as much of its body as the server has read ahead.
 _CONNECTION_BYTES = 16 * 1024
@@ -23,9 +25,9 @@ _STALL_SECONDS = 60
 
 
 def _body_size(scope: Scope) -> int:
-    headers = Headers(scope=scope)
-    unstated = MAX_INPUT_BYTES // 4 if "transfer-encoding" in headers else 0
-    return min(int(headers.get("content-length", unstated)), MAX_INPUT_BYTES)
+    headers = headers_of(scope)
+    unstated = MAX_INPUT_BYTES // 4 if b"transfer-encoding" in headers else 0
+    return min(int(headers.get(b"content-length", unstated)), MAX_INPUT_BYTES)
 
 
 async def serve_metered(account: Account, app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
@@ -48,9 +50,10 @@ async def serve_metered(account: Account, app: ASGIApp, scope: Scope, receive: R
         has_body = not message.get("more_body")
         return message
 
-    async def send_and_drain(message: Message) -> None:
-        if len(message.get("body", b"")) < LARGE_BYTES:
-            return await send(message)
+    def send_or_drain(message: Message) -> Awaitable[None]:
+        return send(message) if len(message.get("body", b"")) < LARGE_BYTES else drain(message)
+
+    async def drain(message: Message) -> None:
         await send({**message, "more_body": True})
         with suppress(TimeoutError):
             async with asyncio.timeout(_STALL_SECONDS):  # uvicorn waits for its buffer to drain, then writes
@@ -58,4 +61,4 @@ async def serve_metered(account: Account, app: ASGIApp, scope: Scope, receive: R
 
     with await Call.admit(account, _CONNECTION_BYTES + size) as call:
         scope[CALL] = call
-        await app(scope, receive_in_time, send_and_drain)
+        await app(scope, receive if scope.get(RECEIVED) else receive_in_time, send_or_drain)

@@ -7,6 +7,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 from http import HTTPStatus
+from itertools import chain
 from typing import Any, cast
 
 from starlette.requests import HTTPConnection
@@ -19,6 +20,7 @@ from ...protocol.errors import BridgeError
 from ...protocol.sizes import readable
 from ..listeners import MAX_STRANGER_BYTES, Peer
 from .errors import error_response
+from .metering import RECEIVED
 from .traffic import TrafficProtocol
 
 MAX_HEAD_BYTES = 64 * 1024  # the request line and the headers
@@ -92,7 +94,7 @@ class HttpProtocol(HttpToolsProtocol):
 
     def on_headers_complete(self) -> None:
         self._unparsed_bytes = 0
-        size = len(self.url) + sum(len(name) + len(value) for name, value in self.headers)
+        size = len(self.url) + sum(map(len, chain.from_iterable(self.headers)))
         if size > MAX_HEAD_BYTES:
             self._refuse(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE, _HEAD_TOO_LARGE)
             raise _Refused
@@ -130,6 +132,10 @@ class HttpProtocol(HttpToolsProtocol):
         if self.cycle and self.cycle.response_complete:
             self._discarded_bytes += len(body)
         super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        cast(Any, self.scope)[RECEIVED] = True
+        super().on_message_complete()
 
     def handle_websocket_upgrade(self) -> None:
         super().handle_websocket_upgrade()
@@ -207,5 +213,6 @@ class WebSocketProtocol(TrafficProtocol):
         return within_limit
 
     async def receive(self) -> Any:
-        self._parse_one_message()
+        if self._unparsed:
+            self._parse_one_message()
         return await super().receive()

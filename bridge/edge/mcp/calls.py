@@ -1,8 +1,10 @@
 """Tool calls under way. The shortcut and the SDK both run theirs here, so they cannot differ."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Coroutine
 from typing import Any, NamedTuple
+
+from msgspec import Struct
 
 from ...bus.channels import CallCancelled
 from ...protocol.errors import BridgeError
@@ -24,37 +26,28 @@ class Progress(NamedTuple):
     message: str
 
 
-class ToolCall(NamedTuple):
+class ToolCall(Struct, frozen=True):
     """A running operation, and the caller through which its wait can be ended."""
 
     caller: Caller
-    task: asyncio.Task[ToolResult]
+    result: asyncio.Future[ToolResult]
 
 
 class ToolCalls:
-    """Starts tool calls, reports their progress, and ends their waits when a client cancels them."""
+    """Runs tool calls, reports their progress, and ends their waits when a client cancels them."""
 
     def __init__(self, relay: Relay) -> None:
         self._relay = relay
         self._running: dict[str, set[Caller]] = {}  # by a digest of the agent and the JSON-RPC id
         relay.bus.channels.cancelled_calls.subscribe(self._end_waits)
 
-    def start(
+    def prepare(
         self, agent: str, call_id: object, name: str, args: dict[str, Any] | None, call: Call
-    ) -> ToolCall:
-        """`name` must be in TOOLS."""
-        caller, key = Caller(name=agent, joins_repeats=True), digest(agent, call_id)
-        same_id = self._running.setdefault(key, set())
-        same_id.add(caller)
-
-        def forget(_: object) -> None:
-            same_id.remove(caller)
-            if not same_id:
-                del self._running[key]
-
-        task = self._relay.tasks.spawn(self._perform(caller, name, args, call))
-        task.add_done_callback(forget)
-        return ToolCall(caller, task)
+    ) -> tuple[ToolCall, Coroutine[Any, Any, None]]:
+        """Return the call, and the work that gives it its result. `name` must be in TOOLS."""
+        caller = Caller(name=agent, joins_repeats=True)
+        tool_call = ToolCall(caller, asyncio.get_running_loop().create_future())
+        return tool_call, self._perform(tool_call, digest(agent, call_id), name, args, call)
 
     def cancel(self, agent: str, call_id: object) -> None:
         """End the wait, on whichever bridge has it. The ask goes on: a client's timeout also cancels.
@@ -71,14 +64,14 @@ class ToolCalls:
 
     async def progress(self, call: ToolCall, *, first_in: float) -> AsyncIterator[Progress]:
         """Yield whenever the note changes, and at least every 9 s, until the call is done."""
-        await asyncio.wait([call.task], timeout=first_in)
+        await asyncio.wait([call.result], timeout=first_in)
         looks, reported_at, reported = 0, 0, None
-        while not call.task.done():
+        while not call.result.done():
             message = self._describe_wait(call.caller)
             if message != reported or looks - reported_at >= _LOOKS_PER_REPORT:
                 reported_at, reported = looks, message
                 yield Progress((looks + 1) * LOOK_SECONDS, message)
-            await asyncio.wait([call.task], timeout=LOOK_SECONDS)
+            await asyncio.wait([call.result], timeout=LOOK_SECONDS)
             looks += 1
 
     def _describe_wait(self, caller: Caller) -> str:
@@ -86,13 +79,19 @@ class ToolCalls:
         return describe_wait((ask.entry.to, ask.state.note) for ask in asks)
 
     async def _perform(
-        self, caller: Caller, name: str, args: dict[str, Any] | None, call: Call
-    ) -> ToolResult:
+        self, tool_call: ToolCall, key: str, name: str, args: dict[str, Any] | None, call: Call
+    ) -> None:
         ignored = TOOLS[name].unknown_arguments(args)
-        performing = self._relay.perform(caller, name, args, call)
+        performing = self._relay.perform(tool_call.caller, name, args, call)
         del args  # a waiting call holds no message
+        same_id = self._running.setdefault(key, set())
+        same_id.add(tool_call.caller)
         try:
-            result = await performing
+            tool_call.result.set_result(ToolResult.of(await performing, call.json, ignored))
         except BridgeError as error:
-            return ToolResult.of_error(error)
-        return ToolResult.of(result, call.json, ignored)
+            tool_call.result.set_result(ToolResult.of_error(error))
+        finally:
+            tool_call.result.cancel()  # unless it is set
+            same_id.remove(tool_call.caller)
+            if not same_id:
+                del self._running[key]

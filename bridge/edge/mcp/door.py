@@ -22,6 +22,7 @@ from ...protocol.sizes import MAX_INPUT_BYTES, decode
 from ...protocol.tools import INSTRUCTIONS, SERVER_NAME, listing, no_such_tool
 from ...relay.relay import Relay
 from ..http.auth import authenticate, unauthorized
+from ..http.headers import headers_of
 from ..http.metering import CALL, serve_metered
 from . import events
 from .arguments import take_arguments, without_arguments
@@ -75,7 +76,7 @@ class McpDoor:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = HTTPConnection(scope)
-        origin = request.headers.get("origin")
+        origin = request.headers["origin"] if b"origin" in headers_of(scope) else None
         if origin is not None and not self._allows(origin, request.headers.get("host", "")):
             detail = (
                 f"The Origin {origin[:200]!r} is not allowed. The operator can add it to allowed_origins."
@@ -131,18 +132,19 @@ class McpDoor:
             raise MCPError(types.INVALID_PARAMS, no_such_tool(params.name))
         assert context.request is not None
         scope = context.request.scope
-        call = self._calls.start(
+        call, work = self._calls.prepare(
             scope[AGENT],
             context.request_id,
             params.name,
             take_arguments(scope, params.arguments),
             scope[CALL],
         )
+        self._relay.tasks.spawn(work)  # the SDK cancels this task when the client goes away
         try:
             if params.meta and params.meta.get("progress_token") is not None:
                 async for progress in self._calls.progress(call, first_in=QUICK_SECONDS):
                     await context.session.report_progress(progress.seconds, message=progress.message)
-            result = await asyncio.shield(call.task)
+            result = await asyncio.shield(call.result)
         finally:
             call.caller.leave()
         content: list[types.ContentBlock] = [

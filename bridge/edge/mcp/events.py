@@ -12,6 +12,8 @@ PING = b": ping\r\n\r\n"
 
 def one_line(json: bytes) -> bytes:
     """Escape the line breaks that JSON allows in a string: some clients split an event's text at them."""
+    if json.isascii():
+        return json
     for char in "\x85\u2028\u2029":
         json = json.replace(char.encode(), b"\\u%04x" % ord(char))
     return json

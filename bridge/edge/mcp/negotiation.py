@@ -3,11 +3,14 @@
 The specification has clients accept both, and the SDK refuses one that does not. Many scripts name one.
 """
 
+from collections.abc import Awaitable
+
 from mcp.server.streamable_http import check_accept_headers
 from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ...protocol.sizes import decode
+from ..http.headers import headers_of
 from . import events
 
 BOTH = b"application/json, text/event-stream"
@@ -21,16 +24,14 @@ class Negotiation:
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request = Request(scope)
-        accept = request.headers.get("accept", "")
-        if accept.encode("latin-1") != BOTH:
-            takes_json, takes_stream = check_accept_headers(request) if accept else (True, False)
+    def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+        if (accept := headers_of(scope).get(b"accept")) != BOTH:
+            takes_json, takes_stream = check_accept_headers(Request(scope)) if accept else (True, False)
             if takes_json != takes_stream:
                 others = [header for header in scope["headers"] if header[0] != b"accept"]
                 scope = {**scope, "headers": [*others, (b"accept", BOTH)]}
                 send = _as_json(send) if takes_json else _as_stream(send)
-        await self._app(scope, receive, send)
+        return self._app(scope, receive, send)
 
 
 def _begins(message: Message, media_type: bytes) -> bool:

@@ -5,17 +5,20 @@ holds this module to the SDK's answers.
 """
 
 import asyncio
+from collections.abc import Awaitable
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, Literal
 
 from mcp import types
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
+from msgspec import UNSET, Struct, UnsetType, convert, field
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ...protocol.operations import TOOLS
 from ...protocol.sizes import MAX_INPUT_BYTES, decode, encode
 from ...relay.accounts.account import LARGE_BYTES
-from ..http.disconnect import leaving_on_disconnect
+from ..http.disconnect import WATCH_AFTER_SECONDS, leaving_on_disconnect
+from ..http.headers import headers_of
 from ..http.metering import CALL
 from . import events
 from .calls import ToolCall, ToolCalls
@@ -26,45 +29,59 @@ QUICK_SECONDS = 3
 PING_SECONDS = 10
 
 _VERSIONS = {None, *(version.encode() for version in HANDSHAKE_PROTOCOL_VERSIONS)}
-_ENVELOPE = {"jsonrpc", "id", "method", "params"}
-_PARAMS = {"name", "arguments", "_meta"}
 
 
-class _Started(NamedTuple):
-    """A running call, and all that must be kept of its request in order to answer it."""
+class _Request(Struct, frozen=True):
+    """All that must be kept of a request in order to answer it."""
 
     id: types.RequestId
     progress_token: types.ProgressToken | None
     call: ToolCall
 
 
+class _Meta(Struct, forbid_unknown_fields=True, rename="camel"):
+    progress_token: int | str | UnsetType = UNSET
+
+
+class _Params(Struct, forbid_unknown_fields=True):
+    name: str
+    arguments: Any = None
+    meta: _Meta = field(name="_meta", default_factory=_Meta)
+
+
+class _Body(Struct, forbid_unknown_fields=True):
+    """A `tools/call` with nothing in it that only the SDK would understand."""
+
+    jsonrpc: Literal["2.0"]
+    id: int | str
+    method: Literal["tools/call"]
+    params: _Params
+
+
+@lru_cache(maxsize=16)
+def _takes_both(accept: bytes) -> bool:
+    return {kind.strip() for kind in accept.split(b",")} == {b"application/json", b"text/event-stream"}
+
+
 def _is_plain(scope: Scope) -> bool:
-    headers = dict(reversed(scope["headers"]))  # of a repeated header, the SDK reads the first
-    accepted = {kind.strip() for kind in headers.get(b"accept", b"").split(b",")}
+    headers = headers_of(scope)
     length = headers.get(b"content-length", b"")
     return bool(
         scope["method"] == "POST"
         and headers.get(b"content-type") == b"application/json"
-        and accepted == {b"application/json", b"text/event-stream"}
+        and _takes_both(headers.get(b"accept", b""))
         and headers.get(b"mcp-protocol-version") in _VERSIONS
         and length.isdigit()
         and int(length) <= MAX_INPUT_BYTES
     )
 
 
-def _tool_call(body: bytes) -> tuple[types.RequestId, types.CallToolRequestParams] | None:
+def _tool_call(data: bytes) -> _Body | None:
     try:
-        fields = decode(body)
-        request = types.JSONRPCRequest.model_validate(fields)
-        params = request.params or {}
-        meta = params.get("_meta", {})
-        familiar = fields.keys() == _ENVELOPE and params.keys() <= _PARAMS
-        if request.method == "tools/call" and familiar and meta.keys() <= {"progressToken"}:
-            call = types.CallToolRequestParams.model_validate(params)
-            return (request.id, call) if call.name in TOOLS else None
-    except (ValueError, AttributeError):
-        pass
-    return None
+        body = convert(decode(data), _Body)
+    except ValueError:
+        return None
+    return body if body.params.name in TOOLS and isinstance(body.params.arguments, dict | None) else None
 
 
 def _block(text: bytes) -> bytes:
@@ -74,12 +91,19 @@ def _block(text: bytes) -> bytes:
 _large_block = lru_cache(maxsize=4)(_block)  # all who waited for one answer get the same text
 
 
-def _response(started: _Started) -> bytes:
+def _response(request: _Request) -> bytes:
     """Return JSON that is fit for an event too."""
-    texts, is_error = started.call.task.result()
-    blocks = b",".join((_large_block if len(text) >= LARGE_BYTES else _block)(text) for text in texts)
-    parts = events.one_line(encode(started.id)), blocks, encode(is_error)
+    texts, is_error = request.call.result.result()
+    blocks = b",".join([(_large_block if len(text) >= LARGE_BYTES else _block)(text) for text in texts])
+    parts = events.one_line(encode(request.id)), blocks, encode(is_error)
     return b'{"jsonrpc":"2.0","id":%s,"result":{"content":[%s],"isError":%s}}' % parts
+
+
+async def _answer(request: _Request, send: Send) -> None:
+    response = _response(request)
+    length = b"%d" % len(response)
+    await send(events.start([(b"content-type", b"application/json"), (b"content-length", length)]))
+    await send(events.body(response, more=False))
 
 
 class Shortcut:
@@ -99,35 +123,49 @@ class Shortcut:
         async def replay() -> Message:
             return parts.pop(0) if parts else await receive()
 
-        started = self._start(scope, b"".join(part.get("body", b"") for part in parts))
-        if started is None:
+        body = _tool_call(b"".join([part.get("body", b"") for part in parts]))
+        if body is None:
             return await self._sdk(scope, replay, send)
+        params = body.params
+        call, work = self._calls.prepare(scope[AGENT], body.id, params.name, params.arguments, scope[CALL])
+        token = params.meta.progress_token
+        request = _Request(body.id, None if token is UNSET else token, call)
         parts.clear()  # a waiting call should not hold its message
-        with leaving_on_disconnect(started.call.caller, receive):
-            await asyncio.wait([started.call.task], timeout=QUICK_SECONDS)
-            if not started.call.task.done():
-                return await self._stream(started, send)
-        response = _response(started)
-        length = b"%d" % len(response)
-        await send(events.start([(b"content-type", b"application/json"), (b"content-length", length)]))
-        await send(events.body(response, more=False))
+        del body, params
+        await self._serve(request, work, receive, send)
 
-    def _start(self, scope: Scope, body: bytes) -> _Started | None:
-        if not (found := _tool_call(body)):
-            return None
-        call_id, params = found
-        token = params.meta.get("progress_token") if params.meta else None
-        call = self._calls.start(scope[AGENT], call_id, params.name, params.arguments, scope[CALL])
-        return _Started(call_id, token, call)
+    async def _serve(self, request: _Request, work: Awaitable[None], receive: Receive, send: Send) -> None:
+        """Most calls are over within `WATCH_AFTER_SECONDS`. Only the others get a task that answers them."""
+        answering: list[asyncio.Task[None]] = []
+        timer = asyncio.get_running_loop().call_later(
+            WATCH_AFTER_SECONDS,
+            lambda: answering.append(asyncio.create_task(self._answer_when_done(request, receive, send))),
+        )
+        try:
+            await work
+        except asyncio.CancelledError:
+            for task in answering:
+                task.cancel()
+            raise
+        finally:
+            timer.cancel()
+        await (answering[0] if answering else _answer(request, send))
 
-    async def _stream(self, started: _Started, send: Send) -> None:
+    async def _answer_when_done(self, request: _Request, receive: Receive, send: Send) -> None:
+        with leaving_on_disconnect(request.call.caller, receive, after=0):
+            await asyncio.wait([request.call.result], timeout=QUICK_SECONDS - WATCH_AFTER_SECONDS)
+            if not request.call.result.done():
+                return await self._stream(request, send)
+        await _answer(request, send)
+
+    async def _stream(self, request: _Request, send: Send) -> None:
         await send(events.start(events.STREAM_HEADERS))
-        if started.progress_token is not None:
-            async for seconds, message in self._calls.progress(started.call, first_in=0):
-                params = {"progressToken": started.progress_token, "progress": seconds, "message": message}
+        if request.progress_token is not None:
+            async for seconds, message in self._calls.progress(request.call, first_in=0):
+                params = {"progressToken": request.progress_token, "progress": seconds, "message": message}
                 notification = {"jsonrpc": "2.0", "method": "notifications/progress", "params": params}
                 await send(events.body(events.event(events.one_line(encode(notification))), more=True))
-        while not started.call.task.done():
+        while not request.call.result.done():
             await send(events.body(events.PING, more=True))
-            await asyncio.wait([started.call.task], timeout=PING_SECONDS)
-        await send(events.body(events.event(_response(started)), more=False))
+            await asyncio.wait([request.call.result], timeout=PING_SECONDS)
+        await send(events.body(events.event(_response(request)), more=False))

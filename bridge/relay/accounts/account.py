@@ -14,13 +14,14 @@ from ..refusals import rate_limited
 _MIB = 1024 * 1024
 INCOMING_BYTES = 8 * _MIB
 UNSENT_BYTES = 16 * _MIB
-TURNS = 32
+TURNS = 128  # a call takes one, and TURNS_OF_LARGE more for each LARGE_BYTES of its size
+TURNS_OF_LARGE = 4
 SCANS = 2
 DOWNLOADS = 32
 # After a call or a result of this size the event loop gets a turn, so that hundreds at once hold up nobody.
 LARGE_BYTES = 32 * 1024
 # Of an agent's frames, this many are handled in one turn of the event loop; fewer if they are large.
-FRAMES_PER_TURN = 16
+FRAMES_PER_TURN = 32
 
 
 class Account:
@@ -41,7 +42,7 @@ class Account:
         self._max_open_bytes = min(config.limits.max_open_bytes, config.history.max_bytes // 4)
         self._unsent_bytes = 0
         self._sent = asyncio.Event()
-        self._results = asyncio.Lock()
+        self._results = Budget(1)
         self._large_calls = asyncio.Lock()
         self._frames_this_turn = 0
         self._next_turn = asyncio.Lock()
@@ -89,17 +90,21 @@ class Account:
 
     async def add_result(self, encode: Callable[[], int]) -> None:
         """Once the agent has read enough of its results, call `encode` and count the size that it returns."""
-        async with self._results:
+        await self._results.acquire()
+        try:
             while self._unsent_bytes >= UNSENT_BYTES:
                 self._sent.clear()
                 await self._sent.wait()
             self._unsent_bytes += (size := encode())
             if size >= LARGE_BYTES:
                 await asyncio.sleep(0)
+        finally:
+            self._results.release()
 
     def result_sent(self, size: int) -> None:
+        if self._unsent_bytes >= UNSENT_BYTES:
+            self._sent.set()
         self._unsent_bytes -= size
-        self._sent.set()
 
 
 class Accounts:

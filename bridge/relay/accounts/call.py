@@ -15,7 +15,7 @@ from typing import Self
 
 from ...bus.readers import reader
 from ...protocol.sizes import encode
-from .account import LARGE_BYTES, Account
+from .account import LARGE_BYTES, TURNS_OF_LARGE, Account
 
 _OVERHEAD_BYTES = 4096  # a call's task and objects
 
@@ -38,7 +38,7 @@ class ResultEncoder:
 
 
 class Call:
-    """Holds a call's part of an account until every `with` on it has ended: the door's and the relay's."""
+    """Holds a call's part of an account until all who `hold` it have released it: the door and the relay."""
 
     __slots__ = (
         "_account",
@@ -69,10 +69,16 @@ class Call:
         return cls(account, size + _OVERHEAD_BYTES)
 
     def __enter__(self) -> Self:
-        self._users += 1
+        self.hold()
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.release()
+
+    def hold(self) -> None:
+        self._users += 1
+
+    def release(self) -> None:
         self._users -= 1
         if not self._users:
             self.keeps_body = False
@@ -86,14 +92,14 @@ class Call:
         Call `end` afterwards, whatever happens.
         """
         self._scans, self._tokens = scans, (_current.set(self), reader.set(self._account.name))
-        self.__enter__()
+        self._users += 1
         await self._take_turn()
 
     def end(self) -> None:
         _current.reset(self._tokens[0])
         reader.reset(self._tokens[1])
-        self.__exit__()
         self._let_go()
+        self.release()
 
     @asynccontextmanager
     async def working(self, *, scans: bool) -> AsyncIterator[None]:
@@ -137,7 +143,7 @@ class Call:
             await self._take_turn()
 
     async def _take_turn(self) -> None:
-        account, turns = self._account, 1 + self._incoming // LARGE_BYTES
+        account, turns = self._account, 1 + self._incoming // LARGE_BYTES * TURNS_OF_LARGE
         if self._scans:
             await account.scans.acquire()
         try:

@@ -12,6 +12,10 @@ from .ask_index import AskIndex
 from .state import AskState, Phase
 
 
+def _assignee(entry: Entry, claim: Claim | None) -> Address:
+    return Address(entry.to, claim.instance if claim else entry.instance)
+
+
 class OpenAsks:
     """Applies the transitions in `state`, keeps the indexes in step, and reports each change.
 
@@ -63,7 +67,11 @@ class OpenAsks:
         for claim in claims:
             initial = state.claim_stored(initial, claim, now)
         ask = self._asks[entry.request_id] = Ask(
-            id=entry.request_id, entry=entry, opened_at=now, state=initial
+            id=entry.request_id,
+            entry=entry,
+            opened_at=now,
+            state=initial,
+            assignee=_assignee(entry, initial.claim),
         )
         self.by_asker.add(entry.sender, ask)
         self.by_target.add(entry.to, ask)
@@ -89,10 +97,11 @@ class OpenAsks:
         assignee = ask.assignee
         if not self._apply(ask, state.claim_stored(ask.state, claim, self._now())):
             return
+        ask.assignee = _assignee(ask.entry, ask.state.claim)
         if not ask.entry.question:
-            self.unclaimed.remove(ask.entry.to, ask)
+            self.unclaimed.remove(assignee.agent, ask)
             if not ask.state.claim:
-                self.unclaimed.add(ask.entry.to, ask)
+                self.unclaimed.add(assignee.agent, ask)
             if ask.assignee != assignee:
                 self.by_assignee.remove(assignee, ask)
                 self.by_assignee.add(ask.assignee, ask)
@@ -133,8 +142,10 @@ class OpenAsks:
         self.by_asker.remove(entry.sender, ask)
         self.by_target.remove(entry.to, ask)
         self.by_fingerprint.remove(entry.fingerprint, ask)
-        self.by_parent.remove(entry.parent_id or "", ask)
-        self.unclaimed.remove(entry.to, ask)
+        if entry.parent_id:
+            self.by_parent.remove(entry.parent_id, ask)
+        if not ask.state.claim:
+            self.unclaimed.remove(entry.to, ask)
         self.by_assignee.remove(ask.assignee, ask)
         self.by_conversation.remove((entry.conversation_id, entry.to), ask)
         self.changes.emit(Closed(ask))

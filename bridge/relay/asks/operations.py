@@ -1,7 +1,9 @@
 """The operations on asks."""
 
 import asyncio
-from typing import NamedTuple
+from typing import TypeVar
+
+from msgspec import Struct
 
 from ...bus.errors import Unavailable
 from ...bus.records import EndRecord
@@ -24,6 +26,8 @@ from .waits import Waits
 
 _STORED_AT_ONCE_BYTES = 1024 * 1024  # of one call to several agents
 
+_Options = TypeVar("_Options", bound=arguments.AskOptions)
+
 
 def _fitted(results: dict[str, Fields]) -> dict[str, Fields]:
     """Cut the longest texts until the results fit one frame."""
@@ -34,7 +38,7 @@ def _fitted(results: dict[str, Fields]) -> dict[str, Fields]:
     return fitted
 
 
-class _Accepted(NamedTuple):
+class _Accepted(Struct, frozen=True):
     """A call's ask, or its outcome, or the refusal; and the digest by which a repeat of the call is known."""
 
     found: Ask | EndRecord | Fields
@@ -66,8 +70,7 @@ class AskOperations:
 
     async def ask_agent(self, caller: Caller, args: arguments.AskAgent) -> Fields:
         try:
-            await self._check_schema(caller, args)
-            args = await self._inline_files.store(caller, args)
+            args = await self._prepared(caller, args)
         except Refused as refusal:
             return refusal.outcome
         deadline = self._waits.deadline(caller, args.wait_seconds)
@@ -78,8 +81,7 @@ class AskOperations:
 
     async def ask_agents(self, caller: Caller, args: arguments.AskAgents) -> Fields:
         try:
-            await self._check_schema(caller, args)
-            args = await self._inline_files.store(caller, args)
+            args = await self._prepared(caller, args)
         except Refused as refusal:
             return {"ok": False, "results": {to[:300]: refusal.outcome for to in args.to}}
         deadline = self._waits.deadline(caller, args.wait_seconds)
@@ -174,10 +176,11 @@ class AskOperations:
         except Refused as refusal:
             return refusal.outcome | {"request_id": found.id if isinstance(found, Ask) else found.request_id}
 
-    async def _check_schema(self, caller: Caller, args: arguments.AskOptions) -> None:
-        """Raises BridgeError for a schema that cannot be used, or Refused."""
+    async def _prepared(self, caller: Caller, args: _Options) -> _Options:
+        """Check the schema, and store the text files. Raises BridgeError for a bad schema, or Refused."""
         try:
             if args.answer_schema:
                 await self._schemas.check_schema(caller.name, args.answer_schema)
         except Unavailable as error:
             raise unavailable(error) from None
+        return await self._inline_files.store(caller, args) if args.text_files else args

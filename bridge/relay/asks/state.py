@@ -11,7 +11,9 @@ An ask can end in any phase.
 """
 
 import enum
-from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from ...bus.records import Claim
 from ...protocol.sizes import Fields
@@ -32,7 +34,7 @@ class Phase(enum.Enum):
     ENDED = enum.auto()
 
 
-class AskState(NamedTuple):
+class AskState(Struct, frozen=True):
     """All that changes in an ask's life. Times are witnessed seconds."""
 
     phase: Phase
@@ -65,56 +67,60 @@ class AskState(NamedTuple):
 
 def accepted(state: AskState) -> AskState:
     """The ask's record is in history."""
-    return state._replace(phase=Phase.QUEUED) if state.is_unconfirmed else state
+    return replace(state, phase=Phase.QUEUED) if state.is_unconfirmed else state
 
 
 def record_missing(state: AskState) -> AskState:
     """History was read, and has no record of the ask that this bridge can use."""
-    return state._replace(phase=Phase.STORING) if state.phase is Phase.LOADED else state
+    return replace(state, phase=Phase.STORING) if state.phase is Phase.LOADED else state
 
 
 def claim_stored(state: AskState, claim: Claim, now: float) -> AskState:
     """A claim was won or released, here or on another bridge. A release is final."""
-    by_number = {other.number: other for other in state.claims}
-    known = by_number.get(claim.number)
-    if state.phase is Phase.ENDED or (known and (known.released or not claim.released)):
+    if state.phase is Phase.ENDED:
         return state
-    by_number[claim.number] = claim
-    claims = tuple(by_number[number] for number in sorted(by_number))
-    last = next((other for other in reversed(claims) if not other.released), None)
+    if state.claims:
+        by_number = {other.number: other for other in state.claims}
+        if (known := by_number.get(claim.number)) and (known.released or not claim.released):
+            return state
+        by_number[claim.number] = claim
+        claims = tuple(by_number[number] for number in sorted(by_number))
+        last = next((other for other in reversed(claims) if not other.released), None)
+    else:
+        claims, last = (claim,), None if claim.released else claim
     phase = Phase.QUEUED if last is None else Phase.DELIVERED if last.session_id else Phase.WITHHELD
-    return state._replace(phase=phase, claims=claims, claim=last, heard_at=now, silent_returns=0)
+    return replace(state, phase=phase, claims=claims, claim=last, heard_at=now, silent_returns=0)
 
 
 def heard(state: AskState, now: float, note: str | None = None) -> AskState:
     """The target was given the ask, sent a heartbeat, or began to reply."""
-    return state._replace(heard_at=now, silent_returns=0, note=state.note if note is None else note)
+    return replace(state, heard_at=now, silent_returns=0, note=state.note if note is None else note)
 
 
 def noted(state: AskState, note: str | None) -> AskState:
     """The ask's entry has a note. It may be older than one that came with a heartbeat."""
-    return state._replace(note=note) if state.note is None and note is not None else state
+    return replace(state, note=note) if state.note is None and note is not None else state
 
 
 def target_seen(state: AskState, online: bool, now: float) -> AskState:
     """The target was found to be online or offline."""
     if online == (state.offline_since is None):
         return state
-    return state._replace(offline_since=None if online else now)
+    return replace(state, offline_since=None if online else now)
 
 
 def target_returned(state: AskState, now: float) -> AskState:
     """The ask's instance has a new session."""
     if state.silent_returns >= MAX_SILENT_RETURNS:
-        return state._replace(offline_since=None)
-    return state._replace(offline_since=None, heard_at=now, silent_returns=state.silent_returns + 1)
+        return replace(state, offline_since=None)
+    return replace(state, offline_since=None, heard_at=now, silent_returns=state.silent_returns + 1)
 
 
 def outage_noticed(state: AskState, now: float) -> AskState:
     """JetStream stalled, so the target's silence or absence until now proves nothing."""
-    return state._replace(heard_at=now, offline_since=None)
+    return replace(state, heard_at=now, offline_since=None)
 
 
 def ended(state: AskState, outcome: Fields) -> AskState:
     """The ask's one outcome is stored."""
-    return state if state.phase is Phase.ENDED else state._replace(phase=Phase.ENDED, outcome=outcome)
+    return state if state.phase is Phase.ENDED else replace(state, phase=Phase.ENDED, outcome=outcome)

@@ -61,7 +61,7 @@ class Admission:
             depth=(parent.depth or 0) + 1 if parent else None,
             question=question or None,
             to_mailbox=(question and has_mailbox) or None,
-            size=len(encode(args)),
+            size=len(encode((args.message, args.data, args.answer_schema, args.metadata))),
             has_schema=True if args.answer_schema else None,
             follows=args.follows,
             unattended=unattended or None,

@@ -1,6 +1,6 @@
 """The frames that a target is sent about an ask."""
 
-from typing import NamedTuple
+from msgspec import Struct
 
 from ....bus.records import AskRecord
 from ....protocol.content import with_data_as_text
@@ -8,7 +8,7 @@ from ....protocol.frames import stamped
 from ....protocol.sizes import Fields, encode
 
 
-class AskFrame(NamedTuple):
+class AskFrame(Struct, frozen=True):
     """An `ask` frame, and its JSON."""
 
     fields: Fields

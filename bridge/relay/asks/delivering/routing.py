@@ -76,7 +76,7 @@ class Routing:
             offered = entry.instance in self._presence.instances(entry.to)
             if offered and entry.instance != session.instance and wall - entry.started_at < OFFER_MS:
                 return False
-        elif not any(candidate is session for candidate in candidates):
+        elif next(iter(candidates), None) is not session:
             return False
         return self.ahead_in_conversation(session, ask) is None
 

@@ -169,7 +169,8 @@ class Sender:
                 self.claims.forget(ask)
                 session.in_hand.add(ask.id)
                 self._asks.delivered(ask)
-                session.connection.deliver(*(frame if session.takes_data else frame.as_text()))
+                sent = frame if session.takes_data else frame.as_text()
+                session.connection.deliver(sent.fields, sent.encoded)
 
     async def _prepare(self, ask: Ask) -> AskFrame | None:
         """Claim the ask for this session and return its frame; None if it is not ours to deliver."""
