@@ -15,15 +15,15 @@ class Timers(Generic[Key]):
 
     def __init__(self, on_due: Callable[[Key], object]) -> None:
         self._on_due = on_due
-        self._due: dict[int, set[Key]] = {}  # by tick
+        self._due: dict[int, dict[Key, None]] = {}  # by tick, and then in the order of starting
 
-    def start(self, key: Key, at: float) -> set[Key]:
-        """`at` is a time of the event loop. To stop the timer, discard `key` from the returned set."""
+    def start(self, key: Key, at: float) -> dict[Key, None]:
+        """`at` is a time of the event loop. To stop the timer, delete `key` from the returned dict."""
         tick = math.ceil(at / _TICK_SECONDS)
         if (keys := self._due.get(tick)) is None:
-            keys = self._due[tick] = set()
+            keys = self._due[tick] = {}
             asyncio.get_running_loop().call_at(tick * _TICK_SECONDS, self._fire, tick)
-        keys.add(key)
+        keys[key] = None
         return keys
 
     def _fire(self, tick: int) -> None:

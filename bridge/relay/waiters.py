@@ -49,7 +49,7 @@ class Waiters:
         try:
             await woken
         finally:
-            timed.discard(wake)
+            del timed[wake]
             caller.on_leave.discard(wake)
             del waiting[wake]
             if not waiting:

@@ -48,6 +48,7 @@ async def play(world, dice):
             texts.append("")
         await bot.connect(dice.choice(world.relays))
         while not bot.hand:
+            assert not world.records("end")
             await asyncio.sleep(0.05)
 
     world.broker.take = lossy
@@ -81,7 +82,7 @@ def run(seed):
     warp.dice.seed(seed)
     world = World(warp.dice)
     try:
-        warp.run(world.open())
+        warp.run(world.open(max_ask_ms=600_000))
         warp.run(play(world, warp.dice))
     finally:
         warp.run(world.close())

@@ -122,10 +122,10 @@ class World:
         self.signs_of_life = defaultdict(list)
         self.alarms = Alarms()
 
-    async def open(self, *, max_asks=None, replicas=1):
+    async def open(self, *, max_asks=None, replicas=1, **settings):
         """With `max_asks`, retention purges all but that many asks, which frees their keys."""
         history, nats = Retention(max_asks=max_asks or 10**6), Nats(url="nats://memory", replicas=replicas)
-        self._config = CONFIG.model_copy(update={"history": history, "nats": nats})
+        self._config = CONFIG.model_copy(update={"history": history, "nats": nats, **settings})
         logging.getLogger("bridge").addHandler(self.alarms)
         asyncio.get_running_loop().set_exception_handler(
             lambda _, problem: self.alarms.raised.append(repr(problem.get("exception") or problem))
