@@ -52,7 +52,7 @@ acp:
   tcp: null                           # host:port
   unix: null                          # the path of a socket
 
-allowed_origins: []                   # for /mcp, beside its own host and loopback
+allowed_origins: []                   # for /mcp and /a2a, beside its own host and loopback
 
 ui:
   public: false                       # true: anyone may read the page

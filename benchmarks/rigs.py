@@ -102,6 +102,27 @@ async def mcp(bridge, asker="carol", target="dave", hold=None):
     bot.close()
 
 
+async def send_message(poster, message):
+    sent = {"messageId": random_id(), "role": "ROLE_USER", "parts": [{"text": message}]}
+    return await poster.call("SendMessage", {"message": sent})
+
+
+@asynccontextmanager
+async def a2a(bridge, asker="alice", target="bob"):
+    """An A2A caller over JSON-RPC, and the Python client as the bot."""
+    poster = Poster(
+        bridge.port, f"/a2a/{target}/", ["A2A-Version: 1.0", f"Authorization: Bearer {token(asker)}"]
+    )
+
+    async def ask(message):
+        return (await send_message(poster, message))["task"]["artifacts"][0]["parts"][0]["text"]
+
+    async with bridge.connect(target) as bot:
+        bot.on_ask(reverse)
+        yield Rig(ask, pids(bridge))
+    poster.close()
+
+
 @asynccontextmanager
 async def peer():
     port = free_port()
@@ -113,8 +134,7 @@ async def peer():
             return probe.connect_ex(("127.0.0.1", port)) == 0
 
     async def ask(message):
-        sent = {"messageId": random_id(), "role": "ROLE_USER", "parts": [{"text": message}]}
-        return (await poster.call("SendMessage", {"message": sent}))["message"]["parts"][0]["text"]
+        return (await send_message(poster, message))["message"]["parts"][0]["text"]
 
     with subprocess.Popen(command, env=environment(PYTHONSAFEPATH="1")) as process:
         try:

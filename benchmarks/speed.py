@@ -16,6 +16,7 @@ async def main(rounds, asks):
             "Peer": await enter(rigs.peer()),
             "ACP": await enter(rigs.acp(old)),
             "MCP": await enter(rigs.mcp(old)),
+            "A2A": await enter(rigs.a2a(stack.enter_context(rigs.bridge_process()))),
             "ACP, newest server, fsync": await enter(rigs.acp(new)),
             "MCP, newest server, fsync": await enter(rigs.mcp(new)),
             "Floor": await enter(rigs.floor()),

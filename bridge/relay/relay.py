@@ -112,7 +112,7 @@ class Relay:
 
         # Accepting them.
         guards = Guards(config.limits, asks, routing, bus.index, accounts)
-        admission = Admission(bus, directory, tracker, routing, guards)
+        self.admission = admission = Admission(bus, directory, tracker, routing, guards)
         intake = Intake(config, bus, directory, asks, tracker, ender, admission, guards, events, files)
 
         # Delivering them.
@@ -132,7 +132,7 @@ class Relay:
 
         # Answering them.
         self._schemas = schemas = Schemas()
-        inline_files = InlineFiles(bus.files, files, uploads)
+        self.inline_files = inline_files = InlineFiles(bus.files, files, uploads)
         replies = Replies(config.limits, bus.history, asks, tracker, ender, schemas, files, inline_files)
         drafts = Drafts(bus.drafts, asks, sessions)
         self.partials = Partials(config, bus.clock, asks, self.heartbeats, drafts)

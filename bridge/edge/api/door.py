@@ -1,23 +1,23 @@
 """`POST /api/OPERATION`: the arguments are the JSON body, and the result is the response."""
 
 import asyncio
-import codecs
 import json
 from functools import partial
 from typing import Any
 
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from ...protocol.errors import BridgeError, error_body
 from ...protocol.operations import OPERATIONS
-from ...protocol.sizes import MAX_INPUT_BYTES, decode, encode, readable
+from ...protocol.sizes import decode, encode
 from ...relay.accounts.call import Call
 from ...relay.callers import Caller
 from ...relay.relay import Relay
 from ..http.auth import authenticate, unauthorized
+from ..http.bodies import read_body
 from ..http.disconnect import leaving_on_disconnect
 from ..http.errors import error_response
 from ..http.metering import CALL, serve_metered
@@ -26,7 +26,6 @@ from .openapi import IGNORED_HEADER, document
 # A call that is still waiting sends a line break this often, or a proxy would cut it off. The first one
 # commits the status to 200, so this is longer than NATS may take to fail.
 KEEP_ALIVE_SECONDS = 12
-_BODY_SECONDS = 60
 _JSON = "application/json"
 
 
@@ -86,20 +85,9 @@ async def _serve_document(_: Request) -> Response:
 
 async def _read_arguments(request: Request) -> dict[str, Any]:
     """The Content-Type is not looked at: `curl -d` calls any body a form. Raises BridgeError."""
-    too_large = BridgeError("TOO_LARGE", f"The body is over {readable(MAX_INPUT_BYTES)}. Send it as a file.")
-    if int(request.headers.get("content-length", 0)) > MAX_INPUT_BYTES:
-        raise too_large
-    body = bytearray()
+    body = await read_body(request)
     try:
-        async with asyncio.timeout(_BODY_SECONDS):
-            async for chunk in request.stream():
-                body += chunk
-                if len(body) > MAX_INPUT_BYTES:
-                    raise too_large
-    except (ClientDisconnect, TimeoutError):
-        raise BridgeError("TIMEOUT", "The rest of the body did not come.") from None
-    try:
-        args = decode(bytes(body).removeprefix(codecs.BOM_UTF8).strip() or b"{}")
+        args = decode(body or b"{}")
     except ValueError as error:
         raise BridgeError("INVALID_ARGS", f"The body is not JSON in UTF-8: {error}.") from None
     if not isinstance(args, dict):

@@ -11,6 +11,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from ...bus.history.feed import Feed
 from ...protocol.addresses import ADMIN
 from ...relay.relay import Relay
+from ..a2a.door import A2aDoor
 from ..acp import websocket
 from ..api.door import ApiDoor
 from ..listeners import Listeners
@@ -38,6 +39,7 @@ def create_app(relay: Relay, mcp: McpDoor, feeds: list[Feed], listeners: Listene
 
     routes: list[BaseRoute] = [
         *ApiDoor(relay).routes(),
+        *A2aDoor(relay).routes(),
         *files.routes(relay),
         *invite.routes(relay),
         Route("/health", health),

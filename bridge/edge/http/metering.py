@@ -21,7 +21,7 @@ _CONNECTION_BYTES = 16 * 1024
 _READ_AHEAD_BYTES = 256 * 1024
 _MAX_QUEUED_BYTES = 48 * 1024 * 1024
 # A client that stalls for this long is dropped, as it holds up the other clients of its agent.
-_STALL_SECONDS = 60
+STALL_SECONDS = 60
 
 
 def _body_size(scope: Scope) -> int:
@@ -45,7 +45,7 @@ async def serve_metered(account: Account, app: ASGIApp, scope: Scope, receive: R
             return await receive()
         message: Message = {"type": "http.disconnect"}
         with suppress(TimeoutError):
-            async with asyncio.timeout(_STALL_SECONDS):
+            async with asyncio.timeout(STALL_SECONDS):
                 message = await receive()
         has_body = not message.get("more_body")
         return message
@@ -56,7 +56,7 @@ async def serve_metered(account: Account, app: ASGIApp, scope: Scope, receive: R
     async def drain(message: Message) -> None:
         await send({**message, "more_body": True})
         with suppress(TimeoutError):
-            async with asyncio.timeout(_STALL_SECONDS):  # uvicorn waits for its buffer to drain, then writes
+            async with asyncio.timeout(STALL_SECONDS):  # uvicorn waits for its buffer to drain, then writes
                 await send({**message, "body": b""})
 
     with await Call.admit(account, _CONNECTION_BYTES + size) as call:

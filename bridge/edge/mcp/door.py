@@ -5,7 +5,6 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from importlib.metadata import version
 from typing import Any
-from urllib.parse import urlsplit
 
 from mcp import MCPError, types
 from mcp.server.context import ServerRequestContext
@@ -13,17 +12,16 @@ from mcp.server.lowlevel import Server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp.server.transport_security import TransportSecuritySettings
 from starlette.requests import HTTPConnection
-from starlette.responses import JSONResponse
 from starlette.types import Message, Receive, Scope, Send
 
-from ...protocol.addresses import ADMIN, is_loopback
+from ...protocol.addresses import ADMIN
 from ...protocol.operations import TOOLS
 from ...protocol.sizes import MAX_INPUT_BYTES, decode
 from ...protocol.tools import INSTRUCTIONS, SERVER_NAME, listing, no_such_tool
 from ...relay.relay import Relay
 from ..http.auth import authenticate, unauthorized
-from ..http.headers import headers_of
 from ..http.metering import CALL, serve_metered
+from ..http.origins import refuse_origin
 from . import events
 from .arguments import take_arguments, without_arguments
 from .calls import ToolCalls
@@ -76,30 +74,13 @@ class McpDoor:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = HTTPConnection(scope)
-        origin = request.headers["origin"] if b"origin" in headers_of(scope) else None
-        if origin is not None and not self._allows(origin, request.headers.get("host", "")):
-            detail = (
-                f"The Origin {origin[:200]!r} is not allowed. The operator can add it to allowed_origins."
-            )
-            return await JSONResponse({"error": "forbidden", "detail": detail}, 403)(scope, receive, send)
+        if refusal := refuse_origin(request, self._relay.config):
+            return await refusal(scope, receive, send)
         name = authenticate(self._relay, request)
         if name is None or name == ADMIN:
             return await unauthorized()(scope, receive, send)
         scope[AGENT] = name
         await serve_metered(self._relay.accounts[name], self._app, scope, receive, send)
-
-    def _allows(self, origin: str, host: str) -> bool:
-        """A page that rebinds DNS passes as the bridge's own, but it has no token."""
-        allowed = {one.lower().rstrip("/") for one in self._relay.config.allowed_origins}
-        if public_url := self._relay.config.public_url:
-            public = urlsplit(public_url.lower())
-            usual_port = ":443" if public.scheme == "https" else ":80"  # which a browser leaves out
-            allowed.add(f"{public.scheme}://{public.netloc.removesuffix(usual_port)}")
-        with suppress(ValueError):
-            parts = urlsplit(origin.lower())
-            if parts.netloc and (parts.netloc == host.lower() or is_loopback(parts.hostname or "")):
-                return True
-        return not allowed.isdisjoint({"*", origin.lower()})
 
     async def _through_sdk(self, scope: Scope, receive: Receive, send: Send) -> None:
         """Pass a request on, and act on `notifications/cancelled`, which a stateless SDK server drops."""

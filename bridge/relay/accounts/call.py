@@ -83,8 +83,12 @@ class Call:
         if not self._users:
             self.keeps_body = False
             self._let_go()
-            self._account.result_sent(len(self.json))
-            self.json = b""
+            self.drop_result()
+
+    def drop_result(self) -> None:
+        """Stop counting the result. A door that performs several operations calls this between them."""
+        self._account.result_sent(len(self.json))
+        self.json = b""
 
     async def begin(self, *, scans: bool) -> None:
         """Wait for the agent's turn, and read in its name. `scans` is for a call that reads many records.

@@ -2,6 +2,7 @@
 
 import base64
 import codecs
+import hashlib
 from typing import TypeVar
 
 from ...bus.errors import Unavailable
@@ -34,7 +35,7 @@ class InlineFiles:
         if not args.text_files:
             return args
         try:
-            stored = [await self._store_once(caller.name, file) for file in args.text_files]
+            stored = [await self._store_text(caller.name, file) for file in args.text_files]
         except BridgeError as error:
             status: Refusal = "rate_limited" if error.code == "RATE_LIMITED" else "message_too_large"
             raise Refused(status, error.message, **error.details) from None
@@ -42,15 +43,26 @@ class InlineFiles:
             raise unavailable(error) from None
         return args.model_copy(update={"files": [*(args.files or ()), *stored], "text_files": None})
 
-    async def _store_once(self, owner: str, file: arguments.TextFile) -> str:
-        """The same text gets the same id again, so that a repeated call is seen to be one."""
-        key = digest(owner, file.name, file.text)
+    async def store_bytes(self, owner: str, name: str, data: bytes, media_type: str) -> str:
+        """Return the id of a file that came whole, inside a call. Raises BridgeError or Unavailable."""
+        key = digest(owner, name, media_type, hashlib.sha256(data).hexdigest())
+        return await self._store_once(key, owner, name, data, media_type)
+
+    async def _store_text(self, owner: str, file: arguments.TextFile) -> str:
+        return await self._store_once(
+            digest(owner, file.name, file.text), owner, file.name, file.text.encode()
+        )
+
+    async def _store_once(
+        self, key: str, owner: str, name: str, data: bytes, media_type: str | None = None
+    ) -> str:
+        """The same file gets the same id again, so that a repeated call is seen to be one."""
         earlier = await self._store.id_of_text(key)
         stored = await self._store.objects.find(earlier) if earlier else None
         if earlier and stored and self._files.is_owner(owner, stored):
             return earlier
-        uploader, data = Caller(name=owner), file.text.encode()
-        file_id = await self._uploads.start(uploader, file.name, len(data))
+        uploader = Caller(name=owner)
+        file_id = await self._uploads.start(uploader, name, len(data), media_type)
         await self._uploads.write(uploader, file_id, 0, data)
         await self._uploads.finish(uploader, file_id, None)
         return await self._store.remember_text(key, file_id, replacing=earlier)

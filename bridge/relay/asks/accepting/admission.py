@@ -71,6 +71,14 @@ class Admission:
             await self._guards.check_chain(entry, entry.root_id)
         return entry
 
+    async def may_continue(self, caller: Caller, conversation_id: str, to: str) -> bool:
+        """Say whether the caller is in a conversation. Raises Unavailable."""
+        try:
+            await self._continue(caller, conversation_id, to)
+        except Refused:
+            return False
+        return True
+
     def _target(self, caller: Caller, name: str) -> tuple[str, bool]:
         """Return the target's name, and whether it has a mailbox."""
         if agent := self._directory.find(name):

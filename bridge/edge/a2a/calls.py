@@ -1,0 +1,110 @@
+"""One A2A request as the relay sees it: a few operations in a row, under one `Call`."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Coroutine
+from contextlib import asynccontextmanager
+from typing import Any, Self, TypeVar
+
+from ...bus.errors import Unavailable
+from ...protocol.errors import BridgeError
+from ...protocol.sizes import Fields
+from ...relay.accounts.call import Call
+from ...relay.callers import Caller
+from ...relay.relay import Relay
+from ..api.door import KEEP_ALIVE_SECONDS
+from .endpoints import Endpoint
+from .requests import Content
+from .responses import Responder
+
+T = TypeVar("T")
+
+
+class A2aCall:
+    """A context manager. The request counts until it first waits, and its last result until that is sent."""
+
+    def __init__(
+        self, relay: Relay, caller: Caller, token: str, endpoint: Endpoint, call: Call, responder: Responder
+    ) -> None:
+        self.relay = relay
+        self.caller = caller
+        self.endpoint = endpoint
+        self.responder = responder
+        self.content = Content()
+        self._token = token
+        self._call = call
+        self._account = relay.accounts[caller.name]
+        self._is_downloading = False
+
+    def __enter__(self) -> Self:
+        self._call.keeps_body = True
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._end_download()
+
+    @property
+    def target(self) -> str:
+        """The agent's name as records have it. One that has been removed still has its tasks."""
+        agent = self.relay.directory.find(self.endpoint.agent)
+        return agent.name if agent else self.endpoint.agent
+
+    @property
+    def may_go_on(self) -> bool:
+        is_known = self.relay.directory.owner(self._token) == self.caller.name
+        return is_known and not self.caller.gone and not self.relay.sessions.stopping
+
+    def take_content(self) -> Content:
+        content, self.content = self.content, Content()
+        return content
+
+    def perform(self, name: str, args: Fields) -> Awaitable[Any]:
+        """Run an operation that returns at once. Raises BridgeError."""
+        return self.uninterrupted(self._performing(name, args))
+
+    def wait(self, name: str, args: Fields, *, keep_alive: bool = False) -> Awaitable[Any]:
+        """Begin an operation that may wait. Nothing here holds `args` meanwhile."""
+        self._call.keeps_body = False
+        self._end_download()
+        return self.uninterrupted(self._performing(name, args), keep_alive=keep_alive)
+
+    def uninterrupted(self, work: Coroutine[Any, Any, T], *, keep_alive: bool = False) -> Awaitable[T]:
+        """The SDK cancels a stream when its client goes, and work must not stop between two writes."""
+        return self._result(self.relay.tasks.spawn(_caught(work)), keep_alive)
+
+    @asynccontextmanager
+    async def working(self, *, scans: bool = False) -> AsyncIterator[None]:
+        """Take the agent's turn, to use a part of the relay that no operation offers."""
+        self._call.drop_result()
+        async with self._call.working(scans=scans):
+            yield
+
+    async def begin_download(self) -> None:
+        """Wait for one of the agent's downloads, which bound what is read for responses and not yet sent."""
+        if not self._is_downloading:
+            self._call.drop_result()
+            await self._account.downloads.acquire()
+            self._is_downloading = True
+
+    def _end_download(self) -> None:
+        if self._is_downloading:
+            self._is_downloading = False
+            self._account.downloads.release()
+
+    def _performing(self, name: str, args: Fields) -> Coroutine[Any, Any, Any]:
+        self._call.drop_result()
+        return self.relay.perform(self.caller, name, args, self._call)
+
+    async def _result(self, task: "asyncio.Task[T | Exception]", keep_alive: bool) -> T:
+        while not (await asyncio.wait([task], timeout=KEEP_ALIVE_SECONDS if keep_alive else None))[0]:
+            await self.responder.keep_alive()
+        if isinstance(result := task.result(), Exception):
+            raise result
+        return result
+
+
+async def _caught(work: Coroutine[Any, Any, T]) -> T | Exception:
+    """The task may outlive its request, so it does not raise what a caller can cause."""
+    try:
+        return await work
+    except (BridgeError, Unavailable) as error:
+        return error

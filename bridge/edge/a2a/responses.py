@@ -1,0 +1,85 @@
+"""Writing what the SDK has made of a response."""
+
+import asyncio
+import re
+
+from starlette.responses import Response
+from starlette.types import Message, Send
+
+from ...protocol.ids import random_id
+from ...protocol.sizes import Fields, encode
+from ...relay.callers import Caller
+from ..http.metering import STALL_SECONDS
+from ..mcp.events import one_line
+from .failures import Failure
+
+_STAND_IN = re.compile(rb'\{"(object-[0-9a-f]{24})": ?true\}')
+_JSON = "application/json"  # some clients refuse the SDK's `application/a2a+json`
+
+
+class StandIns:
+    """Keeps agents' JSON out of protobuf (`requests` says why): a small object takes each one's place."""
+
+    def __init__(self) -> None:
+        self._objects: dict[bytes, bytes] = {}
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self._objects.values()))
+
+    def of(self, value: Fields) -> Fields:
+        key = f"object-{random_id()}"
+        self._objects[key.encode()] = encode(value)
+        return {key: True}
+
+    def fill_in(self, json: bytes) -> bytes:
+        if not self._objects:
+            return json
+        return _STAND_IN.sub(lambda found: self._objects.pop(found[1], found[0]), json)
+
+
+class Responder:
+    """The ASGI `send` that the SDK is given."""
+
+    def __init__(self, send: Send, caller: Caller) -> None:
+        self.stand_ins = StandIns()
+        self.failure: Failure | None = None  # it has an HTTP status that the SDK's errors lack
+        self._send = send
+        self._caller = caller
+        self._status = 200
+        self._is_started = False
+        self._is_stream = False
+
+    async def keep_alive(self) -> None:
+        """Write a line break, which JSON may begin with, so that no proxy cuts off a waiting call."""
+        if not self._is_started:
+            await self._start(200, [(b"content-type", _JSON.encode()), (b"x-accel-buffering", b"no")])
+        await self._write(b"\n", more=True)
+
+    async def send(self, message: Message) -> None:
+        if message["type"] == "http.response.start":
+            self._status = message["status"]
+            self._is_stream = dict(message["headers"])[b"content-type"].startswith(b"text/event-stream")
+            if self._is_stream:
+                await self._start(self._status, message["headers"])
+            return
+        body = self.stand_ins.fill_in(message.get("body", b""))
+        if self._is_stream:
+            return await self._write(one_line(body), more=message.get("more_body", False))
+        response = Response(body, self._status, media_type=_JSON)
+        if self.failure and self._status >= 400:
+            response = self.failure.response(jsonrpc=False)
+        if not self._is_started:
+            await self._start(response.status_code, response.raw_headers)
+        await self._write(bytes(response.body), more=False)
+
+    async def _start(self, status: int, headers: list[tuple[bytes, bytes]]) -> None:
+        self._is_started = True
+        await self._send({"type": "http.response.start", "status": status, "headers": headers})
+
+    async def _write(self, body: bytes, *, more: bool) -> None:
+        try:
+            async with asyncio.timeout(STALL_SECONDS):
+                await self._send({"type": "http.response.body", "body": body, "more_body": more})
+        except TimeoutError:
+            self._caller.leave()

@@ -1,0 +1,34 @@
+"""Which web pages may call a door."""
+
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+from starlette.requests import HTTPConnection
+from starlette.responses import JSONResponse
+
+from ...config import Config
+from ...protocol.addresses import is_loopback
+from .headers import headers_of
+
+
+def refuse_origin(request: HTTPConnection, config: Config) -> JSONResponse | None:
+    """Return the response for a request whose Origin is not allowed."""
+    origin = request.headers["origin"] if b"origin" in headers_of(request.scope) else None
+    if origin is None or _allows(origin.lower(), request.headers.get("host", ""), config):
+        return None
+    detail = f"The Origin {origin[:200]!r} is not allowed. The operator can add it to allowed_origins."
+    return JSONResponse({"error": "forbidden", "detail": detail}, 403)
+
+
+def _allows(origin: str, host: str, config: Config) -> bool:
+    """A page that rebinds DNS passes as the bridge's own, but it has no token."""
+    with suppress(ValueError):
+        parts = urlsplit(origin)
+        if parts.netloc and (parts.netloc == host.lower() or is_loopback(parts.hostname or "")):
+            return True
+    allowed = {one.lower().rstrip("/") for one in config.allowed_origins}
+    if config.public_url:
+        public = urlsplit(config.public_url.lower())
+        usual_port = ":443" if public.scheme == "https" else ":80"  # which a browser leaves out
+        allowed.add(f"{public.scheme}://{public.netloc.removesuffix(usual_port)}")
+    return not allowed.isdisjoint({"*", origin})
