@@ -154,6 +154,13 @@ class Client(Operations):
         """Answer asks with `await handler(ask)`. An exception fails the ask; a cancel cancels the task."""
         self._work.set_handler(handler)
 
+    def resume(self, request_id: str) -> None:
+        """Go on with an ask that an earlier run of this instance had. Call it before connecting.
+
+        If the ask is still open, the handler gets it with an `attempt` of 2, and no delivery is used up.
+        """
+        self._work.resume(request_id)
+
     def on_call(self, method: str, handler: Callable[..., Any]) -> None:
         """Answer calls of `method` with `handler(**args)`, which may be async or raise BridgeError."""
         self._handlers.methods[method] = handler

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ from ..protocol.addresses import Address
 from ..protocol.content import Content
 from ..protocol.errors import BridgeError
 from ..protocol.frames import MAX_NOTE_CHARS
-from ..protocol.results import FileInfo
+from ..protocol.results import AskInfo, FileInfo
 from .answers import Answer, Data, as_json
 from .connection import Connection, Fields
 from .errors import AskFailed, Stopped
@@ -29,6 +29,7 @@ logger = logging.getLogger("bridge.client")
 _HANDLER_SECONDS = 5
 # These leave the ask open, and would meet the same reply again.
 _FINAL_REFUSALS = ("message_too_large", "invalid_answer", "unknown_file")
+_LISTED = ("conversation_id", "sender", "to", "message", "files", "data", "answer_schema", "metadata")
 
 
 @dataclass(kw_only=True, eq=False)
@@ -118,9 +119,47 @@ class Work:
             _noted=self._note,
             _written=self._partials.write,
         )
-        task = asyncio.create_task(self._run(ask))
-        task.add_done_callback(lambda _: self._finished(request_id))
-        self._in_hand[request_id] = ask, task
+        self._hold(ask, self._run(ask))
+
+    def resume(self, request_id: str) -> None:
+        """Hold an ask from an earlier run. All but its id is filled in once there is a session."""
+        if request_id not in self._in_hand:
+            ask = Ask(
+                request_id=request_id,
+                conversation_id="",
+                sender="",
+                to="",
+                message="",
+                attempt=2,
+                files=[],
+                _noted=self._note,
+                _written=self._partials.write,
+            )
+            self._hold(ask, self._run_resumed(ask))
+
+    async def _run_resumed(self, ask: Ask) -> None:
+        with suppress(Stopped):
+            for info in await self._look_up(ask.request_id):
+                if info.to == Address.parse(self._connection.ack["address"]).agent:
+                    for name in _LISTED:
+                        setattr(ask, name, getattr(info, name))
+                    await self._run(ask)
+
+    async def _look_up(self, request_id: str) -> list[AskInfo]:
+        """Return the ask if it is open, however long the bridge takes to say."""
+        while True:
+            try:
+                args = {"request_id": request_id, "open_only": True}
+                return list(map(AskInfo.model_validate, await perform(self._connection, "list_asks", args)))
+            except BridgeError as error:
+                if isinstance(error, Stopped) or error.code not in ("UNAVAILABLE", "RATE_LIMITED"):
+                    raise
+            await asyncio.sleep(1)
+
+    def _hold(self, ask: Ask, work: Coroutine[None, None, None]) -> None:
+        task = asyncio.create_task(work)
+        task.add_done_callback(lambda _: self._finished(ask.request_id))
+        self._in_hand[ask.request_id] = ask, task
 
     def _finished(self, request_id: str) -> None:
         ask, _ = self._in_hand.pop(request_id)

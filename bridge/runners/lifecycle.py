@@ -10,6 +10,7 @@ from typing import Protocol, Unpack
 from ..client import Answer, Ask, AskFailed, Client
 from ..client.client import Options
 from ..protocol.addresses import Address
+from ..protocol.ids import random_id
 from .runner import CannotRun, Job, Runner
 from .state import StateDirectory
 
@@ -28,6 +29,7 @@ class Settings:
 
     url: str
     capacity: int
+    description: str | None = None
     instance: str | None = None
     timeout: float | None = None
     state_dir: Path | None = None
@@ -55,11 +57,33 @@ class Lifecycle:
                 releases.enter_context(closing(state))
                 instance = instance or state.claim_instance()
                 await self._runner.restore(state)
-            client = self._new_client(capacity=self._settings.capacity, instance=instance)
-            stack.push_async_callback(client.close)
-            client.on_ask(lambda ask: self._answer(ask, client))
-            client.start()
-            await client.wait_closed()
+            instance = instance or random_id()[:8]
+            while True:
+                await self._runner.until_up()
+                await self._stay_online(instance)
+
+    async def _stay_online(self, instance: str) -> None:
+        """Take asks until the runner goes down. Those in hand are then kept by the bridge for its grace."""
+        runner, settings = self._runner, self._settings
+        client = self._new_client(
+            capacity=settings.capacity,
+            instance=instance,
+            serial=runner.is_serial,
+            description=settings.description or runner.description,
+        )
+        client.on_ask(lambda ask: self._answer(ask, client))
+        for request_id in runner.unfinished():
+            client.resume(request_id)
+        client.start()
+        endings = [asyncio.create_task(client.wait_closed()), asyncio.create_task(runner.attend(client))]
+        try:
+            done, _ = await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.gather(*done)
+        finally:
+            for task in endings:
+                task.cancel()
+            await asyncio.gather(*endings, return_exceptions=True)
+            await client.close()
 
     async def _open_state(self) -> StateDirectory | None:
         settings = self._settings
@@ -81,10 +105,13 @@ class Lifecycle:
     async def _agent_name(self) -> str:
         """Only the bridge knows whose the token is. The name outlasts a change of token."""
         client = self._new_client(capacity=0)
+        client_log = logging.getLogger("bridge.client")
+        client_log.setLevel(logging.WARNING)  # its "Connected" would be taken for the agent's coming online
         try:
             await client.connected()
             return Address.parse(client.address).agent
         finally:
+            client_log.setLevel(logging.NOTSET)
             await client.close()
 
     async def _answer(self, ask: Ask, client: Client) -> str | Answer:

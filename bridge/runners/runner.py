@@ -2,9 +2,12 @@
 
 import asyncio
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
-from ..client import Answer, Ask, Client
+from ..client import Answer, Ask, AskFailed, BridgeError, Client, FileInfo
+from ..protocol.media import check_media_type
 from .state import StateDirectory
 
 
@@ -21,10 +24,22 @@ class Job:
     limit: asyncio.Timeout
     last_words: str = ""  # the end of the reason, if the job runs out of time
 
-    @property
-    def is_abandoned(self) -> bool:
-        """Whether nobody will want the answer. It is still wanted when `run` merely stops."""
-        return self.limit.expired() or not self.ask.open
+    async def save(self, file: FileInfo, path: Path) -> None:
+        """Download a file of the ask, or of a reply to its question. Raises AskFailed."""
+        try:
+            await self.client.download(file, path)
+        except (BridgeError, OSError) as error:
+            raise AskFailed(f"The file {file.name!r} could not be fetched. {error}") from None
+
+    async def store(self, source: bytes | Path, name: str, media_type: str | None) -> FileInfo:
+        """Upload a file for the asker. A media type that is not one is left out. Raises AskFailed."""
+        checked = None
+        with suppress(ValueError):
+            checked = check_media_type(media_type or "")
+        try:
+            return await self.client.upload(source, name, media_type=checked)
+        except (BridgeError, OSError) as error:
+            raise AskFailed(f"The file {name[:200]!r} could not be stored. {error}") from None
 
 
 class Runner(ABC):
@@ -32,12 +47,25 @@ class Runner(ABC):
 
     subject: str  # what a message calls it, such as "The command"
     keeps_state = False  # it gets a state directory even if none is named
+    is_serial = False  # it takes one ask at a time from each asker in each conversation
+    description: str | None = None  # what it says of itself; the operator's own words win
 
     async def start(self) -> None:  # noqa: B027
         """Get ready, before the agent comes online. Raises CannotRun."""
 
     async def restore(self, state: StateDirectory) -> None:  # noqa: B027
         """Take up what an earlier run left, before the first ask."""
+
+    async def until_up(self) -> None:  # noqa: B027
+        """Wait until asks can be answered. The agent is offline meanwhile. Raises CannotRun."""
+
+    def unfinished(self) -> list[str]:
+        """Return the asks that it can go on with from where it was, which need no new delivery."""
+        return []
+
+    async def attend(self, client: Client) -> None:
+        """Do the background work while the agent is online. Return to take it offline. Raises CannotRun."""
+        await asyncio.Event().wait()
 
     @abstractmethod
     async def answer(self, job: Job) -> str | Answer:

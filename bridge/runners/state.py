@@ -5,6 +5,7 @@ import hashlib
 import itertools
 import logging
 import os
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Generic, Literal, TypeVar
@@ -16,6 +17,8 @@ from ..protocol.errors import explain
 from ..protocol.ids import random_id
 
 logger = logging.getLogger("bridge")
+
+_KEEP_SECONDS = 90 * 24 * 3600
 
 
 class Record(BaseModel):
@@ -67,6 +70,12 @@ class Records(Generic[R]):
     def delete(self, key: str) -> None:
         self._path(key).unlink(missing_ok=True)
 
+    def prune(self) -> None:
+        """Delete the records that have not been written for a long time."""
+        for path in self._folder.iterdir():
+            if time.time() - path.stat().st_mtime > _KEEP_SECONDS:
+                path.unlink()
+
     def __iter__(self) -> Iterator[R]:
         return filter(None, map(self._read, sorted(self._folder.glob("*.json"))))
 
@@ -93,7 +102,7 @@ class StateDirectory:
     def default(cls, url: str, agent: str, instance: str | None) -> "StateDirectory":
         """Return the directory of this instance; with none named, the agent's first that is not in use."""
         home = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
-        copies = home / "hermes-bridge" / f"{quote(agent, safe='')}-{_digest(url)[:8]}"
+        copies = home / "hermes-bridge" / f"{quote(agent, safe='')[:100]}-{_digest(f'{url} {agent}')[:8]}"
         if instance:
             return cls(copies / f"instance-{instance}")
         numbers = itertools.count(1)

@@ -120,6 +120,20 @@ def npm_package(place: Path, package: str) -> None:
     stamp.touch()
 
 
+def opencode() -> None:
+    if not find("unshare") or subprocess.run(["unshare", "-rn", "true"], capture_output=True).returncode:
+        raise NoSource("this system cannot make the network namespace that keeps OpenCode on loopback")
+    place = TOOLS / "opencode"
+    npm_package(place, OPENCODE)
+    if not (place / "opencode").exists():
+        # Of the builds that npm installed, the one for plain processors and glibc.
+        builds = place.glob("node_modules/opencode-linux-*/bin/opencode")
+        link(
+            min(builds, key=lambda path: ("musl" in str(path), "baseline" not in str(path))),
+            place / "opencode",
+        )
+
+
 def released() -> None:
     """Install the released commit from git history, with its own pins. Its tree stays, for its manual."""
     place = TOOLS / "released"
@@ -156,7 +170,7 @@ RECIPES: dict[str, Callable[[], None]] = {
     "a2a": partial(environment, TOOLS / "a2a", *PEER),
     "a2a-0.3": partial(environment, TOOLS / "a2a-0.3", *OLD_A2A),
     "a2a-js": partial(npm_package, TOOLS / "a2a-js", JAVASCRIPT_A2A),
-    "opencode": partial(npm_package, TOOLS / "opencode", OPENCODE),
+    "opencode": opencode,
     "released": released,
 }
 

@@ -57,6 +57,11 @@ def javascript_a2a():
     return require("a2a-js", TOOLS / "a2a-js/node_modules").parent
 
 
+def opencode():
+    """Return the `opencode` program, which a test must run behind tests/runners/fence.py."""
+    return require("opencode", TOOLS / "opencode/opencode")
+
+
 def released():
     """Return the directory that holds the released commit's tree, and `venv`, where it is installed."""
     return require("released", TOOLS / "released/venv/.installed").parents[1]

@@ -1,30 +1,57 @@
 """`hermes-bridge run`"""
 
+import os
 import shutil
+import sys
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
 import click
 
+from ...client.trust import trusting
+from ...extras import needs_extra
 from ...runners.command import CommandRunner
 from ...runners.lifecycle import Lifecycle, Settings
-from ...runners.runner import CannotRun
+from ...runners.runner import CannotRun, Runner
 from ..client_options import chosen_login, client_for, insecure_option, token_option, url_option
+from ..logins import Login
 from ..signals import run_until_stopped
 from ..terminal import log_to_stderr, printable
 
+_IDLE_SECONDS = 1800
+
 
 @click.command(context_settings={"allow_interspersed_args": False})
-@click.argument("command", nargs=-1, required=True)
+@click.argument("command", nargs=-1)
 @click.option(
-    "--capacity", type=click.IntRange(1, 1000), default=4, show_default=True, help="Commands to run at once."
+    "--agent-client",
+    is_flag=True,
+    help="COMMAND is a coding agent that speaks the Agent Client Protocol, such as `opencode acp`.",
+)
+@click.option(
+    "--approver",
+    metavar="NAME",
+    help="Ask this agent when the coding agent wants permission. Else it is denied.",
+)
+@click.option(
+    "--idle-timeout",
+    type=click.FloatRange(0, min_open=True),
+    metavar="SECONDS",
+    help=f"Close a coding agent's session after this long with no ask.  [default: {_IDLE_SECONDS}]",
+)
+@click.option(
+    "--a2a", metavar="URL", help="In place of a command: a remote A2A agent. A2A_TOKEN is its token."
+)
+@click.option(
+    "--capacity", type=click.IntRange(1, 1000), default=4, show_default=True, help="Asks to work on at once."
 )
 @click.option("--instance", metavar="ID", help="A fixed id gets its unfinished asks back after a restart.")
 @click.option(
     "--timeout",
     type=click.FloatRange(0, min_open=True),
     metavar="SECONDS",
-    help="Stop a command, and fail its ask, after this long.",
+    help="Stop the work, and fail its ask, after this long.",
 )
 @click.option(
     "--state-dir",
@@ -36,6 +63,10 @@ from ..terminal import log_to_stderr, printable
 @insecure_option
 def run(
     command: tuple[str, ...],
+    agent_client: bool,
+    approver: str | None,
+    idle_timeout: float | None,
+    a2a: str | None,
     capacity: int,
     instance: str | None,
     timeout: float | None,
@@ -44,12 +75,20 @@ def run(
     token: str | None,
     insecure: bool,
 ) -> None:
-    """Make any command an agent.
+    """Make an agent of any command, of a coding agent, or of a remote A2A agent.
 
-    COMMAND runs once for each ask, with no shell. It reads the message on standard input and prints the
-    answer. If it exits with an error, the ask fails with the end of its standard error.
+    By default COMMAND runs once for each ask, with no shell. It reads the message on standard input and
+    prints the answer. If it exits with an error, the ask fails with the end of its standard error.
     """
-    if not shutil.which(command[0]):
+    if not agent_client and (approver is not None or idle_timeout is not None):
+        raise click.UsageError("--approver and --idle-timeout go with --agent-client.")
+    if approver is not None and not approver.strip():
+        raise click.UsageError("--approver is empty. Give the name of an agent.")
+    if a2a is not None and (command or agent_client):
+        raise click.UsageError("Give --a2a or a command, not both.")
+    if a2a is None and not command:
+        raise click.UsageError("Give a command, as in `run -- COMMAND`, or --a2a URL.")
+    if command and not shutil.which(command[0]):
         raise click.UsageError(
             f"{command[0]!r} is not a program that can be run. For a shell, use: run -- sh -c '...'"
         )
@@ -58,9 +97,32 @@ def run(
     settings = Settings(
         url=login.url, capacity=capacity, instance=instance, timeout=timeout, state_dir=state_dir
     )
-    runner = CommandRunner(command, login.variables())
     log_to_stderr()
     try:
+        if a2a is not None:
+            runner = _a2a_runner(a2a, login)
+        elif agent_client:
+            runner = _agent_client_runner(command, login, approver, idle_timeout or _IDLE_SECONDS)
+        else:
+            runner = CommandRunner(command, login.variables())
         run_until_stopped(Lifecycle(runner, partial(client_for, login), settings).serve())
     except CannotRun as error:
         raise click.ClickException(printable(str(error))) from None
+
+
+def _a2a_runner(url: str, login: Login) -> Runner:
+    with needs_extra("a2a", "`run --a2a`"):
+        from ...runners.a2a.runner import A2ARunner
+
+    token = os.environ.get("A2A_TOKEN", "").strip() or None
+    return A2ARunner(url, token, insecure=login.insecure, tls=trusting(login.ca, os.environ))
+
+
+def _agent_client_runner(command: Sequence[str], login: Login, approver: str | None, idle: float) -> Runner:
+    with needs_extra("agent-client", "`run --agent-client`"):
+        from ...runners.agent_client.runner import AgentClientRunner
+        from ...runners.agent_client.sessions import Tools
+
+    # -P: the agent works in a project that may have a package called `bridge` of its own.
+    tools = Tools([sys.executable, "-P", "-m", "bridge", "mcp"], login.variables())
+    return AgentClientRunner(command, tools, approver=approver and approver.strip(), idle_seconds=idle)

@@ -1,0 +1,1 @@
+"""A remote A2A agent, the peer, as an agent on the bus."""

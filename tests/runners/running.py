@@ -1,0 +1,112 @@
+"""A `hermes-bridge run` that can be killed and started again."""
+
+import asyncio
+import json
+import subprocess
+from contextlib import suppress
+
+import psutil
+
+from tests.cli.shell import login
+from tests.harness.bridge import COMMAND, environment, eventually
+
+PATIENCE = 90
+
+
+class Run:
+    """It works in `directory`/work, and keeps its state in the default place under `directory`."""
+
+    def __init__(self, bridge, name, directory, *args, **env):
+        self.bridge = bridge
+        self.name = name
+        self.work = directory / "work"
+        self.state = directory / "state"
+        self.args = args
+        self.process = None
+        self._log = directory / f"{name}.log"
+        self._env = environment(**login(bridge, name), XDG_STATE_HOME=str(self.state), **env)
+        self.work.mkdir(parents=True, exist_ok=True)
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *_):
+        self.stop()
+        print(self.log)
+        assert "Traceback" not in self.log
+
+    @property
+    def log(self):
+        return self._log.read_text()
+
+    def start(self):
+        with self._log.open("a") as log:
+            command = [*COMMAND, "run", *map(str, self.args)]
+            streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+            self.process = subprocess.Popen(command, env=self._env, cwd=self.work, **streams)
+        return self
+
+    def stop(self):
+        self.process.terminate()
+        try:
+            self.process.wait(30)
+        finally:
+            self.kill()
+
+    def kill(self):
+        """`kill -9`, of the runner and of all that it has started."""
+        family = (
+            psutil.Process(self.process.pid).children(recursive=True) if self.process.poll() is None else []
+        )
+        for process in (self.process, *family):
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        self.process.wait(10)
+
+    async def listing(self):
+        async with self.bridge.connect(self.name, capacity=0) as client:
+            return next(each for each in await client.list_agents() if each.name == self.name)
+
+    async def online(self):
+        async def is_online():
+            assert self.process.poll() is None, self.log
+            return (await self.listing()).online
+
+        await until(is_online)
+        return self
+
+    async def offline(self):
+        async def is_offline():
+            return not (await self.listing()).online
+
+        await until(is_offline)
+
+    async def restart(self):
+        self.kill()
+        await self.offline()
+        await self.start().online()
+
+    async def refusal(self):
+        """Wait for it to give up, and return what it said."""
+        assert await asyncio.to_thread(self.process.wait, PATIENCE) in (1, 2), self.log
+        return self.log
+
+
+def until(check):
+    return eventually(check, PATIENCE)
+
+
+async def seen(client, request_id, *, text="", note=None):
+    """Watch an open ask until its text so far, and its note if one is given, are these."""
+    shown = ""
+    async with asyncio.timeout(PATIENCE):
+        async for update in client.watch(request_id):
+            shown = update.text if update.replace else shown + update.text
+            assert update.status == "pending", update
+            if (not text or shown == text) and note in (None, update.note):
+                return
+
+
+def script(*steps):
+    """Return the message that makes the coding agent or the A2A peer take these steps."""
+    return json.dumps([[step] if isinstance(step, str) else step for step in steps])
