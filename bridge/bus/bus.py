@@ -156,7 +156,8 @@ class Bus:
         await self.channels.listen()
         await self.drafts.listen()
         await self.roster.listen()
-        self._tasks.keep(self.roster.bucket.follow)
+        for loop in (self.roster.bucket.follow, self.roster.follow_losses):
+            self._tasks.keep(loop)
         deadlines, presence = self.deadlines, self.presence
         for loop in (deadlines.bucket.follow, deadlines.compact, self.clock.run, self._recreate_streams):
             self._tasks.keep(loop)

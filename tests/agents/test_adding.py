@@ -2,14 +2,20 @@
 
 import asyncio
 import hashlib
+import shutil
 import subprocess
 import time
 
 import pytest
 
 from bridge import BridgeError, Client
+from bridge.config import Config
+from bridge.protocol.addresses import ADMIN
+from bridge.relay.callers import Caller
+from bridge.server import Bridge
 
 from ..harness.bridge import ADMIN_TOKEN, NAMES, BridgeProcess, agent, eventually, token
+from ..harness.nats import NatsServer
 from ..harness.store import store_of
 from .team import Door, echo, is_evicted
 
@@ -173,3 +179,20 @@ async def test_added_agent_is_bound_by_the_rules_unless_it_is_trusted(start_brid
         async with door.connect(plain) as client:
             with pytest.raises(BridgeError, match="offline"):
                 await client.call("bob", "anything")
+
+
+async def test_revision_is_forgotten_only_if_the_server_has_lost_it(tmp_path):
+    with NatsServer(tmp_path / "nats") as server:
+        config = Config(admin_token=ADMIN_TOKEN, nats={"url": server.url})
+        async with Bridge(config) as bridge:
+            relay, roster = bridge.relay, bridge.relay.bus.roster
+            secret = (await relay.perform(Caller(name=ADMIN), "add_agent", {"name": "a"}))["token"]
+            roster._missed("agent.a.1", None)  # as after a reading of a replica that is behind
+            await roster.catch_up()
+            assert relay.directory.owner(secret) == "a"
+
+            await asyncio.to_thread(server.stop)
+            shutil.rmtree(next((tmp_path / "nats").rglob("KV_HERMES_SECRETS")))
+            await asyncio.to_thread(server.start)
+            await eventually(lambda: relay.directory.owner(secret) is None, 60)
+            assert (await relay.perform(Caller(name=ADMIN), "add_agent", {"name": "a"}))["ok"]

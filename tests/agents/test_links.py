@@ -76,7 +76,9 @@ async def test_a_new_token_or_removal_ends_the_sign_in_and_the_link(one, browser
 async def test_pass_cannot_be_changed_into_anothers(one, browser):
     expiry, signature, named = (await pass_of(one, "alice")).split(".")
     expired = admin_pass(ADMIN_TOKEN, "link", int(time.time()) - 1)
-    others = (f"{expiry}.{signature}{rest}" for rest in ("", f".{b'bob'.hex()}", f".{b'$admin'.hex()}", ".zz"))
+    others = (
+        f"{expiry}.{signature}{rest}" for rest in ("", f".{b'bob'.hex()}", f".{b'$admin'.hex()}", ".zz")
+    )
     for changed in (*others, f"{int(expiry) + 1}.{signature}.{named}", expired, "9" * 5000 + ".a"):
         assert await sign_in(browser, changed) == 401
     assert (await one.admin("link_agent", name="nobody"))["error"] == "unknown_agent"

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from bridge import connect
 from bridge.bus.records import Claim
 
 from ..harness.asks import CAST, bare_session, cast
@@ -212,3 +213,22 @@ async def test_ask_whose_claim_was_released_is_delivered_on_either_bridge(bridge
         assert (await bot.next("ask"))["request_id"] == request_id
         await reply(bot, request_id, "Hello.")
     assert (await asker.wait_for_answer(request_id)).answer == "Hello."
+
+
+async def test_added_agent_asks_a_bot_on_the_released_bridge_which_passes_over_its_records(bridges, target):
+    today, released = sorted(bridges, key=lambda bridge: bridge.directory.name != TODAY.name)
+
+    async def answer(ask):
+        return ask.sender
+
+    added = await today.cli("agents", "add", "added")
+    secret = added.stdout.decode().strip()
+    async with (
+        released.connect(target, description="Unread.") as bot,
+        connect(today.ws_url, token=secret) as asker,
+    ):
+        bot.on_ask(answer)
+        assert (await asker.ask(target, "Who?", queue=True)).answer == "added"
+    assert (await today.cli("agents", "remove", "added")).returncode == 0
+    assert (await today.cli("agents")).returncode == (await released.cli("agents")).returncode == 0
+    assert "cannot read" not in released.log

@@ -166,7 +166,7 @@ class World:
         for relay in self.relays:
             await self._kill(relay)
 
-    async def call(self, relay, name, operation, **arguments):
+    async def call(self, relay, name, operation, /, **arguments):
         """Begin an operation, which runs on beside whatever comes next."""
 
         async def perform():

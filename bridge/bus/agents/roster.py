@@ -16,7 +16,7 @@ from ...emitter import Emitter
 from ...protocol.addresses import fold
 from ...protocol.escaping import escape, unescape
 from ..clock import Clock
-from ..errors import Unreadable
+from ..errors import Unavailable, Unreadable
 from ..nats.bucket import Bucket
 from ..nats.jetstream import JetStream, Stored
 from ..nats.reader import Delivery
@@ -79,7 +79,7 @@ class Roster:
     """Keeps a copy of every name's latest revision, and stores the next."""
 
     def __init__(self, js: JetStream, subjects: Subjects, presence: Presence, clock: Clock) -> None:
-        self.bucket = Bucket(js, subjects.store("secrets"), on_put=self._changed, on_delete=self._changed)
+        self.bucket = Bucket(js, subjects.store("secrets"), on_put=self._put, on_delete=self._missed)
         self.changes = Emitter[None]()
         self.latest: dict[str, Revision] = {}  # by folded name
         self.invitations: dict[str, AgentRecord] = {}  # by the code's hash: the last revision that had it
@@ -87,6 +87,8 @@ class Roster:
         self._subjects = subjects
         self._presence = presence
         self._clock = clock
+        self._stored: dict[str, Stored] = {}  # every revision, by its key
+        self._missing: set[str] = set()  # the keys of those that the last reading of the bucket lacked
         self._is_stale = False
         self._seq = 0  # of the last change in our copy
         self._confirmed: dict[str, int] = {}  # the same, of other bridges
@@ -101,7 +103,15 @@ class Roster:
     async def catch_up(self) -> None:
         """Wait until the copy shows every change that was stored before this call. Raises Unavailable."""
         await self.bucket.catch_up()
+        await self._forget_lost()
         self._refresh()
+
+    async def follow_losses(self) -> None:
+        while True:
+            await asyncio.sleep(1)
+            if self._missing:
+                with suppress(Unavailable):
+                    await self.catch_up()
 
     async def change(self, name: str, decide: Callable[[AgentRecord | None], AgentRecord | None]) -> None:
         """Store the revision that `decide` makes of the latest, if it makes one.
@@ -128,21 +138,36 @@ class Roster:
                 while any(self._confirmed.get(other, 0) < seq for other in self._presence.other_bridges()):
                     await asyncio.sleep(0.005)
 
-    def _changed(self, key: str, _: Stored | bytes | None) -> None:
-        if key.startswith("agent.") and not self._is_stale:
-            self._is_stale = True
-            asyncio.get_running_loop().call_soon(self._refresh)  # once for all that came together
+    def _put(self, key: str, stored: Stored) -> None:
+        if key.startswith("agent."):
+            self._stored[key] = stored
+            self._missing.discard(key)
+            if not self._is_stale:
+                self._is_stale = True
+                asyncio.get_running_loop().call_soon(self._refresh)  # once for all that came together
+
+    def _missed(self, key: str, _: bytes | None) -> None:
+        """The replica that was read may just be behind, and a bot that is refused stops for good."""
+        if key in self._stored:
+            self._missing.add(key)
+
+    async def _forget_lost(self) -> None:
+        """Drop the missing revisions that the leader lacks too, as after the loss of the store."""
+        for key in list(self._missing):
+            if await self.bucket.get(key) is None and key in self._missing:
+                del self._stored[key]
+                self._is_stale = True
+            self._missing.discard(key)
 
     def _refresh(self) -> None:
         if not self._is_stale:
             return
         self._is_stale, self._seq = False, 0
         self.latest, self.invitations = {}, {}
-        for key, stored in sorted(self.bucket.values.items(), key=lambda item: item[1].seq):
+        for key, stored in sorted(self._stored.items(), key=lambda item: item[1].seq):
             with suppress(ValueError):  # not the key of a revision
-                kind, token, number = key.split(".")
-                if kind == "agent":
-                    self._add(unescape(token), int(number), stored)
+                _, token, number = key.split(".")
+                self._add(unescape(token), int(number), stored)
         self.changes.emit(None)
         self._wire.publish(self._subjects.under("roster", self._presence.bridge_id), b"%d" % self._seq)
 
