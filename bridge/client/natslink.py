@@ -2,7 +2,8 @@
 
 import asyncio
 import ssl
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from urllib.parse import urlsplit
 
 import nats
@@ -14,6 +15,17 @@ from ..protocol.ids import random_id
 from ..protocol.links import LinkClosed
 from .causes import cause
 from .errors import Stopped
+
+
+@contextmanager
+def _cancellable() -> Iterator[None]:
+    """nats-py swallows a cancellation that comes while it flushes. The client would then never close."""
+    task = asyncio.current_task()
+    assert task is not None
+    before = task.cancelling()
+    yield
+    if task.cancelling() > before:
+        raise asyncio.CancelledError
 
 
 class NatsLink:
@@ -32,7 +44,8 @@ class NatsLink:
         parts = urlsplit(url)
         link = cls(parts.path.strip("/") or "hermes", name)
         try:
-            await link._connect(f"nats://{parts.netloc.rpartition('@')[2]}", name, token, tls)
+            with _cancellable():
+                await link._connect(f"nats://{parts.netloc.rpartition('@')[2]}", name, token, tls)
         except BaseException as error:
             with suppress(Exception):
                 await link._nats.close()
@@ -76,7 +89,8 @@ class NatsLink:
     async def send(self, frame: bytes) -> None:
         verb, self._verb = self._verb, "send"
         try:
-            await self._nats.publish(f"{self._prefix}.{verb}.{self._tail}", frame)
+            with _cancellable():
+                await self._nats.publish(f"{self._prefix}.{verb}.{self._tail}", frame)
         except nats.errors.Error as error:
             raise LinkClosed(str(error)) from None
 

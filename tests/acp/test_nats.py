@@ -184,3 +184,16 @@ async def test_client_that_only_listens_is_sent_any_amount(doors, monkeypatch):
         for _ in range(30):
             await alice.send("bob", "x" * 800_000)
             assert len((await asyncio.wait_for(heard.get(), 20)).payload) == 800_000
+
+
+async def test_sending_can_be_cancelled_while_the_socket_is_full(doors, monkeypatch):
+    async with doors["nats"].link("carol") as raw:
+        full = asyncio.Event()
+        monkeypatch.setattr(raw.link._nats._transport, "drain", full.wait)
+        try:
+            with pytest.raises(TimeoutError):
+                async with asyncio.timeout(0.2):
+                    for _ in range(4):  # nats-py waits once it holds 2 MiB
+                        await raw.link.send(b" " * 800_000)
+        finally:
+            full.set()
