@@ -7,6 +7,7 @@ import asyncio
 import base64
 import json
 import sys
+import uuid
 from importlib.metadata import version
 from pathlib import Path
 
@@ -66,10 +67,21 @@ else:
     def part(given):
         return ParseDict(given, types.Part())
 
+    class Possessive(DefaultRequestHandler):
+        """It refuses a context that is not of its own making."""
+
+        async def on_message_send(self, params, context):
+            if params.message.context_id and uuid.UUID(params.message.context_id).version != 4:
+                note("refused", params.message.parts[0].text)
+                raise types.InvalidParamsError("Unknown context")
+            return await super().on_message_send(params, context)
+
     def routes(executor):
         interface = {"url": URL, "protocol_binding": BINDING, "protocol_version": "1.0"}
         card = types.AgentCard(**CARD, supported_interfaces=[interface])
-        handler = DefaultRequestHandler(executor, InMemoryTaskStore(), card)
+        handler = (Possessive if "possessive" in QUIRKS else DefaultRequestHandler)(
+            executor, InMemoryTaskStore(), card
+        )
         calls = create_jsonrpc_routes(handler, "/") if BINDING == "JSONRPC" else create_rest_routes(handler)
         return Starlette(routes=[*create_agent_card_routes(card), *calls])
 

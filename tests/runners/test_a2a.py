@@ -11,17 +11,18 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from bridge import Answer
 from bridge.runners.a2a.http import checked_url
 from bridge.runners.a2a.runner import A2ARunner
 from bridge.runners.runner import CannotRun
 from tests.harness.asks import CAST
-from tests.harness.bridge import environment
+from tests.harness.bridge import environment, token
 from tests.harness.ports import free_port
 from tests.sinks.test_extras import WITHOUT
 
 from .conftest import MAX_FILE_BYTES
 from .peers import Peer, gate
-from .running import script, seen, until
+from .running import Run, script, seen, until
 
 KINDS = {
     "1.x": ("1.x", "JSONRPC"),
@@ -113,6 +114,33 @@ async def test_a_conversation_is_a_context(client, run):
     other = await client.ask(run.name, script("echo"))
     contexts = [json.loads(each.answer)["context"] for each in (first, second, other)]
     assert contexts[0] == contexts[1] != contexts[2]
+
+
+async def test_a_peer_that_refuses_our_context_is_left_to_make_one(bridge, client, target, tmp_path):
+    with Peer(tmp_path, "1.x", "JSONRPC", "polled", "possessive") as peer, peer.run(bridge, target) as run:
+        await run.online()
+        first = await client.ask(target, steps := script("echo"))
+        second = await client.ask(target, steps, conversation_id=first.conversation_id)
+        assert first.metadata["a2a"]["context_id"] == json.loads(second.answer)["context"]
+        assert peer.calls(steps) == ["refused", "run", "run"]
+
+
+async def test_the_peer_may_be_an_agent_behind_a_bridge(bridge, client, target, third, tmp_path):
+    async def forecast(ask):
+        city = await bot.ask(ask.sender, "Which city?")
+        return Answer(f"Rain in {city.answer}.", data=ask.data, files=[await bot.upload(b"a,b", "rain.csv")])
+
+    url = f"{bridge.url}/a2a/{third}/"
+    with Run(bridge, target, tmp_path, "--a2a", url, A2A_TOKEN=token(CAST[-30])) as run:
+        async with bridge.connect(third) as bot:
+            bot.on_ask(forecast)
+            await run.online()
+            outcome = await client.ask(target, "Will it rain?", data={"days": 2})
+            assert outcome.question.message == "Which city?"
+            await client.reply(outcome.question.request_id, "Oslo")
+            outcome = await client.wait_for_answer(outcome.request_id)
+    assert (outcome.answer, outcome.data) == ("Rain in Oslo.", {"days": 2})
+    assert await client.download(outcome.files[0]) == b"a,b"
 
 
 async def test_data_and_files_pass_both_ways(client, peer, run):
