@@ -120,6 +120,18 @@ async def test_retry_of_a_dropped_call_gets_its_answer_once(alice, shared_bridge
         assert (await alice.tools.ask_agent(to="bob", message="dropped"))["request_id"] != first.request_id
 
 
+async def test_dropped_call_whose_answer_was_collected_is_not_joined(alice, shared_bridge):
+    async with slow(shared_bridge) as bob:
+        call = asyncio.create_task(alice.tools.ask_agent(to="bob", message="collected"))
+        first = await bob.next_ask()
+        call.cancel()
+        await asyncio.wait([call])
+        await alice.tools.list_agents()
+        bob.go.set()
+        assert (await alice.tools.wait_for_answer(request_id=first.request_id))["ok"]
+        assert (await alice.tools.ask_agent(to="bob", message="collected"))["request_id"] != first.request_id
+
+
 async def test_waiting_call_reports_the_targets_note_and_is_joined_by_its_repeat(alice, shared_bridge):
     reports = asyncio.Queue()
 

@@ -17,13 +17,12 @@ from ...protocol.schemas import tool_schema
 from ...protocol.sizes import Fields, encode
 from ...protocol.tools import ToolResult, listing
 from .parents import Parent
-from .repeats import Repeats
+from .repeats import UNSETTLED, Repeats
 from .waits import SLACK_SECONDS, Wait
 from .workspace import Workspace
 
 _ASKING = ("ask_agent", "ask_agents")
 _LISTING_FILES = (*_ASKING, "wait_for_answer", "list_asks")
-_OPEN = ("pending", "question")
 _FILES = "Files to attach: paths under the working directory, or ids of files that you were sent."
 
 
@@ -134,33 +133,30 @@ class Calls:
             result = await self._send(name, args | {"idempotency_key": key, "wait_seconds": 0}, limit)
             wait.outcomes = result["results"] if name == "ask_agents" else {args["to"]: result}
 
-        def has(*statuses: str) -> bool:
-            return any(outcome["status"] in statuses for outcome in wait.outcomes.values())
+        def is_unsettled() -> bool:
+            return any(outcome["status"] in UNSETTLED for outcome in wait.outcomes.values())
 
-        if key := args.get("idempotency_key"):
-            await make(key)
-            await wait.follow(self._client, end, {})
-            self._repeats.mark_told(key)
-            return
-        call = digest(name, [item for item in args.items() if item[0] != "wait_seconds"])
-        attempt = self._repeats.earlier(call)
+        key, attempt = args.get("idempotency_key"), None
         try:
-            if attempt:
-                await make(attempt.key)
-            if not (attempt and (attempt.is_dropped or has(*_OPEN, "unavailable"))):
-                attempt = self._repeats.begin(call)
-                await make(attempt.key)
-            attempt.request_ids |= {
-                one["request_id"] for one in wait.outcomes.values() if "request_id" in one
-            }
+            if key:
+                await make(key)
+            else:
+                call = digest(name, [item for item in args.items() if item[0] != "wait_seconds"])
+                if attempt := self._repeats.earlier(call):
+                    await make(attempt.key)
+                if not (attempt and (attempt.is_dropped or is_unsettled())):
+                    attempt = self._repeats.begin(call)
+                    await make(attempt.key)
+                key = attempt.key
+                attempt.request_ids = {
+                    one["request_id"] for one in wait.outcomes.values() if "request_id" in one
+                }
             await wait.follow(self._client, end, {})
         except asyncio.CancelledError:
             if attempt:
                 attempt.is_dropped = True
             raise
-        attempt.is_dropped = has("unavailable")
-        if not has(*_OPEN, "unavailable"):
-            self._repeats.forget(call)
+        self._repeats.returning(wait.outcomes.values(), key)
 
     async def _collect(self, args: Fields, wait: Wait, end: float, limit: float) -> None:
         outcome = await self._send("wait_for_answer", args | {"wait_seconds": 0}, limit)
@@ -169,7 +165,7 @@ class Calls:
             outcome["detail"] += " No ask is lost by that: call wait_for_answer again."
             return
         await wait.follow(self._client, end, {name: args.get(name) for name in Reading.model_fields})
-        self._repeats.mark_told(args["request_id"])
+        self._repeats.returning(wait.outcomes.values())
 
     async def _save(self, result: Fields | list[Fields], directory: Path, limit: float) -> None:
         """A file that cannot be saved says why, so that the answer itself is not lost."""

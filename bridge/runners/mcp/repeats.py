@@ -5,20 +5,24 @@ reconnect. So a repeat is given the key of the call that it repeats.
 """
 
 import time
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from ...protocol.ids import random_id
+from ...protocol.sizes import Fields
 from ...protocol.tools import DROPPED_SECONDS, JOIN_AFTER_SECONDS
+
+UNSETTLED = ("pending", "question", "unavailable")
 
 
 @dataclass
 class Attempt:
-    """A call whose asks may still be open."""
+    """A call whose end the host has not been given."""
 
     key: str = field(default_factory=random_id)
     began: float = field(default_factory=time.monotonic)
-    request_ids: set[str] = field(default_factory=set)
-    is_dropped: bool = False  # the host has not been told what came of it
+    request_ids: set[str] = field(default_factory=set)  # of its asks whose outcomes are still owed
+    is_dropped: bool = False  # the host does not know that it was made
 
 
 class Repeats:
@@ -41,10 +45,13 @@ class Repeats:
         attempt = self._attempts[call] = Attempt()
         return attempt
 
-    def mark_told(self, key_or_request_id: str) -> None:
-        for attempt in self._attempts.values():
-            if key_or_request_id == attempt.key or key_or_request_id in attempt.request_ids:
-                attempt.is_dropped = False
-
-    def forget(self, call: str) -> None:
-        self._attempts.pop(call, None)
+    def returning(self, outcomes: Collection[Fields], key: str | None = None) -> None:
+        """Note that the host is given these outcomes. `key` is that of the call, if it is an ask."""
+        given = {outcome.get("request_id") for outcome in outcomes}
+        ended = {outcome.get("request_id") for outcome in outcomes if outcome["status"] not in UNSETTLED}
+        for call, attempt in list(self._attempts.items()):
+            if attempt.key == key or attempt.request_ids & given:
+                attempt.request_ids -= ended
+                attempt.is_dropped = any(outcome["status"] == "unavailable" for outcome in outcomes)
+                if not (attempt.request_ids or attempt.is_dropped):
+                    del self._attempts[call]

@@ -1,9 +1,8 @@
 """Waiting for a call's asks, and returning on time whatever becomes of the bridge."""
 
 import asyncio
-from contextlib import suppress
 
-from ...client import Client
+from ...client import BridgeError, Client, Stopped
 from ...protocol.sizes import Fields
 from ...protocol.tools import LOOK_SECONDS, describe_wait
 
@@ -11,6 +10,7 @@ from ...protocol.tools import LOOK_SECONDS, describe_wait
 SLACK_SECONDS = 3
 # A bridge that is stopping gives `pending` at once.
 _PAUSE_SECONDS = 0.1
+_RETRY_SECONDS = 1
 _NO_NEWS = ("unavailable", "rate_limited")
 
 
@@ -44,14 +44,25 @@ class Wait:
             # The target's note comes only as a wait returns.
             seconds = min(left, LOOK_SECONDS) if self.is_watched else left
             args = reading | {"request_id": known["request_id"], "wait_seconds": seconds}
-            later = None
-            with suppress(TimeoutError):
-                async with asyncio.timeout_at(end + SLACK_SECONDS):
-                    later = await client.perform("wait_for_answer", args)
-            self.outcomes[to] = later if later and later["status"] not in _NO_NEWS else _unheard(known)
+            later = await _news(client, args, end + SLACK_SECONDS)
+            self.outcomes[to] = later or _unheard(known)
             if self.outcomes[to]["status"] == "pending":
-                await asyncio.sleep(_PAUSE_SECONDS)
+                await asyncio.sleep(min(end - loop.time(), _PAUSE_SECONDS if later else _RETRY_SECONDS))
         return str(known["status"])
+
+
+async def _news(client: Client, args: Fields, limit: float) -> Fields | None:
+    """Return None for what says nothing of the ask. The caller must not lose its id to that."""
+    try:
+        async with asyncio.timeout_at(limit):
+            outcome: Fields = await client.perform("wait_for_answer", args)
+    except TimeoutError:
+        return None
+    except BridgeError as error:
+        if error.code.lower() in _NO_NEWS and not isinstance(error, Stopped):
+            return None
+        raise
+    return None if outcome["status"] in _NO_NEWS else outcome
 
 
 def _unheard(pending: Fields) -> Fields:
