@@ -134,6 +134,13 @@ def opencode() -> None:
         )
 
 
+def systemd_analyze() -> None:
+    if not find("systemd-analyze"):
+        announce("systemd-analyze")
+        tree = unpack("systemd")
+        wrap(next(tree.glob("**/bin/systemd-analyze")), tree, BIN / "systemd-analyze")
+
+
 def released() -> None:
     """Install the released commit from git history, with its own pins. Its tree stays, for its manual."""
     place = TOOLS / "released"
@@ -164,6 +171,7 @@ RECIPES: dict[str, Callable[[], None]] = {
     "postgres": postgres,
     "chromium": chromium,
     "nginx": partial(program, "nginx", "nginx", "usr/sbin/nginx", "nginx"),
+    "systemd-analyze": systemd_analyze,
     "hermes": partial(environment, TOOLS / "hermes", HERMES),
     "mcp-1.26": partial(environment, TOOLS / "mcp-1.26", OLD_MCP),
     "mcp-ts": partial(npm_package, TOOLS / "mcp-ts", TYPESCRIPT_MCP),

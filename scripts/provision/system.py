@@ -93,7 +93,8 @@ def unpack(package: str, suite: str | None = None) -> Path:
 
 def wrap(program: Path, tree: Path, place: Path) -> None:
     """Write a script at `place` that runs an unpacked program with the libraries unpacked beside it."""
-    libraries = os.pathsep.join(map(str, [*tree.glob("usr/lib/*-linux-*"), *tree.glob("lib/*-linux-*")]))
+    folders = ("usr/lib/*-linux-*", "lib/*-linux-*", "usr/lib/*-linux-*/systemd")
+    libraries = os.pathsep.join(str(path) for folder in folders for path in tree.glob(folder))
     setting = f"export LD_LIBRARY_PATH={shlex.quote(libraries)}\n" if libraries else ""
     place.parent.mkdir(parents=True, exist_ok=True)
     place.write_text(f'#!/bin/sh\n{setting}exec {shlex.quote(str(program))} "$@"\n')

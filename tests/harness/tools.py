@@ -32,6 +32,10 @@ def nginx():
     return require("nginx", _program("nginx"))
 
 
+def systemd_analyze():
+    return require("systemd-analyze", _program("systemd-analyze"))
+
+
 def postgres_bin():
     """Return the directory of initdb, postgres and pg_ctl."""
     return require("postgres", TOOLS / "postgres/initdb").parent
