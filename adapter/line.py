@@ -89,4 +89,5 @@ def _client(profile: Profile, instance: str | None, capacity: int) -> Client:
         instance=instance,
         capacity=capacity,
         serial=True,
+        description=profile.description(),
     )

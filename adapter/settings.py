@@ -70,6 +70,10 @@ class Profile:
             "gateway.multiplex_profiles off, or upgrade Hermes."
         )
 
+    def description(self) -> str | None:
+        """An empty one clears what the bridge has kept. None leaves that."""
+        return self.variables().get("HERMES_BRIDGE_DESCRIPTION")
+
     def insecure(self) -> bool:
         return self._read("INSECURE").lower() in ("true", "yes", "on", "1")
 

@@ -24,6 +24,7 @@ COMMANDS = {
     "download": "asking.download",
     "agents": "operating.agents",
     "events": "watching.events",
+    "join": "joining.join",
     "run": "joining.run",
     "mcp": "joining.mcp",
     "history": "watching.history",

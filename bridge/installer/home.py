@@ -16,7 +16,8 @@ NAME = "hermes-bridge"
 DOCKER_HOME = Path("/opt/data")
 
 _PACKAGE = Path(__file__).parent.parent
-_VARIABLES = (TOKEN, URL, INSECURE, CA, "HERMES_BRIDGE_CAPACITY", "HERMES_BRIDGE_INSTANCE")
+_DESCRIPTION = "HERMES_BRIDGE_DESCRIPTION"
+_VARIABLES = (TOKEN, URL, INSECURE, CA, _DESCRIPTION, "HERMES_BRIDGE_CAPACITY", "HERMES_BRIDGE_INSTANCE")
 _STATE_FILES = ("instance", "owed.json", "owed.json.new")
 _ENTRY = ("plugins", "entries", NAME)
 _MAY_WAKE = (*_ENTRY, "allow_gateway_injection")
@@ -95,17 +96,24 @@ def _writing(home: Path) -> Iterator[None]:
 class Plan:
     """An install. All is worked out before anything is written, so a file that cannot be edited stops it."""
 
-    def __init__(self, home: Path, access: Access, peer_toolsets: Sequence[str] | None = None) -> None:
+    def __init__(
+        self,
+        home: Path,
+        access: Access,
+        peer_toolsets: Sequence[str] | None = None,
+        description: str | None = None,
+    ) -> None:
         self.home = home
         self.is_new = not profiles.is_home(home)
         self._plugin = home / "plugins" / NAME
         self._access = access
+        self._variables = access.variables() | ({} if description is None else {_DESCRIPTION: description})
         with _editing(home / "config.yaml") as content:
             self._config = Document(content.decode())
             self._silences_mcp = _mcp_is_on(self._config) or os.path.exists(self._plugin / _RECORD)
             self._config_changes = list(self._enable(self._config, peer_toolsets))
         with _editing(home / ".env") as content:
-            text = with_variables(content.decode(errors="surrogateescape"), access.variables())
+            text = with_variables(content.decode(errors="surrogateescape"), self._variables)
             text = text if access.ca else without_variables(text, [CA])
             self._env = text.encode(errors="surrogateescape")
 
@@ -165,7 +173,7 @@ class Plan:
             if files.write_tree(self._plugin, _plugin() | (record if self._silences_mcp else {})):
                 yield f"{'Replaced' if replaced else 'Put'} the plugin in {self._plugin}."
             if files.write(self.home / ".env", self._env, private=True):
-                yield f"Set {', '.join(self._access.variables())} in .env, which only its owner can read."
+                yield f"Set {', '.join(self._variables)} in .env, which only its owner can read."
             if files.write(self.home / "config.yaml", self._config.text.encode()):
                 yield from self._config_changes
 

@@ -3,45 +3,74 @@
 import re
 import shlex
 import sys
+from contextlib import ExitStack
 
 import httpx2
-import yaml
+import pytest
+from dotenv import dotenv_values
 
 from tests.harness.docs import ROOT, blocks
 from tests.harness.ports import free_port
+from tests.hermes.bot import Bot, until
+from tests.hermes.model import call
 
 from .shell import started
 from .test_manual import printed
 
+README = (ROOT / "README.md").read_text()
 
-async def test_commands_and_program_of_the_readme_work_in_their_order(tmp_path, monkeypatch):
+
+def quoted(start):
+    """Return the one command, or sentence, in the README's prose that starts so."""
+    (found,) = re.findall(rf'[`"]({re.escape(start)}[^`"]*)[`"]', README)
+    return found
+
+
+@pytest.mark.slow
+async def test_two_hermes_bots_join_as_the_readme_says_and_one_asks_the_other(tmp_path, monkeypatch):
     port = str(free_port())
-    _, _, start, install = (block.replace("8787", port) for block in blocks("README.md", "sh"))
+    serve, invite, install = blocks("README.md", "sh")[2].replace("8787", port).splitlines()
     (program,) = (block.replace("8787", port) for block in blocks("README.md", "python"))
-    (link,) = re.findall(r"`(hermes-bridge admin link)`", (ROOT / "README.md").read_text())
-    init, serve = start.splitlines()
     url = f"http://127.0.0.1:{port}"
     monkeypatch.chdir(tmp_path)
 
-    await printed("sh", "-ec", init)
-    config = tmp_path / "config.yaml"
-    daniel, helpdesk = (agent["token"] for agent in yaml.safe_load(config.read_text())["agents"])
-    config.write_text(config.read_text() + "nats: {port: 0}\n")
-    with started(*shlex.split(serve)[1:], PORT=port) as bridge:
+    with ExitStack() as stack:
+        bridge = stack.enter_context(started(*shlex.split(serve)[1:], PORT=port))
+        daniel, helpdesk = bots = [stack.enter_context(Bot(tmp_path / name, None, None)) for name in "dh"]
         await bridge.says("Listening on")
-        homes = {"DANIEL_HOME": str(tmp_path / "daniel"), "HELPDESK_HOME": str(tmp_path / "helpdesk")}
-        said = await printed("sh", "-euc", install, DANIEL_TOKEN=daniel, HELPDESK_TOKEN=helpdesk, **homes)
-        assert re.findall(r"knows this token as '(.*)'", said) == ["daniel-bot", "helpdesk-bot"]
-        assert helpdesk in (tmp_path / "helpdesk/.env").read_text()
+        lines = (await printed("sh", "-ec", invite)).splitlines()
+        shown = ""
+        for line, bot in zip(lines, bots, strict=True):
+            assert line.startswith(install.partition("…")[0])
+            shown += await printed("sh", "-ec", f"{line} 2>&1", HERMES_HOME=str(bot.home))
+            bot.start()
+        assert shown.count(quoted("hermes gateway restart")) == 2
 
-        with started("run", "--", "echo", "No.", HERMES_BRIDGE_URL=url, HERMES_BRIDGE_TOKEN=helpdesk):
-            await bridge.says("helpdesk-bot@")
-            assert await printed(sys.executable, "-c", program, HERMES_BRIDGE_TOKEN=daniel) == "No.\n\n"
+        async def both_online():
+            return (await printed("hermes-bridge", "agents")).count(" online") == 2
 
-        page = (await printed("sh", "-ec", link, HERMES_BRIDGE_URL=url)).strip()
+        for bot in bots:
+            await bot.running()
+        await until(both_online)
+        helpdesk.model.script("No, it is up.", cue="Is the VPN down?")
+        daniel.model.script(
+            call("ask_agent", to="helpdesk-bot", message="Is the VPN down?"),
+            lambda request: f"It says: {request.results[0]['answer']}",
+            cue=quoted("Ask helpdesk-bot"),
+        )
+        await daniel.chat(quoted("Ask helpdesk-bot")).hears("It says: No, it is up.")
+
+        page = (await printed("sh", "-ec", quoted("hermes-bridge admin link"), HERMES_BRIDGE_URL=url)).strip()
         async with httpx2.AsyncClient(
             base_url=url, trust_env=False, headers={"X-Hermes-Bridge": "1"}
         ) as http:
             await http.post("/ui/api/session", content=page.removeprefix(f"{url}/ui#pass="))
             (exchange,) = (await http.get("/ui/api/state")).json()["exchanges"]
-        assert exchange["message"] == "Is the VPN down?"
+        assert (exchange["from"], exchange["answer"]) == ("daniel-bot", "No, it is up.")
+
+        script = f'export {quoted("HERMES_BRIDGE_TOKEN=")}; exec "$0" -c "$1"'
+        assert await printed("sh", "-ec", script, sys.executable, program) == "No, it is up.\n"
+
+        written = shown + bridge.err() + "".join(bot.read("logs/agent.log") for bot in bots)
+        tokens = [dotenv_values(bot.home / ".env")["HERMES_BRIDGE_TOKEN"] for bot in bots]
+        assert not any(secret in written for secret in [*tokens, *(line[-32:] for line in lines)])

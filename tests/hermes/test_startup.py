@@ -4,7 +4,9 @@ import asyncio
 import signal
 
 import pytest
+from click.testing import CliRunner
 
+from bridge.cli.joining.install import install
 from tests.harness.bridge import BridgeProcess, agent, token
 from tests.harness.ports import free_port
 from tests.harness.transports import certificate
@@ -15,6 +17,8 @@ from .model import call, reply
 from .samples import PRIVATE_KEY
 
 pytestmark = pytest.mark.slow
+
+DESCRIPTION = 'Répond "vite" 🙂: it\'s $5 # with OPENAI_API_KEY=none'
 
 
 async def failing_with(bot, words, **variables):
@@ -74,6 +78,8 @@ def unusual(bridge, tmp_path_factory):
     config = 'tools: {tool_search: {enabled: "on"}}\n'
     with Bot(tmp_path_factory.mktemp("grace"), bridge.ws_url, token("grace"), config) as bot:
         bot.append(".env", "HERMES_REDACT_SECRETS=false\n")
+        options = [f"--data-dir={bot.home}", "--description", DESCRIPTION]
+        assert CliRunner().invoke(install, options).exit_code == 0
         bot.start(CHAT_TAKES_AWAY="_check_slash_access")
         yield bot
 
@@ -83,6 +89,10 @@ async def grace(bridge, unusual):
     await unusual.running()
     await online(bridge, "grace")
     return unusual
+
+
+async def test_the_installed_description_is_listed(grace, carol):
+    assert {agent.name: agent.description for agent in await carol.list_agents()}["grace"] == DESCRIPTION
 
 
 async def test_a_fresh_bots_first_ask_is_a_plain_turn(grace, carol):

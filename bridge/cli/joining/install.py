@@ -3,21 +3,28 @@
 import asyncio
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import replace
 
 import click
 from click.core import ParameterSource
 
 from ...client import Unreachable
-from ...installer import Access, Plan, find_home, saved_variables
+from ...client.invitations import Redeemer
+from ...installer import Access, InstallError, Plan, find_home, saved_variables
 from ...installer.access import TOKEN, URL
 from ...installer.toolsets import parse as parse_toolsets
+from ...protocol.addresses import fold
+from ...protocol.invitations import Invitation, new_token
+from .description import description_option
 from .hermes_home import announce, data_dir_option, planning, profile_option, report, restart_advice
+from .redeeming import name_and_token, new_redeemer, read_invitation, redeeming
 
 _NETWORK_SETTINGS = ("_PROXY", "_CA_BUNDLE", "SSL_CERT_FILE")
 
 
 @click.command()
+@click.argument("invitation", required=False, callback=read_invitation)
 @click.option("--token", envvar=TOKEN, show_envvar=True, help="This agent's token.")
 @click.option(
     "--relay-url",
@@ -26,6 +33,7 @@ _NETWORK_SETTINGS = ("_PROXY", "_CA_BUNDLE", "SSL_CERT_FILE")
     metavar="URL",
     help="The bridge, such as wss://bridge.example.com/bridge/connect.",
 )
+@description_option
 @data_dir_option
 @profile_option
 @click.option("--toolsets", metavar="NAME,…", help="The Hermes toolsets that other agents' asks may use.")
@@ -38,30 +46,52 @@ _NETWORK_SETTINGS = ("_PROXY", "_CA_BUNDLE", "SSL_CERT_FILE")
 )
 @click.option("--insecure", is_flag=True, help="Allow ws:// beyond loopback, on a network that you trust.")
 def install(
+    invitation: Invitation | None,
     token: str | None,
     relay_url: str | None,
+    description: str | None,
     data_dir: str | None,
     profile: str | None,
     toolsets: str | None,
     ca: str | None,
     insecure: bool,
 ) -> None:
-    """Put the plugin into a Hermes profile, or upgrade it. What is not given stays as it was."""
+    """Put the plugin into a Hermes profile, or upgrade it. What is not given stays as it was.
+
+    INVITATION is the URL that `agents invite` printed, or - to read it from standard input. It takes the
+    place of --token and --relay-url.
+    """
+    if invitation and ParameterSource.COMMANDLINE in (_source("token"), _source("relay_url")):
+        raise click.UsageError("An invitation takes the place of --token and --relay-url. Leave them out.")
     with planning():
         home = find_home(data_dir, profile)
         announce(home)
         saved = saved_variables(home)
-        if relay_url is None and _is_someone_elses(token, saved):
+        if invitation:
+            relay_url, token = invitation.url, new_token()
+        elif relay_url is None and _is_someone_elses(token, saved):
             _warn(f"this shell's {TOKEN} is not the installed one, which stays. To change it, pass --token.")
             token = None
         try:
             access = Access.updated(saved, url=relay_url, token=token, insecure=insecure, ca=ca)
         except LookupError as missing:
-            raise click.UsageError(f"Give {missing}: {home / '.env'} has none to upgrade from.") from None
-        plan = Plan(home, access, None if toolsets is None else parse_toolsets(toolsets))
+            raise click.UsageError(
+                f"Give {missing}, or an invitation: {home / '.env'} has none to upgrade from."
+            ) from None
+        redeemer = None
         with _network_settings_of(saved):
-            _check(access)
-    changed = report(plan.apply())
+            if invitation:
+                redeemer = new_redeemer(invitation, insecure=access.insecure, ca=access.ca)
+                access = _invited(redeemer, access, saved)
+            plan = Plan(home, access, None if toolsets is None else parse_toolsets(toolsets), description)
+            if not invitation:
+                _check(access)
+    with _network_settings_of(saved):
+        with redeeming(redeemer, access.token, home / ".env") if redeemer else nullcontext():
+            changed = report(plan.apply())
+        if redeemer:  # a proxy that passed the invitation may still refuse a WebSocket
+            with suppress(InstallError):
+                _check(access)
     click.echo(plan.peer_tools())
     for warning in plan.warnings():
         _warn(warning)
@@ -72,9 +102,27 @@ def _warn(text: str) -> None:
     click.echo(f"Warning: {text}", err=True)
 
 
+def _source(parameter: str) -> ParameterSource | None:
+    return click.get_current_context().get_parameter_source(parameter)
+
+
+def _invited(redeemer: Redeemer, access: Access, saved: Mapping[str, str]) -> Access:
+    """Check the invitation, and return the access that it will give once it is redeemed."""
+    installed = [saved[TOKEN]] if saved.get(TOKEN) and saved.get(URL) == access.url else []
+    name, token = name_and_token(redeemer, installed, access.token)
+    for earlier in installed:
+        with suppress(InstallError, Unreachable, ValueError):
+            if fold(other := asyncio.run(replace(access, token=earlier).agent())) != fold(name):
+                _warn(
+                    f"this profile was {other!r}, and is now to be {name!r}. Each agent needs a profile of "
+                    f"its own: to have both, invite {other!r} again and install it with --profile."
+                )
+    return replace(access, token=token)
+
+
 def _is_someone_elses(token: str | None, saved: Mapping[str, str]) -> bool:
     """A token that was exported for `ask` must not turn an upgrade into a change of identity."""
-    exported = click.get_current_context().get_parameter_source("token") is ParameterSource.ENVIRONMENT
+    exported = _source("token") is ParameterSource.ENVIRONMENT
     return exported and bool(saved.get(TOKEN)) and (token or "").strip() != saved[TOKEN]
 
 
