@@ -69,7 +69,7 @@ class Lifecycle:
             capacity=settings.capacity,
             instance=instance,
             serial=runner.is_serial,
-            description=settings.description or runner.description,
+            description=runner.description if settings.description is None else settings.description,
         )
         client.on_ask(lambda ask: self._answer(ask, client))
         for request_id in runner.unfinished():

@@ -18,6 +18,7 @@ from ..client_options import chosen_login, client_for, insecure_option, token_op
 from ..logins import Login
 from ..signals import run_until_stopped
 from ..terminal import log_to_stderr, printable
+from .description import description_option
 
 _IDLE_SECONDS = 1800
 
@@ -58,6 +59,7 @@ _IDLE_SECONDS = 1800
     type=click.Path(file_okay=False, path_type=Path),
     help="Where to keep what must outlast a restart, such as the instance id.",
 )
+@description_option
 @url_option
 @token_option
 @insecure_option
@@ -71,6 +73,7 @@ def run(
     instance: str | None,
     timeout: float | None,
     state_dir: Path | None,
+    description: str | None,
     url: str,
     token: str | None,
     insecure: bool,
@@ -95,7 +98,12 @@ def run(
     login = chosen_login(url, token, insecure)
     client_for(login, instance=instance)  # bad options are refused before anything is started
     settings = Settings(
-        url=login.url, capacity=capacity, instance=instance, timeout=timeout, state_dir=state_dir
+        url=login.url,
+        capacity=capacity,
+        description=description,
+        instance=instance,
+        timeout=timeout,
+        state_dir=state_dir,
     )
     log_to_stderr()
     try:
