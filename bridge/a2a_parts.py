@@ -1,4 +1,4 @@
-"""A2A's parts as our text, data and files, and back, for both the door and the runner.
+"""A2A's parts as our text, data and files, and back. The runner shares the rule for data with the door.
 
 A part here is A2A 1.0's JSON, which protobuf's `MessageToDict` gives and `ParseDict` takes.
 """
@@ -78,7 +78,17 @@ def read_parts(parts: Iterable[object]) -> Parts:
                 values.append(part.data)
         except ValueError as error:
             raise ValueError(f"Part {number} cannot be read: {error}.") from None
-    return Parts("\n".join(texts) if texts else None, _one_object(values), files)
+    return Parts("\n".join(texts) if texts else None, data_of(values), files)
+
+
+def data_of(values: list[Any]) -> Fields | None:
+    """Return the values of data parts as the one object that an ask or an answer carries."""
+    match values:
+        case []:
+            return None
+        case [dict(only)]:
+            return with_integers(only)
+    return with_integers({"parts": values})
 
 
 def with_integers(value: Fields) -> Fields:
@@ -118,14 +128,3 @@ def _file(part: _Part, number: int) -> FilePart:
     if len(name) > _MAX_NAME:
         raise ValueError(f"a file's name is at most {_MAX_NAME} characters")
     return FilePart(name, media_type, from_base64(part.raw or "") if part.url is None else part.url)
-
-
-def _one_object(values: list[Any]) -> Fields | None:
-    match values:
-        case []:
-            return None
-        case [dict(data)]:
-            return with_integers(data)
-        case [value]:
-            return with_integers({"value": value})
-    return with_integers({"values": values})

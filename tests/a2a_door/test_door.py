@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -130,15 +131,14 @@ async def test_waiting_calls_hold_no_message_and_leave_room_for_the_agents_other
     await dave("ListTasks")
     before = resident_mb()
     waiting = [asyncio.create_task(dave.send(f"{n} " + "x" * 500_000)) for n in range(150)]
-    async with shared_bridge.connect("alice", capacity=0) as alice:
 
-        async def all_made():
-            return len((await alice.history(status="pending", text_bytes=16, limit=1000)).exchanges) == 150
+    def made():
+        return re.findall(r"Ask (\S+) 'alice' -> 'dave' accepted", shared_bridge.log)
 
-        await eventually(all_made, 90)
-        assert resident_mb() - before < 70  # the messages alone are 75 MB
-        for exchange in (await alice.history(status="pending", text_bytes=16, limit=1000)).exchanges:
-            await alice.cancel_ask(exchange.request_id)
+    await eventually(lambda: len(made()) == 150, 90)
+    assert resident_mb() - before < 70  # the messages alone are 75 MB
+    for task_id in made():
+        await web.post("/api/cancel_ask", json={"request_id": task_id})
     assert {state(task) for task in await asyncio.gather(*waiting)} == {"canceled"}
 
 

@@ -16,9 +16,9 @@ def test_what_is_written_as_parts_is_read_back():
     ("values", "data"),
     [
         ([{"n": 42.0, "x": [0.5, -3.0, 1e300], "s": "1.0"}], '{"n": 42, "x": [0.5, -3, 1e+300], "s": "1.0"}'),
-        ([[1, 2]], '{"value": [1, 2]}'),
-        ([None], '{"value": null}'),
-        ([{"a": 1}, {"a": 2}], '{"values": [{"a": 1}, {"a": 2}]}'),
+        ([[1, 2]], '{"parts": [[1, 2]]}'),
+        ([None], '{"parts": [null]}'),
+        ([{"a": 1}, {"a": 2}], '{"parts": [{"a": 1}, {"a": 2}]}'),
     ],
 )
 def test_data_parts_become_one_object_with_its_integers(values, data):

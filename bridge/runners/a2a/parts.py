@@ -4,12 +4,13 @@ import mimetypes
 import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePosixPath
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from a2a.types import a2a_pb2 as a2a
 from google.protobuf import json_format, struct_pb2
 
+from ...a2a_parts import data_of
 from ...client import AskFailed, FileInfo
 from ...protocol.arguments import MAX_FILES
 from ...protocol.content import Content
@@ -73,30 +74,11 @@ async def receive(job: Job, peer: Peer, groups: Sequence[Group]) -> Received:
     if len(files) > MAX_FILES:
         raise AskFailed(f"The A2A agent sent {len(files)} files; the limit is {MAX_FILES}.")
     try:
-        values = [_whole(json_format.MessageToDict(part.data)) for part in parts if part.HasField("data")]
+        values = [json_format.MessageToDict(part.data) for part in parts if part.HasField("data")]
     except (json_format.Error, ValueError) as error:
         raise AskFailed(f"The A2A agent sent data that is not JSON: {error}") from None
-    match values:
-        case []:
-            data = None
-        case [dict() as only]:
-            data = only
-        case _:
-            data = {"parts": values}
     text = "\n\n".join(filter(None, [text_of(groups), *links]))
-    return Received(text, data, [await _store(job, peer, part) for part in files])
-
-
-def _whole(value: Any) -> Any:
-    """Protobuf has only floats, and turns 42 into 42.0."""
-    match value:
-        case dict():
-            return {key: _whole(item) for key, item in value.items()}
-        case list():
-            return list(map(_whole, value))
-        case float() if value.is_integer() and abs(value) <= 2**53:
-            return int(value)
-    return value
+    return Received(text, data_of(values), [await _store(job, peer, part) for part in files])
 
 
 async def _store(job: Job, peer: Peer, part: a2a.Part) -> FileInfo:
