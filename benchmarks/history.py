@@ -66,6 +66,36 @@ async def start_up(bridge):
     }
 
 
+async def stats(bridge, admin, count):
+    """Count all of history while one ask follows another, to see whether asks are held up."""
+    trips = []
+
+    async def echo(ask):
+        return ask.message
+
+    async def ask_on():
+        while not counting.done():
+            began = time.perf_counter()
+            if not (await alice.ask("bob", "Still there?")).ok:
+                raise SystemExit("An ask failed during stats")
+            trips.append((time.perf_counter() - began) * 1000)
+            await asyncio.sleep(0.02)
+
+    async with bridge.connect("alice") as alice, bridge.connect("bob") as bob:
+        bob.on_ask(echo)
+        began, counting = time.perf_counter(), asyncio.create_task(admin.stats())
+        asking = asyncio.create_task(ask_on())
+        answered = {agent.name: agent.answered for agent in (await counting).agents}
+        seconds = time.perf_counter() - began
+        await asking
+    if answered["dave"] != count:
+        raise SystemExit(f"stats counted {answered['dave']} of {count}")
+    return {
+        "stats, s": f"{seconds:.1f}",
+        "An ask in it, ms: median (slowest)": f"{statistics.median(trips):.0f} ({max(trips):.0f})",
+    }
+
+
 async def search(bridge, admin, needles):
     """Search all of history while /health is asked over and over, to see whether the bridge is held up."""
     process, stalls = psutil.Process(bridge.pid), [0.0]
@@ -96,7 +126,7 @@ async def search(bridge, admin, needles):
     }
 
 
-async def reading(bridge, conversations):
+async def reading(bridge, conversations, filled):
     headers = {"Authorization": f"Bearer {ADMIN_TOKEN}"}
 
     async def fetch(path):
@@ -118,18 +148,20 @@ async def reading(bridge, conversations):
             ),
             f"A conversation of {TURNS}, ms (first time)": await timed(replay, lambda got: len(got) == TURNS),
             **await search(bridge, admin, len(conversations)),
+            **await stats(bridge, admin, filled),
         }
 
 
 async def main(sizes, asks, server):
-    columns, conversations, stored = {}, [], 0
+    columns, conversations, stored, filled = {}, [], 0, 0
     with rigs.bridge_process(server) as bridge:
         for size in [0, *sorted(sizes)]:
             if size:
                 conversations.append(await fill(bridge, size - stored))
+                filled += size - stored
             column = columns[f"{size:,}"] = await start_up(bridge)
             if size:
-                column |= await reading(bridge, conversations)
+                column |= await reading(bridge, conversations, filled)
             async with rigs.acp(bridge) as rig:
                 column["An ask's round trip, ms"] = f"{(await drive(rig, asks, 1)).median_ms:.2f}"
             stored = size + asks

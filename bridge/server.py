@@ -19,7 +19,7 @@ from .edge.listeners import Listeners
 from .edge.mcp.door import McpDoor
 from .edge.sockets import tls_context
 from .relay.relay import Relay
-from .sinks.configured import archive, following
+from .sinks.configured import archive, copies, following
 
 logger = logging.getLogger("bridge")
 
@@ -82,6 +82,7 @@ class Bridge:
             await bus.shared_secret("admin-token"),
             archive(config),
             own_url=lambda: self.urls.get("http"),
+            copies=copies(config, bus),
         )
         stack.push_async_callback(self.relay.close)
         await self.relay.start()

@@ -16,8 +16,10 @@ from .clock import Clock
 from .deadlines import Deadlines
 from .drafts import DraftChannel
 from .embedded.disk import Disk
+from .erasing import DiskEraser
 from .errors import StartupError, StorageFull, Unavailable
 from .files import FileStore
+from .history.erasure import Erasure
 from .history.index import Index
 from .history.losses import LossDetector
 from .history.retention import Retention
@@ -65,6 +67,8 @@ class Bus:
         self.retention = Retention(
             config.history, js, self.clock, self.history, self.deadlines, self.index, self.files
         )
+        self.erasure = Erasure(js, subjects, self.history)
+        self.disk_eraser = DiskEraser(self.erasure, self.files, self.deadlines)
         self.roster = Roster(js, subjects, self.presence, self.clock)
         self.notes = Notes(self.presence.bucket)
         self.addresses = Addresses(self.presence.bucket)

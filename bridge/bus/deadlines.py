@@ -1,6 +1,7 @@
 """The deadlines bucket: an entry for each open ask (`<request_id>`), and its claims (`<request_id>.<n>`)."""
 
 import asyncio
+from collections.abc import Sequence
 
 from msgspec import Struct
 
@@ -14,6 +15,7 @@ from .records import Claim, EndRecord, Entry
 
 # An ended ask's claims are kept at least this long. After that its first claim could be won again.
 CLAIM_SECONDS = 10
+_CLOCK_SKEW_MS = 1000
 
 
 class EntryWritten(Struct, frozen=True):
@@ -120,7 +122,24 @@ class Deadlines:
         return released
 
     async def compact(self) -> None:
-        await self.bucket.compact(CLAIM_SECONDS, lambda key: key.partition(".")[0] in self)
+        await self.bucket.compact(CLAIM_SECONDS, self._is_wanted)
+
+    async def may_hold_notes(self, asks: Sequence[EndRecord]) -> bool:
+        """Say whether an old entry of one of these asks, on disk, could have a note from its target."""
+        if await self.bucket.has_purged_since(min(ask.started_at for ask in asks) - _CLOCK_SKEW_MS):
+            return True
+        for ask in asks:
+            entries = (Entry.decode_or_none(one.data) for one in await self.bucket.revisions(ask.request_id))
+            if any(entry and entry.note for entry in entries):
+                return True
+        return False
+
+    async def drop_old_revisions(self) -> None:
+        """Get every ended ask's entries off the disk. This takes CLAIM_SECONDS. Raises Unavailable."""
+        await self.bucket.drop_old_revisions(CLAIM_SECONDS, self._is_wanted)
+
+    def _is_wanted(self, key: str) -> bool:
+        return key.partition(".")[0] in self
 
     async def _create(self, key: str, data: bytes) -> Stored | None:
         self._own_writes[key] = data

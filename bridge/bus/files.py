@@ -4,22 +4,27 @@ upload.<id>                  an upload under way, so that another bridge can cle
 share.use.<id>               the file was uploaded or sent; it stays as long as any of these
 share.reader.<id>.<name>     it was sent to `name`
 share.text.<digest>          the file that holds a text which came inside a call
+share.erased.<id>            the file was overwritten, and not merely deleted
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from contextlib import aclosing
 from typing import NamedTuple
 
 from ..protocol.escaping import escape
 from ..protocol.results import FileInfo
+from .nats.cursor import scan
 from .nats.jetstream import JetStream, Stored
 from .nats.objects import Objects, owner_and_room, room_for
 from .nats.objects import StoredFile as StoredFile
-from .records import Share, UploadRecord
+from .records import EndRecord, Share, UploadRecord
 from .subjects import Subjects
 from .tally import Tally
 
 _EXPIRED_AT_ONCE = 500
+# How far outside its ask's life a share can be stored: by another clock, or by a reply that came too late.
+_SHARE_SLACK_MS = 60_000
 
 AskTest = Callable[[str], Awaitable[bool]]  # of a request id
 
@@ -122,8 +127,7 @@ class FileStore:
         elif await self._js.write_first(self._shares, subject, record) and (
             first := await self.id_of_text(key)
         ):
-            await self.objects.drop_description(file_id)
-            await self.objects.drop_chunks(file_id)
+            await self.objects.shred(file_id)  # nothing names this copy, so `erase` would not find it
             return first
         return file_id
 
@@ -150,6 +154,30 @@ class FileStore:
             return False
         await self.objects.drop_chunks(file.info.id)
         return True
+
+    async def sent_with(self, asks: Sequence[EndRecord]) -> list[str]:
+        """Return the ids of the files that came with these asks or with any reply to them."""
+        state, request_ids = await self._js.state(self._shares), {ask.request_id for ask in asks}
+        if not state["messages"]:
+            return []
+        sequences = range(state["first_seq"], state["last_seq"] + 1)
+        since, until = min(ask.started_at for ask in asks), max(ask.ended_at for ask in asks)
+        start = await self._js.seek(self._shares, since - _SHARE_SLACK_MS, sequences)
+        stop = await self._js.seek(self._shares, until + _SHARE_SLACK_MS, sequences)
+        found: list[str] = []
+        async with aclosing(scan(self._js, self._shares, start=start, stop=stop)) as batches:
+            async for batch in batches:
+                shares = (Share.decode_or_none(stored.data) for stored in batch)
+                found += (share.file_id for share in shares if share and share.request_id in request_ids)
+        return list(dict.fromkeys(found))
+
+    async def shred(self, file_id: str) -> bool:
+        """Overwrite a file and its name. Return False if it had been deleted, which leaves both on disk."""
+        mark = self._subject("share", "erased", file_id)
+        if await self.objects.find(file_id):
+            await self._js.append(mark, Share(file_id=file_id).encode())
+        await self.objects.shred(file_id)
+        return await self._js.last(self._shares, mark) is not None
 
     async def expire(self, before: int, is_kept: AskTest, is_open: AskTest) -> None:
         """Drop the shares made before this time, up to the first whose ask `is_kept`, and unused files.

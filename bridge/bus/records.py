@@ -77,6 +77,7 @@ class Entry(Heading):
         None  # how many asks led to this one, through `follows`, since a person last acted
     )
     note: str | None = None
+    erased: bool | None = None  # only on the stub of a record
 
     @property
     def names_instance(self) -> bool:
@@ -103,6 +104,11 @@ class AskRecord(Entry):
     def content(self) -> Content:
         return Content(self.message, self.data, self.answer_schema, self.metadata, self.files)
 
+    def stub(self) -> Self:
+        """Return what is kept once it is erased. The fingerprint goes, as it would confirm a guess."""
+        kept = {name: self.__dict__[name] for name in (*_HEADING, *_PLACE)}
+        return self.model_validate(kept | {"fingerprint": "", "message": "", "erased": True})
+
     def entry(self) -> Entry:
         content = AskRecord.model_fields.keys() - Entry.model_fields.keys()
         return Entry.model_validate({k: v for k, v in self.fields().items() if k not in content})
@@ -120,6 +126,11 @@ class EndRecord(Heading):
     usage: Usage | None = None
     files: list[FileInfo] | None = None
     instance: str | None = None
+    erased: bool | None = None
+
+    def stub(self) -> Self:
+        """Return what is kept once it is erased."""
+        return self.of(self, status=self.status, ended_at=self.ended_at, instance=self.instance, erased=True)
 
     @property
     def content(self) -> Content:
@@ -140,6 +151,7 @@ class EndRecord(Heading):
 
 
 _HEADING = tuple(Heading.model_fields)
+_PLACE = ("order", "parent_id", "root_id", "depth", "question", "follows", "unattended")
 
 
 class Claim(Record):
@@ -183,6 +195,13 @@ class Turn(Record):
 
     request_id: str
     place: int | None = None
+
+
+class ErasureMark(Turn):
+    """An erasure, in the index stream: the last ask that it erased, and when the first and the last began."""
+
+    since: int
+    until: int
 
 
 class Share(Record):

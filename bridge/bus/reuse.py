@@ -20,6 +20,10 @@ from .nats.bucket import Bucket, is_marker
 from .nats.jetstream import Stored
 from .records import Claim, Entry, Heading
 
+# The header of an erased record's stub, which is stored long after the record that it stands for.
+ERASED = "Hermes-Erased"
+_ERASED = ERASED.encode()
+
 
 async def clear_bucket(bucket: Bucket, request_id: str) -> None:
     """Purge an ended ask's marker and claims, so that an entry with its id can be created again."""
@@ -45,7 +49,7 @@ def precedes(outcome: Stored, record: Stored) -> bool:
 
     Being stored first is not proof: an ask whose record is slow to be stored can be failed before it is.
     """
-    if record.seq < outcome.seq:
+    if record.seq < outcome.seq and _ERASED not in outcome.headers:
         return False
     ended, asked = Heading.decode_or_none(outcome.data), Heading.decode_or_none(record.data)
     return ended is not None and asked is not None and ended.started_at != asked.started_at

@@ -16,6 +16,7 @@ class Subjects:
 
     def __init__(self, prefix: str) -> None:
         self.prefix = prefix
+        self.padding = f"{prefix}.log.padding"  # in history, but no record
 
     def store(self, kind: str) -> str:
         """Return the name of a stream or bucket, such as `HERMES_HISTORY`."""

@@ -12,11 +12,13 @@ from ..protocol.operations import OPERATIONS
 from ..protocol.results import (
     AgentInfo,
     AskInfo,
+    Erased,
     Exchange,
     HistoryPage,
     Outcome,
     Outcomes,
     Receipt,
+    Stats,
     Update,
     Usage,
 )
@@ -151,6 +153,16 @@ class Operations(ABC):
         """Yield every matching exchange, whole. With `follow`, yield each as it ends, for ever."""
         order = "ended" if follow else "newest" if newest_first else "oldest"
         return exchanges(lambda **args: self._typed("history", **args), filters, order)
+
+    async def erase(self, id: str) -> Erased:
+        """Erase an exchange or a conversation. For the admin."""
+        erased: Erased = await self._typed("erase", id=id)
+        return erased
+
+    async def stats(self, *, since: int | None = None, bucket_ms: int | None = None) -> Stats:
+        """Count each agent's asks from `since`, in epoch milliseconds. For the admin."""
+        stats: Stats = await self._typed("stats", since=since, bucket_ms=bucket_ms)
+        return stats
 
     async def list_agents(self) -> list[AgentInfo]:
         return list(await self._typed("list_agents"))

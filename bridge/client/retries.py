@@ -17,6 +17,7 @@ from .errors import Stopped, Unreachable
 PATIENCE_SECONDS = 30
 _DEFAULT_WAIT_SECONDS = 280
 _WAITING = ("ask_agent", "ask_agents", "wait_for_answer", "watch_ask")
+_SLOW = (*_WAITING, "erase", "stats")
 _REFUSABLE = (*_WAITING, "cancel_ask", "reply")
 
 
@@ -33,7 +34,7 @@ async def perform(connection: Connection, name: str, args: Fields, patience: flo
     elif name == "reply" and (args.get("data") or args.get("metadata")):
         OPERATIONS[name].parse(args)  # encoding would turn a NaN into null before the bridge could refuse it
     if patience is None:
-        usual = _DEFAULT_WAIT_SECONDS if name in _WAITING else 0
+        usual = _DEFAULT_WAIT_SECONDS if name in _SLOW else 0
         patience = max(PATIENCE_SECONDS, usual if wait is None else wait)
     began = time.monotonic()
     end, outage = began + patience, min(patience, PATIENCE_SECONDS)

@@ -339,6 +339,25 @@ class History(Arguments):
         return {"message": ASK_KEYS, "answer": ANSWER_KEYS, None: ()}[self.omit]
 
 
+class Erase(Arguments):
+    """The arguments of `erase`."""
+
+    id: Annotated[Trimmed, Field(min_length=1, max_length=200, pattern=r"^[^\x00]*$")] = Field(
+        description="A request_id, or a conversation_id for all of its turns."
+    )
+
+
+class Stats(Arguments):
+    """The arguments of `stats`."""
+
+    since: Annotated[Milliseconds | None, Blank] = Field(
+        default=None, description="Count the asks made at or after this. By default, all that history has."
+    )
+    bucket_ms: Annotated[Annotated[int, Field(ge=1000, lt=10**14)] | None, Blank] = Field(
+        default=None, description="The length of a time bucket. By default, one that gives at most 100."
+    )
+
+
 class Subscription(Arguments):
     """The arguments of `subscribe` and `unsubscribe`."""
 

@@ -166,6 +166,28 @@ _TABLE = [
         read_only=True,
     ),
     Operation(
+        name="erase",
+        description=(
+            "Erase an exchange or a conversation: cancel what is open, and remove all that was said from "
+            "history, the disk and the sinks. It is safe to repeat."
+        ),
+        arguments=arguments.Erase,
+        result=results.Erased,
+        roles=("admin",),
+        tool=False,
+        destructive=True,
+    ),
+    Operation(
+        name="stats",
+        description="Count each agent's asks, outcomes, times and usage, in all and by time bucket.",
+        arguments=arguments.Stats,
+        result=results.Stats,
+        roles=("admin",),
+        tool=False,
+        read_only=True,
+        open_world=False,
+    ),
+    Operation(
         name="subscribe",
         description="Receive the events whose topic matches `pattern`, for the rest of this session.",
         arguments=arguments.Subscription,

@@ -168,6 +168,7 @@ class Exchange(Result):
     usage: Usage | None = None
     follows: str | None = None
     archived: bool = False  # read from Postgres
+    erased: bool = False  # only who, when and the status are left
     truncated: bool = False
 
 
@@ -178,6 +179,58 @@ class HistoryPage(Result):
     cursor: str | None
     more: bool
     warning: str | None = None
+
+
+class Unreached(Result):
+    """A copy that may still hold what was erased."""
+
+    place: str  # NATS, Postgres or Langfuse
+    detail: str
+
+
+class Erased(Result):
+    """What `erase` did. `ok` if it found something, and reached every copy. Lists stop at 1,000 ids."""
+
+    ok: bool
+    count: int
+    erased: list[str]
+    files: list[str]
+    related: list[str]  # asks that were made on behalf of the erased ones, and are not erased
+    unreached: list[Unreached]
+    error: str | None = None
+    detail: str | None = None
+
+
+class Bucket(Result):
+    """An agent's counts, of the asks that were made in the `bucket_ms` from `at`."""
+
+    at: int
+    asked: int
+    taken: int
+    answered: int
+
+
+class AgentStats(Result):
+    """An agent's counts. All but `asked` are of the asks that were addressed to it."""
+
+    name: str
+    asked: int
+    taken: int
+    answered: int
+    outcomes: dict[str, int]  # by status, with `pending` for the open ones
+    median_ms: int | None  # of the answered ones
+    p95_ms: int | None
+    usage: Usage
+    buckets: list[Bucket]  # oldest first, and none that is empty
+
+
+class Stats(Result):
+    """What each agent has done between two times."""
+
+    since: int
+    until: int
+    bucket_ms: int
+    agents: list[AgentStats]
 
 
 class AskInfo(Result):

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -56,9 +56,11 @@ from .files.inline import InlineFiles
 from .files.operations import FileOperations
 from .files.quotas import Quotas
 from .files.uploads import Uploads
+from .history.erasing import Copy, Eraser
 from .history.exchanges import Archive
 from .history.operations import HistoryOperations
 from .history.replay import Replay
+from .history.stats import Statistics
 from .refusals import Refused
 from .team.invitations import Invitations
 from .team.operations import TeamOperations
@@ -67,7 +69,7 @@ from .waiters import Waiters
 
 logger = logging.getLogger("bridge")
 
-_READ_MANY_RECORDS = {"history", "list_asks", "ask_agents"}
+_READ_MANY_RECORDS = {"history", "stats", "list_asks", "ask_agents"}
 
 Handler = Callable[[Caller, Any], Awaitable[Any]]
 
@@ -83,6 +85,7 @@ class Relay:
         archive: Archive | None = None,
         *,
         own_url: Callable[[], str | None] = lambda: None,
+        copies: Sequence[Copy] = (),
     ) -> None:
         """Each part is given only parts that were built before it, and subscribes to their changes."""
         self.config = config
@@ -146,7 +149,9 @@ class Relay:
             AgentOperations(self.discovery, events),
             TeamOperations(bus, directory, revocations, self.passes, config.public_url, own_url),
             FileOperations(files, uploads, Deletion(bus, files, tracker)),
-            HistoryOperations(self.replay),
+            HistoryOperations(
+                self.replay, Eraser(bus, tracker, ender, copies), Statistics(bus, directory, asks)
+            ),
         )
         self._loops = (
             watcher.run,

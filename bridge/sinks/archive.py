@@ -13,7 +13,7 @@ from psycopg.rows import dict_row
 from ..protocol.sizes import Fields
 from ..relay.history.exchanges import ArchiveDown, RowKey, Selection
 from .conninfo import libpq_settings
-from .postgres import JSON_COLUMNS
+from .postgres import ERASED, JSON_COLUMNS
 
 logger = logging.getLogger("bridge")
 
@@ -69,6 +69,9 @@ def _row(row: dict[str, Any]) -> tuple[RowKey, Fields]:
     fields = {key: value for key, value in row.items() if key in _FIELDS and value is not None}
     for key in fields.keys() & {"started_at", "ended_at"}:
         fields[key] = (fields[key] - _EPOCH) // timedelta(milliseconds=1)
+    if fields.get("error") == ERASED:
+        del fields["error"]
+        fields |= {"erased": True} | ({} if row["status"] in ("ok", "pending") else {"error": row["status"]})
     return RowKey((row["started_at"] - _EPOCH) // _MICROSECOND, row["request_id"]), fields | {
         "archived": True
     }

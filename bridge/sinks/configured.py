@@ -8,13 +8,15 @@ from ..bus.bus import Bus
 from ..bus.history.feed import Feed
 from ..config import Config
 from ..extras import needs_extra
+from ..relay.history.erasing import Copy, Target, Unreached
 from ..relay.history.exchanges import Archive
 from ..tasks import Tasks
 from .follower import Follower
-from .sink import Sink
+from .sink import Outage, Sink, Unwritable
 
 _FINISH_SECONDS = 2
 _SETTINGS = {"postgres": "The setting `db` or DATABASE_URL", "langfuse": "The setting `langfuse`"}
+_ERASE_SECONDS = 10
 
 
 def names(config: Config) -> list[str]:
@@ -34,7 +36,7 @@ def create(name: str, config: Config, bus: Bus) -> Sink:
         from .langfuse import LangfuseSink
 
         assert config.langfuse
-        return LangfuseSink(config.langfuse, bus.history.read_ask)
+        return LangfuseSink(config.langfuse, bus.history, bus.index)
 
 
 def archive(config: Config) -> Archive | None:
@@ -45,6 +47,35 @@ def archive(config: Config) -> Archive | None:
         from .archive import PostgresArchive
 
     return PostgresArchive(config.db.connection_string)
+
+
+class SinkCopy:
+    """Erases from a sink at once, on a connection of its own, where its follower may be far behind."""
+
+    def __init__(self, name: str, config: Config, bus: Bus) -> None:
+        self.title = name.capitalize()
+        self._name = name
+        self._config = config
+        self._bus = bus
+
+    async def erase(self, target: Target) -> dict[str, str]:
+        sink = await asyncio.to_thread(create, self._name, self._config, self._bus)
+        try:
+            async with asyncio.timeout(_ERASE_SECONDS):
+                await sink.open()
+                return await sink.erase(target)
+        except (Outage, TimeoutError) as error:
+            cause = str(error) or f"no answer within {_ERASE_SECONDS} s"
+            later = "Once it is back, what history has is erased there too. Repeat the erasure to be sure."
+            raise Unreached(f"{self.title} is failing: {cause}. {later}") from None
+        except Unwritable as error:
+            raise Unreached(f"{self.title} refuses: {error}. Erase it there by hand.") from None
+        finally:
+            await sink.close()
+
+
+def copies(config: Config, bus: Bus) -> list[Copy]:
+    return [SinkCopy(name, config, bus) for name in names(config)]
 
 
 @asynccontextmanager

@@ -8,7 +8,8 @@ import asyncio
 import hashlib
 import logging
 import os
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from importlib.metadata import version
 from typing import Any
 
@@ -18,11 +19,14 @@ from langfuse.api import AsyncLangfuseAPI
 from langfuse.api.core import ApiError, RequestOptions
 
 from ..bus.errors import Unreadable
+from ..bus.history.index import Index
+from ..bus.history.stream import History
 from ..bus.records import AskRecord, EndRecord
 from ..config.settings import Langfuse
 from ..protocol.content import Content, json_text
 from ..protocol.results import Usage
 from ..protocol.sizes import encode
+from ..relay.history.erasing import Target
 from .sink import Outage, Record, Unwritable
 
 logger = logging.getLogger("bridge")
@@ -33,6 +37,7 @@ _REQUEST_BYTES = 3 * 1024 * 1024
 _READS_AT_ONCE = 8
 # With these statuses the spans themselves are at fault, so a retry cannot help. Any other is retried.
 _PERMANENT_FAILURES = (400, 413, 422)
+_DELETION_REFUSED = (400, 403, 405)
 _KIND_INTERNAL, _STATUS_OK, _STATUS_ERROR = 1, 1, 2
 
 Json = dict[str, Any]
@@ -90,6 +95,20 @@ def _span(ask: AskRecord | None, end: EndRecord) -> Json:
     }
 
 
+@contextmanager
+def _explained(permanent: tuple[int, ...]) -> Iterator[None]:
+    """Turn a failed call into Outage, or into Unwritable if its status is `permanent`."""
+    try:
+        yield
+    except ApiError as error:
+        if error.status_code == 401:  # a 403 has other causes, such as a plan's limit, and says which
+            raise Outage("it refused public_key and secret_key (HTTP 401)") from None
+        kind = Unwritable if error.status_code in permanent else Outage
+        raise kind(f"it answered HTTP {error.status_code}: {str(error.body)[:200]!r}") from None
+    except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
+        raise Outage(f"no usable answer: {str(error)[:200] or type(error).__name__}") from None
+
+
 class LangfuseSink:
     """Sends each ended ask to Langfuse as an OpenTelemetry span."""
 
@@ -98,8 +117,11 @@ class LangfuseSink:
     # A span sent twice is stored twice, so each is sent once, complete.
     only_ends = True
 
-    def __init__(self, settings: Langfuse, read_ask: Callable[[str], Awaitable[AskRecord | None]]) -> None:
-        self._read_ask = read_ask
+    def __init__(self, settings: Langfuse, history: History, index: Index) -> None:
+        self._history = history
+        self._index = index
+        self._sent: list[EndRecord] = []  # the last batch, until it is known not to have crossed an erasure
+        self._last_erasure = 0
         self._scope = {"name": "hermes-bridge", "version": version("hermes-bridge")}
         self._http = httpx.AsyncClient(timeout=_SECONDS)
         # Read the same variables as the langfuse package, or a self-hoster's text would go to the cloud.
@@ -110,7 +132,7 @@ class LangfuseSink:
             password=settings.secret_key,
             headers={"x-langfuse-ingestion-version": "4"},
             httpx_client=self._http,
-        ).opentelemetry
+        )
 
     async def check(self) -> None:
         try:
@@ -119,43 +141,70 @@ class LangfuseSink:
             raise Outage(str(error)) from None
 
     async def open(self) -> None:
-        """There is no connection to keep."""
+        """Take back any span of the last batch that was erased while it was on its way."""
+        if self._sent and (erasure := await self._index.last_erasure()) != self._last_erasure:
+            erased = [end for end in self._sent if await self._is_erased(end)]
+            try:
+                await self._delete_traces(end.conversation_id for end in erased)
+            except Unwritable as error:
+                logger.error("Langfuse keeps an erased exchange: %s", error)
+            self._last_erasure = erasure
+        self._sent = []
+
+    async def _is_erased(self, end: EndRecord) -> bool:
+        newest = await self._history.outcome_of(end)
+        return bool(newest and newest.erased)
 
     async def write(self, records: Sequence[Record]) -> None:
         ends = [record for record in records if isinstance(record, EndRecord)]
+        await self._delete_traces(end.conversation_id for end in ends if end.erased)
+        if not (ends := [end for end in ends if not end.erased]):
+            return
         spans: list[Json] = []
         size = 0
         for start in range(0, len(ends), _READS_AT_ONCE):
             group = await asyncio.gather(*map(self._span_of, ends[start : start + _READS_AT_ONCE]))
-            spans += group
+            spans += filter(None, group)
             size += len(encode(group))
             if size > _REQUEST_BYTES and len(ends) > 1:
                 raise Unwritable("too much for one request")
         resource = {"attributes": _attributes({"service.name": "hermes-bridge"})}
+        self._sent += ends  # even a request that fails may have been taken
         await self._export([{"resource": resource, "scopeSpans": [{"scope": self._scope, "spans": spans}]}])
 
-    async def _span_of(self, end: EndRecord) -> Json:
+    async def _span_of(self, end: EndRecord) -> Json | None:
         try:
-            return _span(await self._read_ask(end.request_id), end)
+            ask = await self._history.read_ask(end.request_id)
+            is_erased = ask.erased if ask else await self._is_erased(end)
+            return None if is_erased else _span(ask, end)
         except Unreadable:
             raise Unwritable("its ask is not a record that this version can read") from None
 
     async def _export(self, resource_spans: list[Json]) -> None:
         # As plain JSON: converting the client's own models holds the event loop for milliseconds a span.
         options = RequestOptions(max_retries=0, additional_body_parameters={"resourceSpans": resource_spans})
-        try:
-            answer = await self._api.export_traces(resource_spans=[], request_options=options)
-        except ApiError as error:
-            if error.status_code == 401:  # a 403 has other causes, such as a plan's limit, and says which
-                raise Outage("it refused public_key and secret_key (HTTP 401)") from None
-            kind = Unwritable if error.status_code in _PERMANENT_FAILURES else Outage
-            raise kind(f"it answered HTTP {error.status_code}: {str(error.body)[:200]!r}") from None
-        except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
-            raise Outage(f"no usable answer: {str(error)[:200] or type(error).__name__}") from None
+        with _explained(_PERMANENT_FAILURES):
+            answer = await self._api.opentelemetry.export_traces(resource_spans=[], request_options=options)
         # OTLP forbids sending any of a partly taken request again.
         partial = getattr(answer, "partialSuccess", None)
         if isinstance(partial, dict) and partial.get("rejectedSpans") not in (None, 0, "0"):
             logger.error("Langfuse dropped spans of a request that it took: %.300r", partial)
+
+    async def erase(self, target: Target) -> dict[str, str]:
+        """Langfuse deletes only whole traces, so the rest of an exchange's conversation goes too."""
+        if target.conversation_id:
+            await self._delete_traces([target.conversation_id])
+        return {}
+
+    async def _delete_traces(self, conversation_ids: Iterable[str]) -> None:
+        options = RequestOptions(max_retries=0)
+        for conversation_id in dict.fromkeys(conversation_ids):
+            with _explained(_DELETION_REFUSED):
+                try:
+                    await self._api.trace.delete(_id(conversation_id, 16), request_options=options)
+                except ApiError as error:
+                    if error.status_code != 404:
+                        raise
 
     async def close(self) -> None:
         await self._http.aclose()

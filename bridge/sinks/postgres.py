@@ -11,6 +11,7 @@ import psycopg
 
 from ..bus.records import AskRecord
 from ..protocol.content import json_text
+from ..relay.history.erasing import Target
 from .conninfo import libpq_settings
 from .sink import Outage, Record, Unwritable
 
@@ -57,11 +58,20 @@ _ADD_JSON = "ALTER TABLE hermes_bridge_exchanges " + ", ".join(
 # While it waits for its lock, so does every reader of the table.
 _MIGRATE = f"SET LOCAL lock_timeout = '2s'; {_ADD_JSON}"
 
+# The `error` of an erased row. It is no column of its own, as a user who only writes rows could not add one.
+ERASED = "erased"
+
 _HEADING = ("conversation_id", "from_agent", "to_agent", "started_at")
 # An ask brings its own columns and an outcome the rest, so the two may come in either order. An ask that
 # starts after the row ended has reused an idempotency key which history had forgotten, and replaces it.
-_KEEP_ASK = "excluded.ended_at IS NOT NULL"
+_KEEP_ASK = f"excluded.ended_at IS NOT NULL AND excluded.error IS DISTINCT FROM '{ERASED}'"
 _KEEP_OUTCOME = "excluded.ended_at IS NULL AND stored.ended_at >= excluded.started_at"
+# A record that was on its way during an erasure must not fill the row again. A later ask with its id may.
+_MAY_UPDATE = f"""CASE
+    WHEN excluded.error = '{ERASED}' THEN stored.started_at <= excluded.started_at
+    WHEN stored.error = '{ERASED}' THEN stored.started_at < excluded.started_at
+    ELSE TRUE
+END"""
 
 
 def _upsert(*, with_json: bool) -> str:
@@ -74,7 +84,15 @@ def _upsert(*, with_json: bool) -> str:
     return (
         f"INSERT INTO hermes_bridge_exchanges AS stored ({', '.join(columns)}) "
         f"VALUES ({', '.join(f'%({column})s' for column in columns)}) "
-        f"ON CONFLICT (request_id) DO UPDATE SET {', '.join(updates)}"
+        f"ON CONFLICT (request_id) DO UPDATE SET {', '.join(updates)} WHERE {_MAY_UPDATE}"
+    )
+
+
+def _erase(*, with_json: bool) -> str:
+    emptied = ", ".join(f"{column} = NULL" for column in ("answer", *(JSON_COLUMNS if with_json else ())))
+    return (
+        f"UPDATE hermes_bridge_exchanges SET message = '', error = '{ERASED}', {emptied} "
+        "WHERE %s IN (request_id, conversation_id) RETURNING request_id, conversation_id"
     )
 
 
@@ -97,7 +115,7 @@ def _row(record: Record) -> dict[str, object]:
         texts |= {"message": record.message, "status": "pending", "answer": None, "error": None}
     else:
         carried, ended_at = record.content.fields("answer", prefix="answer_"), _time(record.ended_at)
-        error = None if record.status == "ok" else record.status
+        error = ERASED if record.erased else None if record.status == "ok" else record.status
         texts |= {"message": "", "status": record.status, "answer": record.answer, "error": error}
     return {
         # PostgreSQL's text cannot hold NUL. In JSON it is an escape.
@@ -145,7 +163,7 @@ class PostgresSink:
     def __init__(self, connection_string: str) -> None:
         self._connection_string = connection_string
         self._connection: Connection | None = None
-        self._upsert = ""
+        self._upsert = self._erase = ""
 
     async def _connect(self) -> Connection:
         settings = libpq_settings(self._connection_string)
@@ -175,7 +193,8 @@ class PostgresSink:
                 connection = self._connection = await self._connect()
                 if not await _is_true(connection, _EXISTS):  # a user who only writes rows may not CREATE
                     await connection.execute(_CREATE)
-                self._upsert = _upsert(with_json=await _has_json_columns(connection))
+                with_json = await _has_json_columns(connection)
+                self._upsert, self._erase = _upsert(with_json=with_json), _erase(with_json=with_json)
 
     async def write(self, records: Sequence[Record]) -> None:
         connection = self._connection
@@ -195,6 +214,13 @@ class PostgresSink:
                 OverflowError,
             ) as error:
                 raise Unwritable(_cause(error)) from None
+
+    async def erase(self, target: Target) -> dict[str, str]:
+        connection = self._connection
+        assert connection is not None
+        await self.write(target.stubs)  # first, or a row that still lacks its outcome would never get one
+        async with self._attempt():
+            return dict(await (await connection.execute(self._erase, [target.id])).fetchall())
 
     async def close(self) -> None:
         connection, self._connection = self._connection, None

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from ..bus.records import AskRecord, EndRecord
+from ..relay.history.erasing import Target
 
 Record = AskRecord | EndRecord
 
@@ -31,5 +32,8 @@ class Sink(Protocol):
 
     async def write(self, records: Sequence[Record]) -> None:
         """Write all or none. Records come in any order, and may come again. Raises Outage or Unwritable."""
+
+    async def erase(self, target: Target) -> dict[str, str]:
+        """As `relay.history.erasing.Copy.erase`, but it raises Outage or Unwritable. Call `open` first."""
 
     async def close(self) -> None: ...

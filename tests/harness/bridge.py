@@ -155,6 +155,9 @@ class BridgeProcess:
         """The Python client over WebSocket, as an async context manager."""
         return connect(self.ws_url, token=token(name), **options)
 
+    def admin(self):
+        return connect(self.ws_url, token=ADMIN_TOKEN, capacity=0)
+
     async def cli(self, *args, name=None, stdin=b""):
         """Run a client command against this bridge, as `name` or the admin."""
         env = environment(

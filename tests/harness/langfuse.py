@@ -1,4 +1,4 @@
-"""A stand-in for Langfuse's OTLP endpoint, which is strict about what it is sent."""
+"""A stand-in for Langfuse's OTLP endpoint and trace deletion, which is strict about what it is sent."""
 
 import base64
 import json
@@ -10,6 +10,7 @@ from google.protobuf.json_format import ParseDict
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 PUBLIC_KEY, SECRET_KEY = "pk-lf-5d1c", "sk-lf-8e27b04a"
+_LOGIN = "Basic " + base64.b64encode(f"{PUBLIC_KEY}:{SECRET_KEY}".encode()).decode()
 
 
 class MockLangfuse:
@@ -21,7 +22,7 @@ class MockLangfuse:
 
     def __init__(self):
         self.spans, self.faults, self.statuses = [], [], []
-        self.status = self.poison = None
+        self.status = self.deletion_status = self.poison = None
         self.body = b"{}"
         self.max_bytes = 4 * 2**20
         self.awake = threading.Event()
@@ -41,6 +42,14 @@ class MockLangfuse:
                 self.send_header("Content-Length", str(len(mock.body)))
                 self.end_headers()
                 self.wfile.write(mock.body)
+
+            def do_DELETE(self):
+                status = mock._delete(self.path, self.headers)
+                body = b'{"message": "Trace deleted successfully"}' if status == 200 else mock.body
+                self.send_response(status)
+                self.send_header("Content-Length", str(len(body)))
+                self.end_headers()
+                self.wfile.write(body)
 
             def log_message(self, *_):
                 pass
@@ -63,11 +72,23 @@ class MockLangfuse:
     def request_ids(self):
         return sorted(span["attributes"]["langfuse.observation.metadata.request_id"] for span in self.spans)
 
+    def _delete(self, path, headers):
+        if not (trace := re.fullmatch("/api/public/traces/([0-9a-f]{32})", path)):
+            self.faults.append(path)
+            return 404
+        if headers["Authorization"] != _LOGIN:
+            return 401
+        if status := self.status or self.deletion_status:
+            return status
+        found = [span for span in self.spans if span["traceId"] == trace[1]]
+        for span in found:
+            self.spans.remove(span)
+        return 200 if found else 404
+
     def _take(self, path, headers, body):
         if path != "/api/public/otel/v1/traces":
             return 404
-        login = base64.b64encode(f"{PUBLIC_KEY}:{SECRET_KEY}".encode()).decode()
-        if headers["Authorization"] != f"Basic {login}":
+        if headers["Authorization"] != _LOGIN:
             return 401
         if self.status:
             return self.status

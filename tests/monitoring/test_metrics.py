@@ -1,6 +1,9 @@
 import httpx2
 
-from ..harness.bridge import eventually, token
+from bridge.edge.http.agent_metrics import MAX_LABELS
+
+from ..harness.asks import CAST, cast
+from ..harness.bridge import agent, eventually, token
 from ..harness.docs import ROOT
 from ..harness.langfuse import MockLangfuse
 from ..harness.metrics import scrape
@@ -48,3 +51,29 @@ async def test_the_manual_lists_every_metric(start_bridge):
     page = (ROOT / "docs/monitoring.md").read_text()
     assert "sink_lag" in ours
     assert [name for name in ours if f"`hermes_bridge_{name.removesuffix('_count')}" not in page] == []
+
+
+async def test_metrics_by_agent_have_no_label_that_a_caller_made_up_and_only_so_many(start_bridge):
+    bridge = start_bridge(agents=cast(agent("alice"), agent("bob"), agent("carol")))
+    async with asker(bridge) as alice:
+        await ask_all(alice, ["one", "two"])
+        await alice.ask("bob", "fail")
+        await alice.ask("made-up", "hello")
+        await alice.ask("carol", "later", queue=True, wait_seconds=0)
+        await scrape(bridge)
+        await alice.ask(CAST[-1], "later", queue=True, wait_seconds=0)
+        counted = await scrape(bridge)
+    expected = {
+        "agent_asks_made_total:alice": 5,
+        "agent_refusals_total:alice": 1,
+        "agent_asks_total:bob:ok": 2,
+        "agent_asks_total:bob:failed": 1,
+        "agent_answer_seconds_count:bob": 2,
+        "agent_online:bob": 1,
+        "agent_online:carol": 0,
+        "agent_open_asks:carol": 1,
+        "agent_open_asks:$other": 1,
+    }
+    assert {name: counted[name] for name in expected} == expected
+    labels = {name.split(":")[1] for name in counted if name.startswith("agent_")}
+    assert len(labels) == MAX_LABELS + 1 and "made-up" not in labels

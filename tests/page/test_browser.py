@@ -206,3 +206,18 @@ async def test_public_page_under_a_path_is_read_only_and_outlasts_a_restart(page
     await expect(page.locator("#outage")).to_be_hidden()
     await page.unroute_all(behavior="ignoreErrors")
     assert [url for url in requests if not url.startswith(f"{bridge.url}/tools/ui")] == []
+
+
+async def test_exchange_that_is_erased_while_shown_loses_its_text_and_says_so(page, shared_bridge, store):
+    ask = ask_record("The password is " + "swordfish " * 100)
+    await store.answered([ask])
+    await enter(page, shared_bridge)
+    await page.get_by_role("button", name="Show more").click()
+    await expect(page.get_by_role("button", name="Show less")).to_be_visible()
+    async with shared_bridge.admin() as admin:
+        await admin.erase(ask.request_id)
+    await expect(asked(page)).to_have_text(["Erased"])
+    await expect(page.locator(".exchange .badge")).to_have_attribute("data-status", "ok")
+    assert "swordfish" not in await page.content()
+    await page.get_by_role("link", name="Conversation").click()
+    await expect(page.locator(".bubble .text")).to_have_text(["Erased", "Erased"])

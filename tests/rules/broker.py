@@ -73,6 +73,12 @@ class Stream:
         self.last = {message.subject: message for message in self.messages}
         return {"purged": len(gone)}
 
+    def delete(self, seq, no_erase):
+        self.purged_at[seq] = self.purged_at.get(seq, time.time())
+        self.messages = [message for message in self.messages if message.seq != seq]
+        self.last = {message.subject: message for message in self.messages}
+        return {"success": True}
+
     def state(self):
         state = {"messages": len(self.messages), "bytes": sum(len(m.data) for m in self.messages)}
         state |= {"first_seq": len(self.log) + 1 if self.log else 0, "last_seq": len(self.log)}
@@ -152,6 +158,8 @@ class Broker:
                 return {"config": stream.config, "state": stream.state()}
             case ["STREAM", "PURGE", name]:
                 return self.streams[name].purge(**body)
+            case ["STREAM", "MSG", "DELETE", name]:
+                return self.streams[name].delete(**body)
             case ["STREAM", "MSG", "GET", name]:
                 return self.streams[name].read(**body)
             case ["CONSUMER", "CREATE", name]:

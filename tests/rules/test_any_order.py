@@ -11,8 +11,10 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 
 from bridge.bus import reuse
 from bridge.bus.deadlines import Deadlines
+from bridge.bus.history.erasure import Erasure
 from bridge.bus.history.retention import Retention
 from bridge.bus.nats import bucket, jetstream
+from bridge.protocol.addresses import ADMIN
 from bridge.relay.agents.session import Session
 from bridge.relay.asks.delivering.claims import Claims
 from bridge.relay.asks.ending import rules
@@ -143,6 +145,17 @@ class AskRules(RuleBasedStateMachine):
         self.reply(which, bridge, "answer", lag)
         self.cancel_or_wait(which, 1 - bridge, "cancel_ask", lag)
 
+    @rule(which=picks, bridge=bridges, erase_first=st.booleans(), lag=lags)
+    def reply_and_erase(self, which, bridge, erase_first, lag):
+        if ask := pick(self.world.records("ask"), which):
+            if not erase_first:
+                self.reply(which, bridge, "answer", 0)
+            self.play(
+                self.world.call(self.world.relays[1 - bridge], ADMIN, "erase", id=ask["request_id"]), lag
+            )
+            if erase_first:
+                self.reply(which, bridge, "answer", lag)
+
     @rule(bot=bots, bridge=bridges, forgets=st.booleans(), lag=lags)
     def disconnect_or_reconnect(self, bot, bridge, forgets, lag):
         async def toggle(bot):
@@ -176,14 +189,21 @@ class AskRules(RuleBasedStateMachine):
                 said = arguments.get("answer") or arguments["error"]
                 stored = [end for end in own if said in (end.get("answer"), end.get("reason"))]
                 assert stored or not result["ok"], "a false receipt"
-                assert result["ok"] or all(end["purged_at"] < began + SLACK for end in stored), (
-                    "a false refusal"
-                )
+                gone_at = [end.get("erased_at", end["purged_at"]) for end in stored]
+                assert result["ok"] or all(at < began + SLACK for at in gone_at), "a false refusal"
             elif "request_id" in result and result["status"] not in ("pending", "question"):
                 if operation == "ask_agent":  # a key names its ask only while the ask's record is kept
                     own = [end for end in own if purged_at.get(identity(end), began) >= began]
                 told = result["status"], result.get("answer")
                 assert told in [(end["status"], end.get("answer")) for end in own], "another ask's outcome"
+
+    @invariant()
+    def an_erased_ask_has_ended_and_only_its_stubs_are_left(self):
+        for operation, _, began, result in self.world.results:
+            for request_id in result["erased"] if operation == "erase" else ():
+                for message in self.world.history.messages:
+                    if message.subject.endswith(request_id) and message.at < began:
+                        assert b'"erased":true' in message.data, "not erased"
 
     @invariant()
     def no_open_ask_is_purged(self):
@@ -240,6 +260,7 @@ class AskRules(RuleBasedStateMachine):
 
     def check(self):
         self.no_open_ask_is_purged()
+        self.an_erased_ask_has_ended_and_only_its_stubs_are_left()
         self.each_ask_has_at_most_one_outcome_and_everybody_is_told_that_one()
         self.deliveries_keep_to_one_instance_and_its_capacity()
         self.no_ask_is_ended_before_its_time()
@@ -264,6 +285,7 @@ class AskRules(RuleBasedStateMachine):
 @pytest.fixture(autouse=True)
 def eager_compaction(monkeypatch):
     monkeypatch.setattr(bucket, "_MIN_GARBAGE", 1)
+    monkeypatch.setattr(bucket, "padding", lambda size: [b"{}"])  # the broker has no blocks to fill
 
 
 async def spare_nothing(retention, cut, state):
@@ -277,6 +299,15 @@ def test_any_order_of_events_gives_exactly_one_outcome_and_leaves_nothing_open()
 def race(machine):
     machine.ask(0, "carol", False, None, 0.2)
     machine.reply_and_cancel(0, 0, 0)
+
+
+def erased_race(machine):
+    machine.ask(0, "carol", False, None, 0.2)
+    machine.reply_and_erase(0, 0, False, 1.5)
+
+
+async def shred_nothing(erasure, request_id):
+    pass
 
 
 def long_work(machine):
@@ -333,6 +364,7 @@ BROKEN_RULES = {
         key_used_again,
         "left open",
     ),
+    "text kept": (Erasure, "shred", shred_nothing, erased_race, "not erased"),
     "open ask purged": (Retention, "_spare_open", spare_nothing, crowd, "purged while open"),
 }
 

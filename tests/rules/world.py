@@ -185,16 +185,21 @@ class World:
     def records(self, kind):
         """Return every `ask` or `end` record that history has had, in order, with when it was purged.
 
-        A record that retention has copied is listed once, and was purged when its last copy was.
+        A record that retention has copied is listed once, and was purged when its last copy was. One that
+        was erased is listed as it was, with the time of its stub.
         """
         records = {}
         for message in self.history.log:
             if message.subject.split(".")[2] == kind:
                 copied = re.search(rb"Hermes-Copy-Of: (\d+)", message.headers)
                 purged_at = self.history.purged_at.get(message.seq, float("inf"))
-                records[int(copied[1]) if copied else message.seq] = json.loads(message.data) | {
-                    "purged_at": purged_at
-                }
+                record = json.loads(message.data) | {"purged_at": purged_at}
+                if record.get("erased"):
+                    erased = [one for one in records.values() if identity(one) == identity(record)][-1]
+                    assert erased.get("status") == record.get("status"), "a second outcome"
+                    erased |= {"purged_at": purged_at, "erased_at": erased.get("erased_at", message.at)}
+                else:
+                    records[int(copied[1]) if copied else message.seq] = record
         return list(records.values())
 
     def latest(self, request_id):

@@ -15,11 +15,13 @@ from typing import IO, Self
 from ...config import Config
 from ..errors import StartupError
 from ..nats import versions
+from ..subjects import Subjects
 from . import binary
 from .accounts import SLOW_READER_SETTINGS, server_config
 from .datadir import DataDir
 from .disk import Disk
 from .process import ServerProcess
+from .upgrade import allow_deletes
 
 logger = logging.getLogger(__name__)
 
@@ -100,6 +102,8 @@ class OwnServer:
             logger.error("The store %s of an earlier run is gone; starting with an empty one", store)
         store.mkdir(mode=0o700, exist_ok=True)
         self.disk = Disk(store)
+        if self._has_room_to_start():  # a bridge must be able to start on a full disk
+            allow_deletes(store, Subjects(self._config.nats.prefix).store("history"))
 
     def _lock_directory(self, lock: IO[str]) -> None:
         if not _try_lock(lock):

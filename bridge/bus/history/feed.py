@@ -51,6 +51,7 @@ class Feed:
         self._js = js
         self._stream = subjects.store("history")
         self._filter = subjects.end("*") if only_ends else None
+        self._padding = subjects.padding
         self._inbox = f"{BRIDGE_INBOX}.{random_id()}"
         self._exists = False
         self._arrived: list[Lease] = []
@@ -102,7 +103,8 @@ class Feed:
         if not self._exists and not self._arrived:
             raise Unavailable(f"NATS did not answer for the consumer {self.name}")
         arrived, self._arrived = self._arrived, []
-        return list({lease.subject: lease for lease in arrived}.values())
+        self._tell([lease for lease in arrived if lease.subject == self._padding], b"+ACK")
+        return list({lease.subject: lease for lease in arrived if lease.subject != self._padding}.values())
 
     def _take(self, delivery: Delivery) -> None:
         if delivery.reply:

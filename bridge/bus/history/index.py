@@ -5,14 +5,16 @@ index.asker.<conversation>.<name>    `name` asked in it
 index.asked.<conversation>.<name>    the last ask to `name` in it
 index.chain.<root>                   the asks below a root
 index.place.<root>.<n>               first write wins: the chain's nth ask
+index.erasure                        something was erased
 """
 
 import asyncio
+from collections.abc import Sequence
 
 from ...protocol.escaping import escape
 from ...protocol.ids import first_ask_of
 from ..nats.jetstream import JetStream
-from ..records import Heading, Turn
+from ..records import ErasureMark, Heading, Turn
 from ..subjects import Subjects
 
 
@@ -60,6 +62,16 @@ class Index:
     async def conversation(self, conversation_id: str) -> list[str]:
         """Return its request ids in order. The index is written first, so one may have no record."""
         return list(dict.fromkeys([first_ask_of(conversation_id), *await self._all("turn", conversation_id)]))
+
+    async def mark_erasure(self, asks: Sequence[Heading]) -> None:
+        began = [ask.started_at for ask in asks]
+        mark = ErasureMark(request_id=asks[-1].request_id, since=min(began), until=max(began))
+        await self._js.append(self.subject("erasure"), mark.encode())
+
+    async def last_erasure(self) -> int:
+        """Return a number that changes with each erasure."""
+        stored = await self._js.last(self.stream, self.subject("erasure"))
+        return stored.seq if stored else 0
 
     async def join_chain(self, root_id: str, request_id: str, limit: int) -> bool:
         """Take the chain's next place, or say that it already has `limit` asks. The root has place 1."""

@@ -9,7 +9,7 @@ from ...protocol.ids import first_ask_of
 from .. import reuse
 from ..nats.cursor import scan
 from ..nats.jetstream import JetStream, Stored, milliseconds
-from ..records import AskRecord, EndRecord, Turn
+from ..records import AskRecord, EndRecord, ErasureMark, Turn
 from ..subjects import Subjects
 from .index import Index
 from .stream import History, is_between
@@ -107,7 +107,14 @@ class Scanner:
                         pair.end = stored
                 if size > _MAX_BYTES:
                     break
-        return list(pairs.values()), size
+        return [pair for pair in pairs.values() if pair.ask or pair.end], size
+
+    async def outcomes(self, sequences: range) -> AsyncGenerator[list[Stored]]:
+        """Yield the outcomes among `sequences`, a batch at a time."""
+        subject, start, stop = self._subjects.end("*"), sequences.start, sequences.stop
+        async with aclosing(scan(self._js, self._stream, subject=subject, start=start, stop=stop)) as batches:
+            async for batch in batches:
+                yield batch
 
     async def ask(self, request_id: str) -> Stored | None:
         return await self._js.last(self._stream, self._subjects.ask(request_id))
@@ -118,6 +125,18 @@ class Scanner:
             pair.ask = await self.ask(pair.request_id)
         if pair.ask and not (pair.end and pair.end.data):
             pair.end = await self._js.last(self._stream, self._subjects.end(pair.request_id))
+
+    async def last_erased_at(self, since: int, until: int) -> int:
+        """Return when an ask that began in this time last got a stub; 0 if none did."""
+        index, last = self._index, 0
+        if await index.last_erasure():
+            async with aclosing(scan(self._js, index.stream, subject=index.subject("erasure"))) as batches:
+                async for batch in batches:
+                    for stored in batch:
+                        mark = ErasureMark.decode_or_none(stored.data)
+                        if mark and mark.since < until and mark.until >= since:
+                            last = stored.time
+        return last
 
     async def turns(self, conversation_id: str) -> dict[str, int]:
         """Return a conversation's request ids in order, each with a number that retention does not shift."""

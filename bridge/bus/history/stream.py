@@ -9,6 +9,7 @@ from .. import reuse
 from ..errors import Rejected
 from ..nats.cursor import collect
 from ..nats.jetstream import JetStream, Stored
+from ..nats.shredding import Shredder
 from ..records import AskRecord, EndRecord, Heading
 from ..subjects import Subjects
 
@@ -26,6 +27,7 @@ class Place(NamedTuple):
     seq: int
     stored_at: int
     size: int
+    copy_seq: int | None  # the record's own sequence, if it is a copy
 
 
 def _headers(record: Heading) -> dict[str, str]:
@@ -69,7 +71,7 @@ class History:
     async def ensure(self) -> None:
         # No limits: the server would evict an open ask's record, and accept a second outcome once the
         # first was gone. Retention is ours.
-        await self._js.ensure(self.stream, [self._subjects.under("log", ">")], deny_delete=True)
+        await self._js.ensure(self.stream, [self._subjects.under("log", ">")])
 
     async def begin(self, record: AskRecord) -> AskRecord:
         """Return the record that holds this request id: `record` itself if this write was the first."""
@@ -117,7 +119,8 @@ class History:
         if not (record := await self._js.last(self.stream, self._subjects.ask(request_id))):
             return None
         outcome = await self._outcome_beside(record) if is_copy(record) else None
-        return Place(min(record.seq, (outcome or record).seq), record.time, stored_size(record))
+        floor = min(record.seq, (outcome or record).seq)
+        return Place(floor, record.time, stored_size(record), record.seq if is_copy(record) else None)
 
     async def copy_ask(self, request_id: str, *, before: int) -> None:
         """Store an ask's record again, if it is before this sequence and has no outcome."""
@@ -131,6 +134,11 @@ class History:
             }
             with suppress(Rejected):
                 await self._js.append(record.subject, record.data, headers)
+
+    async def shred_original(self, request_id: str, copy_seq: int) -> None:
+        """Overwrite what a copy has replaced. Once purged, it would be on disk where `erase` cannot reach."""
+        with suppress(Rejected):  # the stream may deny deletes
+            await Shredder(self._js, self.stream).shred(self._subjects.ask(request_id), before=copy_seq)
 
     async def _outcome_beside(self, record: Stored) -> Stored | None:
         outcome = await self._js.last(self.stream, self._subjects.end(record.subject.rpartition(".")[2]))

@@ -9,11 +9,13 @@ from contextlib import suppress
 
 from ..errors import Unavailable, Unreadable
 from .cursor import open_cursor
-from .jetstream import CONFIRM_SECONDS, JetStream, Stored
+from .jetstream import CONFIRM_SECONDS, JetStream, Stored, milliseconds
+from .shredding import BLOCK_BYTES, RAFT_LOG_BYTES, Shredder, padding
 
 logger = logging.getLogger("bridge")
 
 _DELETED = {"KV-Operation": "DEL"}
+_PADDING_KEY = "padding.0"
 _MIN_GARBAGE = 1000
 # Old revisions stay until `compact` purges them. Dropping each at once leaves holes, and after a purge
 # across holes nats-server 2.9.10 loads a whole block from disk for every message that it reads or replaces.
@@ -47,6 +49,7 @@ class Bucket:
         self.stream = f"KV_{name}"
         self.values: dict[str, Stored] = {}
         self.synced = asyncio.Event()  # set while the copy is being kept current
+        self.shredder = Shredder(js, self.stream)
         self._on_put = on_put
         self._on_delete = on_delete
         self._js = js
@@ -77,6 +80,14 @@ class Bucket:
 
     async def get(self, key: str) -> Stored | None:
         return await self._js.last(self.stream, self._prefix + key)
+
+    async def revisions(self, key: str) -> list[Stored]:
+        return [stored async for stored in self.shredder.messages(self._prefix + key)]
+
+    async def has_purged_since(self, at: int) -> bool:
+        """Say whether anything that was stored at or after this time may have been purged."""
+        state = await self._js.state(self.stream)
+        return state["first_seq"] > 1 and not (state["messages"] and milliseconds(state["first_ts"]) < at)
 
     def delete(self, key: str, body: bytes = b"") -> None:
         """Delete without waiting. The caller deletes again if the key stays in `values`."""
@@ -155,8 +166,27 @@ class Bucket:
 
     async def _compact_until(self, horizon: int, wanted: Callable[[str], bool]) -> None:
         garbage = (await self._js.state(self.stream))["messages"] - len(self.values)
-        if garbage < max(_MIN_GARBAGE, 4 * len(self.values)):
-            return
+        if garbage >= max(_MIN_GARBAGE, 4 * len(self.values)):
+            await self._purge_until(horizon, wanted)
+
+    async def drop_old_revisions(self, seconds: float, wanted: Callable[[str], bool]) -> None:
+        """Like `compact`, but for all that is there now, and off the disk too. Raises Unavailable.
+
+        What was purged cannot be overwritten. So padding fills its block, which the purge then frees whole.
+        """
+        size = RAFT_LOG_BYTES if await self.shredder.is_replicated() else BLOCK_BYTES
+        try:
+            for body in padding(size):
+                await self._js.append(self._prefix + _PADDING_KEY, body, _DELETED)
+        finally:  # padding that has filled the store must go too
+            horizon = (await self._js.state(self.stream))["last_seq"]
+            await asyncio.sleep(seconds)
+            await self.catch_up()
+            await self._purge_until(horizon, wanted)
+        if (await self._js.state(self.stream))["first_seq"] <= horizon:
+            raise Unavailable(f"NATS interrupted the purge of {self.stream}")
+
+    async def _purge_until(self, horizon: int, wanted: Callable[[str], bool]) -> None:
         old = [key for key, stored in self.values.items() if stored.seq <= horizon]
 
         async def keep_or_drop(key: str) -> None:

@@ -37,7 +37,7 @@ STREAM_EXISTS = 10058
 NOT_ENABLED = (10039, 10076)  # for the account, or on the server
 _MAX_BYTES_REQUIRED = 10113
 # The subject already has a message (10071) or, on newer servers, another write to it is in flight.
-_WRONG_LAST_SEQUENCE = (10071, 10164, 10158)
+WRONG_LAST_SEQUENCE = (10071, 10164, 10158)
 _FULL = (10002, 10023, 10028, 10047)
 _STORE_FAILED = 10077
 _ALREADY_DELETED = (NO_MESSAGE, 10043, 10057)
@@ -195,7 +195,7 @@ class JetStream:
                     return None
                 unanswered = True
             except Rejected as error:
-                if error.code not in _WRONG_LAST_SEQUENCE:
+                if error.code not in WRONG_LAST_SEQUENCE:
                     raise
                 if winner := await self.last(stream, subject):
                     return None if unanswered and winner.data == data else winner
@@ -264,8 +264,11 @@ class JetStream:
 
     async def max_bytes(self, stream: str) -> int | None:
         """Return the size at which the stream refuses writes, if it has one."""
-        size = int((await self.api(f"STREAM.INFO.{stream}"))["config"].get("max_bytes", 0))
+        size = int((await self.config(stream)).get("max_bytes", 0))
         return size if size > 0 else None
+
+    async def config(self, stream: str) -> dict[str, Any]:
+        return dict((await self.api(f"STREAM.INFO.{stream}"))["config"])
 
     async def purge(self, stream: str, *, before: int | None = None, subject: str | None = None) -> None:
         if before is not None and before <= 1:
@@ -273,9 +276,15 @@ class JetStream:
         if before and not subject and versions.parse(self.wire.version) < versions.PURGING:
             # When a purge empties a storage block, 2.9 leaks the subjects that the block still held.
             # Purging in small steps leaves few in the block by then.
-            first = (await self.state(stream))["first_seq"]
-            for step in range(first + _PURGE_STEP, before, _PURGE_STEP):
-                await self.api(f"STREAM.PURGE.{stream}", {"seq": step})
+            # A purge across a deleted message also makes it load the block again for every later read.
+            state = (await self.api(f"STREAM.INFO.{stream}", {"deleted_details": True}))["state"]
+            holes = {seq for seq in state.get("deleted") or () if seq < before}
+            steps = range(state["first_seq"] + _PURGE_STEP, before, _PURGE_STEP)
+            for step in sorted({*steps, *holes}):
+                if step - 1 not in holes:
+                    await self.api(f"STREAM.PURGE.{stream}", {"seq": step})
+            if before - 1 in holes:
+                return  # the last step went on to the next message
         await self.api(f"STREAM.PURGE.{stream}", {"seq": before, "filter": subject})
 
     async def remove(self, stream: str, subject: str) -> None:

@@ -8,6 +8,7 @@ from ...protocol.media import guess_media_type
 from ...protocol.results import FileInfo
 from ...protocol.sizes import CHUNK_BYTES, decode, encode
 from .jetstream import JetStream, Stored
+from .shredding import Shredder
 
 _DIGEST = "SHA-256="
 
@@ -35,6 +36,7 @@ class Objects:
 
     def __init__(self, js: JetStream, bucket: str) -> None:
         self.stream = f"OBJ_{bucket}"
+        self.shredder = Shredder(js, self.stream)
         self._js = js
         self._bucket = bucket
         self.descriptions = f"$O.{bucket}.M.>"
@@ -92,6 +94,13 @@ class Objects:
         media_type = meta["metadata"].get("media_type") or guess_media_type(name)
         info = FileInfo(id=file_id, name=name, size=meta["size"], sha256=sha256, media_type=media_type)
         return StoredFile(info, meta["metadata"]["owner"], stored.time)
+
+    async def shred(self, file_id: str) -> None:
+        await self.shredder.shred(self._meta(file_id))
+        await self.shredder.shred(self._chunks(file_id))
+
+    async def flush_raft_logs(self) -> None:
+        await self.shredder.flush_raft_logs(self._chunks("padding"))
 
     async def drop_description(self, file_id: str) -> None:
         await self._js.remove(self.stream, self._meta(file_id))

@@ -105,6 +105,8 @@ def _print_text(exchange: Exchange) -> None:
         *_quoted("<", exchange.answer, exchange.answer_files, exchange.answer_data),
         *_quoted("!", exchange.reason, []),
     ]
+    if exchange.erased:
+        lines[1:] = ["  (erased)"]
     if exchange.truncated:
         lines.append("  (cut: too long to send)")
     click.echo("\n".join(lines) + "\n")

@@ -1,4 +1,4 @@
-"""`/metrics`, for Prometheus. No label holds a name or an id, so the number of series is fixed."""
+"""`/metrics`, for Prometheus. No label holds an id or a name that a caller made up, so series are bounded."""
 
 import asyncio
 import math
@@ -18,6 +18,7 @@ from ...relay.agents.events import Announcement
 from ...relay.relay import Relay
 from ..listeners import Cause, Listeners
 from ..page.signin import is_admin
+from .agent_metrics import AgentMetrics
 from .auth import unauthorized
 
 # In seconds: from a program's quick answer to a model's task of several hours.
@@ -55,6 +56,7 @@ class Metrics:
         )
         ProcessCollector(registry=registry)
         registry.register(self)
+        registry.register(AgentMetrics(relay))
         relay.events.from_this_bridge.subscribe(self._count)
 
     def _count(self, event: Announcement) -> None:

@@ -17,7 +17,7 @@ _EXCHANGES = 200
 _LISTED_BYTES = 2000  # an exchange with a longer text is read again when its turn comes
 _FIELDS = {
     *("conversation_id", "request_id", "from", "to", "message"),
-    *("status", "answer", "error", "started_at", "ended_at"),
+    *("status", "answer", "error", "started_at", "ended_at", "erased"),
 }
 
 

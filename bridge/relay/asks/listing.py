@@ -74,7 +74,7 @@ class Listing:
             record = await self._history.read_ask(request_id) if is_request_id(request_id) else None
         except Unreadable:
             return None
-        if record is None or not (caller.is_admin or caller.is_party_to(record)):
+        if record is None or record.erased or not (caller.is_admin or caller.is_party_to(record)):
             return None
         if caller.since != self._directory.since(caller.name):
             return None  # it was removed while it waited, and the name may be another's by now

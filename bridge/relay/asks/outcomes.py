@@ -4,6 +4,7 @@ from ...bus.records import AskRecord, EndRecord, Heading
 from ...protocol.content import cut
 from ...protocol.results import FileInfo
 from ...protocol.sizes import Fields
+from ..refusals import unknown_request
 
 _NEXT_STEP = {
     "timeout": "Ask again if you still need it; the work may have begun.",
@@ -29,6 +30,8 @@ def summary(ask: Heading) -> Fields:
 
 
 def ended(end: EndRecord) -> Fields:
+    if end.erased:
+        return unknown_request(end.request_id).outcome
     outcome = _about(end, end.status)
     if end.status == "ok":
         return outcome | end.content.fields("answer")

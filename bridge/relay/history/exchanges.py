@@ -16,9 +16,11 @@ def exchange(ask: AskRecord, end: EndRecord | None) -> Fields:
         "parent_id": ask.parent_id,
         "root_id": ask.root_id,
         "follows": ask.follows,
+        "erased": ask.erased,
         **ask.content.fields("message"),
     }
     if end:
+        end = end.stub() if ask.erased else end  # the ask is replaced first
         fields |= {
             "ended_at": end.ended_at,
             "error": None if end.status == "ok" else end.status,

@@ -185,8 +185,8 @@ class Replay:
             reading.warning = _ARCHIVE_DOWN
 
     async def _in_stream(self, fields: Fields, extent: Extent) -> bool:
-        # An ask may be in the stream however old it is, for as long as it is open.
-        near = fields.get("ended_at", extent.first_at) > extent.first_at - _LATE_MS
+        # An ask may be in the stream however old it is, for as long as it is open, or as a stub.
+        near = "erased" in fields or fields.get("ended_at", extent.first_at) > extent.first_at - _LATE_MS
         return near and ids.is_request_id(id_ := fields["request_id"]) and bool(await self._scanner.ask(id_))
 
     async def _beginning(self, selection: Selection) -> int | None:
@@ -256,6 +256,9 @@ class Replay:
                 start = await self._scanner.first_since(selection.since - _SKEW_MS, range(start, stop))
             if selection.until is not None and not reading.follows:
                 latest = self._last_stored_at(selection.since or 0, selection.until, extent)
+                latest = max(
+                    latest, await self._scanner.last_erased_at(selection.since or 0, selection.until)
+                )
                 stop = await self._scanner.first_since(latest + _LATE_MS, range(start, stop))
         return range(start, stop)
 

@@ -33,6 +33,10 @@ function excerpt(text, kind, search) {
 
 /** The texts of one exchange, cut unless the reader has unfolded it. */
 function texts(one, kind, page) {
+  if (one.erased) {
+    const mark = () => el("p.text.quiet.erased", {}, "Erased");
+    return { message: [mark()], reply: [kind === "turn" && mark()] };
+  }
   const whole = page.unfolded.get(one.request_id);
   const search = kind === "row" ? page.view.search?.trim() : "";
   const show = (key) => {
@@ -93,7 +97,7 @@ function branch(one, chain, page) {
       { href: threadLink(one.conversation_id), "aria-current": here && "true" },
       parties(one),
       badge(one.status),
-      el("span.gist", { dir: "auto" }, one.message),
+      el("span.gist", { dir: "auto" }, one.erased ? "Erased" : one.message),
     ),
     below.length > 0 && el("ul", {}, below.map((other) => branch(other, chain, page))),
   );
@@ -136,7 +140,7 @@ export function items(feed, page) {
     const whole = page.unfolded.get(one.request_id);
     shown.push({
       key: one.request_id,
-      data: [one.status, page.view, page.admin, whole?.status, steady(page.open.get(one.request_id)), chain],
+      data: [one.status, one.erased, page.view, page.admin, whole?.status, steady(page.open.get(one.request_id)), chain],
       build: () => (feed.thread ? turn(one, chain, context) : row(one, context)),
     });
   }

@@ -67,8 +67,10 @@ export class Feed {
     await this.readChains();
   }
 
-  /** Pages and changes can cross on the way, and an ask never opens again. */
+  /** Pages and changes can cross on the way, and an ask never opens again or gets its text back. */
   keep(exchange) {
+    const known = this.byId.get(exchange.request_id);
+    if (known?.erased && known.started_at === exchange.started_at && !exchange.erased) return;
     if (exchange.status !== "pending" || !this.byId.has(exchange.request_id)) {
       this.byId.set(exchange.request_id, exchange);
     }

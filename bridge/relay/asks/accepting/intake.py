@@ -16,7 +16,7 @@ from ...agents.directory import Directory
 from ...agents.events import Events
 from ...callers import Caller
 from ...files.access import Files
-from ...refusals import Refused, rate_limited
+from ...refusals import Refused, rate_limited, unknown_request
 from .. import outcomes
 from ..ask import Ask
 from ..ending.ender import Ender
@@ -43,6 +43,8 @@ def _fingerprint(asker: str, args: AskAgent, content: Content) -> str:
 
 
 def _check_same(entry: Entry, fingerprint: str) -> None:
+    if entry.erased:
+        raise unknown_request(entry.request_id)
     if entry.fingerprint != fingerprint:
         detail = "You have used this idempotency_key for an ask with other arguments. Use a new key."
         raise Refused("idempotency_conflict", detail)

@@ -1,0 +1,137 @@
+"""erase: removing what was said in an exchange or a conversation, from everywhere that it was copied to."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+from ...bus.bus import Bus
+from ...bus.erasing import Shredded, already_purged
+from ...bus.errors import Unavailable
+from ...bus.history.erasure import StillOpen, Stubs
+from ...bus.records import EndRecord
+from ...protocol import ids
+from ...protocol.sizes import Fields
+from ..accounts.call import current_call
+from ..asks.ask import Ask
+from ..asks.ending.ender import Ender
+from ..asks.tracker import Tracker
+
+logger = logging.getLogger("bridge")
+
+_NATS = "NATS"
+_TRIES = 3
+_IDS_SHOWN = 1000
+
+
+class Unreached(Exception):
+    """A copy could not be erased. The text is for the operator."""
+
+
+class Target(NamedTuple):
+    """What a copy is to erase."""
+
+    id: str  # of an exchange or a conversation
+    conversation_id: str | None  # unless nothing has been found yet that says
+    stubs: Sequence[EndRecord]  # of those of its exchanges that history has
+
+
+class Copy(Protocol):
+    """A place outside NATS that holds exchanges, perhaps for longer than history does."""
+
+    title: str
+
+    async def erase(self, target: Target) -> dict[str, str]:
+        """Return the conversation of each exchange that it found, by request id. Raises Unreached."""
+
+
+class Eraser:
+    """Cancels, replaces, overwrites, and tells the copies. A repeat finishes whatever a crash left undone."""
+
+    def __init__(self, bus: Bus, tracker: Tracker, ender: Ender, copies: Sequence[Copy]) -> None:
+        self._bus = bus
+        self._tracker = tracker
+        self._ender = ender
+        self._copies = copies
+
+    async def erase(self, target: str) -> Fields:
+        """Raises Unavailable."""
+        current_call().pause()  # it can take many seconds, in which the admin's other calls must go on
+        erased = [stubs for id_ in await self._members(target) if (stubs := await self._replace(id_))]
+        ends = [stubs.end for stubs in erased]
+        if erased:
+            await self._bus.index.mark_erasure(ends)
+        # The copies are told whatever becomes of the disk, and do not hold it up.
+        telling = asyncio.create_task(self._tell_copies(target, ends))
+        try:
+            shredded = await self._bus.disk_eraser.shred(erased) if erased else Shredded([], [])
+        finally:
+            held, failures = await telling
+        in_history = [end.request_id for end in ends]
+        archived = sorted(held.difference(in_history))
+        leftovers = (
+            shredded.leftovers + [already_purged(id_) for id_ in archived if ids.is_request_id(id_)][:1]
+        )
+        unreached = [{"place": _NATS, "detail": detail} for detail in leftovers[:_IDS_SHOWN]]
+        unreached += failures
+        logger.info("Erased %d exchanges of %r", len(in_history) + len(archived), target)
+        return _result(
+            target, archived + in_history, shredded.file_ids, await self._related(erased), unreached
+        )
+
+    async def _members(self, target: str) -> list[str]:
+        if not ids.is_conversation_id(target):
+            return [target] if ids.is_request_id(target) else []
+        first, *later = await self._bus.index.conversation(target)
+        # Any ask's id gives a conversation's, but a later turn of another conversation does not begin one.
+        record = await self._bus.history.read_ask(first) or await self._bus.history.read_end(first)
+        return [first, *later] if record and record.conversation_id == target else later
+
+    async def _replace(self, request_id: str) -> Stubs | None:
+        for _ in range(_TRIES):
+            if isinstance(found := await self._tracker.find(request_id), Ask):
+                await self._ender.end(found, "cancelled", reason="The admin erased the ask.")
+            try:
+                return await self._bus.erasure.replace(request_id)
+            except StillOpen:  # it has left history, and its key has made a new ask
+                continue
+        raise Unavailable(f"{request_id} could not be ended")
+
+    async def _tell_copies(self, target: str, stubs: list[EndRecord]) -> tuple[set[str], list[Fields]]:
+        """Return the exchanges that they held, and the failures. One may know what the next needs to."""
+        conversations, failures = {stub.request_id: stub.conversation_id for stub in stubs}, []
+        for copy in self._copies:
+            known = next(iter(conversations.values()), target if ids.is_conversation_id(target) else None)
+            try:
+                conversations |= await copy.erase(Target(target, known, stubs))
+            except Unreached as error:
+                failures.append({"place": copy.title, "detail": str(error)})
+        return set(conversations), failures
+
+    async def _related(self, erased: Sequence[Stubs]) -> list[str]:
+        """Return the asks that were made on behalf of these, at any depth, and still have their text."""
+        asks = [stubs.ask for stubs in erased if stubs.ask]
+        below, related = {ask.request_id for ask in asks}, []
+        for root in dict.fromkeys(ask.root_id or ask.request_id for ask in asks):
+            for request_id in (await self._bus.index.chain(root))[1:]:
+                record = await self._bus.history.read_ask(request_id)
+                if record and record.parent_id in below:
+                    below.add(request_id)
+                    related += [] if record.erased else [request_id]
+        return related
+
+
+def _result(
+    target: str, erased: list[str], file_ids: list[str], related: list[str], unreached: list[Fields]
+) -> Fields:
+    listed = {"erased": erased, "files": file_ids, "related": related}
+    result: Fields = {"ok": bool(erased) and not unreached, "count": len(erased), "unreached": unreached}
+    result |= {name: found[:_IDS_SHOWN] for name, found in listed.items()}
+    if not erased:
+        return result | {
+            "error": "unknown_request",
+            "detail": f"History has no exchange or conversation {target[:60]!r}.",
+        }
+    if unreached:
+        return result | {"error": "incomplete", "detail": "Some copies could not be reached."}
+    return result
