@@ -10,6 +10,7 @@ from ..tasks import Tasks
 from . import account
 from .addresses import Addresses
 from .agents.notes import Notes
+from .agents.refused_tokens import RefusedTokens
 from .agents.roster import Roster
 from .channels import Channels
 from .clock import Clock
@@ -71,6 +72,7 @@ class Bus:
         self.disk_eraser = DiskEraser(self.erasure, self.files, self.deadlines)
         self.roster = Roster(js, subjects, self.presence, self.clock)
         self.notes = Notes(self.presence.bucket)
+        self.refused_tokens = RefusedTokens(self.presence.bucket, self.clock)
         self.addresses = Addresses(self.presence.bucket)
         self._secrets = self.roster.bucket
         self._followed = self.deadlines.bucket, self.presence.bucket, self._secrets

@@ -28,6 +28,8 @@ COMMANDS = {
     "run": "joining.run",
     "mcp": "joining.mcp",
     "history": "watching.history",
+    "stats": "watching.stats",
+    "erase": "operating.erase",
     "admin": "operating.admin",
     "install": "joining.install",
     "uninstall": "joining.uninstall",

@@ -92,7 +92,7 @@ class Relay:
         self.bus = bus
         self.tasks = tasks = Tasks()
         self.directory = directory = Directory(config, shared_admin_token, bus.roster, bus.clock)
-        self.authenticator = Authenticator(directory)
+        self.authenticator = Authenticator(directory, bus.refused_tokens)
         self.events = events = Events(bus, directory)
         self.passes = Passes(directory, bus.clock)
         self.invitations = Invitations(bus.roster, directory, bus.clock)
@@ -163,6 +163,7 @@ class Relay:
             revocations.run,
             sessions.end_graces,
             sightings.run,
+            bus.refused_tokens.run,
             accounts.fail_together,
         )
         self._encoder = ResultEncoder()

@@ -1,8 +1,10 @@
 import json
+import re
 
+import httpx2
 import pytest
 
-from bridge import connect
+from bridge import BridgeError, connect
 
 from ..harness.bridge import ADMIN_TOKEN, BridgeProcess, eventually, token
 from ..harness.langfuse import SECRET_KEY, MockLangfuse
@@ -10,6 +12,7 @@ from ..harness.metrics import scrape
 from ..harness.nats import NatsServer, binary
 from ..harness.ports import free_port
 from ..harness.postgres import Postgres
+from ..harness.store import store_of
 from ..storage.test_full_store import fill, limit_store
 
 
@@ -38,7 +41,8 @@ def failures(found):
 async def test_fresh_bridge_passes_with_no_bot_online_and_no_agents_ask_is_touched(tmp_path):
     with BridgeProcess(tmp_path, admin_token=None, acl=[]) as bridge:
         found = await doctor(bridge)
-        assert list(found) == ["config", "nats", "sync", "storage", "round trip"] and not failures(found)
+        assert list(found) == ["config", "nats", "sync", "storage", "round trip", "agents", "tokens"]
+        assert not failures(found) and found["tokens"]["status"] == "ok"
         assert "$admin' -> '$admin' ended ok" in bridge.log
         async with bridge.connect("alice", capacity=0) as alice:
             assert await alice.list_asks() == []
@@ -51,6 +55,52 @@ async def test_agents_token_is_refused_before_it_can_take_that_agents_asks(share
         assert not failures(await doctor(shared_bridge))
         assert "waits for bob" in (await alice.wait_for_answer(waiting.request_id, wait_seconds=0)).detail
     assert (await scrape(shared_bridge))["asks_total:ok"] == 1
+
+
+async def test_agents_that_never_came_or_have_gone_are_named_and_so_are_refused_tokens(start_bridge):
+    tcp, wrong = f"127.0.0.1:{free_port()}", "wr0ng-" + token("dave")
+    bridge, other = start_bridge(), start_bridge(acp={"tcp": tcp})
+    async with other.connect("bob"), other.connect("carol", capacity=0) as carol:
+        await carol.list_agents()
+    for name in ("dave", "dave", wrong):
+        with pytest.raises(BridgeError, match="refused the token"):
+            async with connect(f"tcp://{tcp}", token=wrong, name=name):
+                pass
+
+    async with bridge.connect("alice") as alice, store_of(bridge) as store:
+
+        async def has_heard():
+            _, bob, carol, _ = await alice.list_agents()
+            refused = sum(source.count for source in await store.bus.refused_tokens.recent())
+            return bob.left_reason and carol.last_seen and refused == 3
+
+        await eventually(has_heard)
+        found = await doctor(bridge)
+    online, never, gone = found["agents"]["detail"].splitlines()
+    assert (online, never) == ("1 of 4 are online.", "Never connected: dave.")
+    assert re.fullmatch(r"bob has gone, and was last seen \d+[sm] ago: .+", gone)
+    refused = [line.partition(", the last")[0] for line in found["tokens"]["detail"].splitlines()]
+    assert refused == ["Refused 1 from 127.0.0.1", "Refused 2 from 127.0.0.1, as dave"]
+    assert found["agents"]["status"] == found["tokens"]["status"] == "warn" and "wr0ng" not in str(found)
+
+
+async def test_token_whose_grace_has_run_out_is_put_down_to_its_agent(start_bridge):
+    bridge = start_bridge()
+    async with (
+        bridge.admin() as admin,
+        store_of(bridge) as store,
+        httpx2.AsyncClient(trust_env=False) as http,
+    ):
+        old = (await admin.perform("add_agent", {"name": "eve"}))["token"]
+        await admin.perform("rotate_token", {"name": "eve", "grace_seconds": 1})
+
+        async def refused():
+            await http.post(
+                f"{bridge.url}/api/list_agents", headers={"Authorization": f"Bearer {old}"}, json={}
+            )
+            return await store.bus.refused_tokens.recent()
+
+        assert [(one.peer, one.agent) for one in await eventually(refused)] == [("127.0.0.1", "eve")]
 
 
 async def test_admin_can_ask_only_itself_and_no_agent_can_ask_the_admin(shared_bridge):

@@ -1,3 +1,4 @@
+import json
 import time
 
 import pytest
@@ -70,3 +71,22 @@ async def test_buckets_grow_until_the_result_fits_a_frame(start_bridge):
         stats = await admin.perform("stats", {"since": since, "bucket_ms": HOUR})
     assert stats["bucket_ms"] == 2 * HOUR and len(encode(stats)) < MAX_FRAME_BYTES
     assert sum(bucket["answered"] for row in stats["agents"] for bucket in row["buckets"]) == len(ends)
+
+
+async def test_command_prints_a_table_or_a_list(shared_bridge):
+    now, used = int(time.time() * 1000), Usage(input_tokens=1200, cost_usd=0.25)
+    exchanges = [
+        exchange("alice", "bob", now, 4200, usage=used),
+        exchange("alice", "bob", now, status="timeout"),
+    ]
+    async with store_of(shared_bridge) as store:
+        await store.write(
+            [record for pair in [exchange("alice", "bob", now - 9 * HOUR), *exchanges] for record in pair]
+        )
+    table = (await shared_bridge.cli("stats", "--since", "2h")).stdout.decode().splitlines()
+    assert " ".join(table[2].split()) == "bob 0 2 1 4.2 s 4.2 s 1,200 - $0.25 1 timeout"
+    listed = json.loads((await shared_bridge.cli("stats", "--json")).stdout)
+    assert [(row["name"], row["asked"], row["answered"]) for row in listed[:2]] == [
+        ("alice", 3, 0),
+        ("bob", 0, 2),
+    ]

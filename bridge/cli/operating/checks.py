@@ -9,7 +9,7 @@ import urllib.request
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from http.client import HTTPException
-from typing import Any, Literal, NamedTuple
+from typing import Any
 from urllib.parse import urlsplit
 
 import click
@@ -33,7 +33,9 @@ from ...protocol.sizes import readable
 from ...sinks import configured
 from ...sinks.sink import Outage
 from ...tasks import Tasks
-from ..client_options import new_client
+from ..client_options import new_client, running
+from .agent_checks import check_agents, check_tokens
+from .finding import Finding
 
 _NATS_SECONDS = 5
 _ROUND_TRIP_SECONDS = 20
@@ -53,17 +55,8 @@ _SINK_FIXES = {
 }
 
 
-class Finding(NamedTuple):
-    """The result of one check, and how to fix it if it did not pass."""
-
-    check: str
-    status: Literal["ok", "warn", "fail"]
-    detail: str
-    fix: str | None = None
-
-
 class Checks:
-    """Runs `doctor`'s checks of NATS, storage, the sinks and a real ask, in that order."""
+    """Runs `doctor`'s checks of NATS, storage, the sinks, a real ask and the agents, in that order."""
 
     def __init__(self, config: Config, data: DataDir, url: str, token: str | None, insecure: bool) -> None:
         self._config = config
@@ -96,7 +89,12 @@ class Checks:
                 yield Finding("ready", "fail", f"The bridge is not ready. {reason}.", _NATS_FIX)
             for name in configured.names(self._config):
                 yield await self._sink(name, bus, connected)
-            yield await self._round_trip()
+            yield (round_trip := await self._round_trip())
+            if round_trip.status == "ok":
+                yield await self._agents()
+            if connected and storage.status != "fail":
+                with suppress(Unavailable):
+                    yield check_tokens(await bus.refused_tokens.recent())
         finally:
             await tasks.close()
             await bus.wire.close()
@@ -245,6 +243,15 @@ class Checks:
         return Finding(
             "round trip", "ok", f"An ask was stored, delivered and answered in {seconds * 1000:.0f} ms."
         )
+
+    async def _agents(self) -> Finding:
+        try:
+            async with running(
+                new_client(self._url, self._token, capacity=0, insecure=self._insecure)
+            ) as admin:
+                return check_agents(await admin.list_agents())
+        except BridgeError as error:
+            return Finding("agents", "fail", error.message, _URL_FIX)
 
     async def _ask_ourselves(self, message: str) -> tuple[Outcome, float]:
         async def echo(ask: Ask) -> str:

@@ -12,7 +12,8 @@ from ...bus.embedded.datadir import DataDir
 from ...config import ConfigError, load
 from ..client_options import insecure_option, json_option, url_option
 from ..terminal import print_json, printable
-from .checks import Checks, Finding
+from .checks import Checks
+from .finding import Finding
 from .server_options import config_option, data_dir_option
 
 _COLOURS = {"ok": "green", "warn": "yellow", "fail": "red"}
@@ -29,7 +30,7 @@ _INDENT = "\n" + " " * 18
 def doctor(
     config_path: Path, data_dir: Path, url: str, token: str | None, insecure: bool, as_json: bool
 ) -> None:
-    """Check the config, NATS, storage, the sinks and a real ask. Exits with 1 if a check fails."""
+    """Check the config, NATS, storage, the sinks, a real ask and the agents. Exits with 1 if one fails."""
 
     async def examine() -> AsyncIterator[Finding]:
         warnings = BufferingHandler(capacity=10_000)

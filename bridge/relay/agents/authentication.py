@@ -2,6 +2,7 @@
 
 import logging
 
+from ...bus.agents.refused_tokens import RefusedTokens
 from ...logs import ThrottledLog
 from .directory import Directory
 
@@ -11,18 +12,22 @@ _LINES_IN_TEN_SECONDS = 5
 class Authenticator:
     """Names a token's owner. It counts and logs refused tokens, and never logs the token."""
 
-    def __init__(self, directory: Directory) -> None:
+    def __init__(self, directory: Directory, refused: RefusedTokens) -> None:
         self.refused_count = 0
         self._directory = directory
+        self._refused = refused
         self._log = ThrottledLog(logging.WARNING, burst=_LINES_IN_TEN_SECONDS)
 
     def owner(self, token: str | None, peer: str) -> str | None:
         """Return the agent's name, `$admin`, or None. Presenting no token is not counted."""
         name = self._directory.owner(token)
         if name is None and token is not None:
-            self.refuse(peer)
+            self.refuse(peer, self._directory.former_owner(token))
         return name
 
-    def refuse(self, peer: str) -> None:
+    def refuse(self, peer: str, claimed_name: str | None = None) -> None:
+        """The name is kept only if an agent has it: anything else could be a token in the wrong place."""
+        agent = self._directory.find(claimed_name) if claimed_name else None
+        self._refused.add(peer, agent.name if agent else None)
         self.refused_count += 1
         self._log("Refused a token from %s", peer)

@@ -125,6 +125,11 @@ class Directory:
         grace = self._graces.get(digest)
         return grace.name if grace and self._clock.wall() < grace.until else None
 
+    def former_owner(self, token: str) -> str | None:
+        """Return the agent whose token this was, if that is still known: it was replaced with a grace."""
+        grace = self._graces.get(hashed(token))
+        return grace.name if grace else None
+
     def has_grace_ending(self, after: int, until: int) -> bool:
         return any(after < grace.until <= until for grace in self._graces.values())
 

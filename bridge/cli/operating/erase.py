@@ -1,0 +1,46 @@
+"""`hermes-bridge erase`"""
+
+import sys
+
+import click
+
+from ...protocol.results import Erased
+from ..admin_options import admin_options, perform_as_admin
+from ..client_options import json_option
+from ..terminal import print_json
+from ..text import tell
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+@click.command()
+@click.argument("id_", metavar="ID")
+@json_option
+@admin_options
+def erase(id_: str, as_json: bool) -> None:
+    """Erase an exchange (r-…) or a conversation (c-…), for good.
+
+    What is open is cancelled. History keeps who, when and the status. The exit status is 1 if there is no
+    such id, or if a copy could not be reached. It is safe to repeat.
+    """
+    result = perform_as_admin("erase", id=id_)
+    erased = Erased.model_validate(result)
+    if as_json:
+        print_json(result)
+    else:
+        _report(erased)
+    sys.exit(0 if erased.ok else 1)
+
+
+def _report(erased: Erased) -> None:
+    if erased.count:
+        files = f" and {_counted(len(erased.files), 'file')}" if erased.files else ""
+        click.echo(f"Erased {_counted(erased.count, 'exchange')}{files}.")
+    else:
+        tell(f"{erased.error}: {erased.detail}")
+    for copy in erased.unreached:
+        tell(f"Not reached: {copy.detail}")
+    if erased.related:
+        tell(f"These were asked on its behalf, may quote it, and are not erased: {' '.join(erased.related)}")
