@@ -54,7 +54,7 @@ class DiskEraser:
             await erasure.shred(stubs.end.request_id)
         if await erasure.shredder.is_replicated():
             await erasure.flush_raft_logs()
-        return [already_purged(stubs.end.request_id) for stubs in erased if stubs.ask is None]
+        return [already_purged(f"the ask {stubs.end.request_id}") for stubs in erased if stubs.ask is None]
 
     async def _shred_files(self, file_ids: Sequence[str]) -> list[str]:
         deleted = [file_id for file_id in file_ids if not await self._files.shred(file_id)]
@@ -63,8 +63,8 @@ class DiskEraser:
         return [f"The file {file_id} had been deleted before, and {_UNTIL_FREED}." for file_id in deleted]
 
 
-def already_purged(request_id: str) -> str:
-    return f"Retention had purged {request_id} before. What it purges {_UNTIL_FREED}."
+def already_purged(what: str) -> str:
+    return f"Retention had purged {what} before. What it purges {_UNTIL_FREED}."
 
 
 async def _absent_replicas(shredders: Sequence[Shredder]) -> list[str]:

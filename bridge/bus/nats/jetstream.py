@@ -276,15 +276,9 @@ class JetStream:
         if before and not subject and versions.parse(self.wire.version) < versions.PURGING:
             # When a purge empties a storage block, 2.9 leaks the subjects that the block still held.
             # Purging in small steps leaves few in the block by then.
-            # A purge across a deleted message also makes it load the block again for every later read.
-            state = (await self.api(f"STREAM.INFO.{stream}", {"deleted_details": True}))["state"]
-            holes = {seq for seq in state.get("deleted") or () if seq < before}
-            steps = range(state["first_seq"] + _PURGE_STEP, before, _PURGE_STEP)
-            for step in sorted({*steps, *holes}):
-                if step - 1 not in holes:
-                    await self.api(f"STREAM.PURGE.{stream}", {"seq": step})
-            if before - 1 in holes:
-                return  # the last step went on to the next message
+            first = (await self.state(stream))["first_seq"]
+            for step in range(first + _PURGE_STEP, before, _PURGE_STEP):
+                await self.api(f"STREAM.PURGE.{stream}", {"seq": step})
         await self.api(f"STREAM.PURGE.{stream}", {"seq": before, "filter": subject})
 
     async def remove(self, stream: str, subject: str) -> None:

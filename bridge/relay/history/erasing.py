@@ -69,11 +69,11 @@ class Eraser:
             held, failures = await telling
         in_history = [end.request_id for end in ends]
         archived = sorted(held.difference(in_history))
-        leftovers = (
-            shredded.leftovers + [already_purged(id_) for id_ in archived if ids.is_request_id(id_)][:1]
-        )
-        unreached = [{"place": _NATS, "detail": detail} for detail in leftovers[:_IDS_SHOWN]]
-        unreached += failures
+        leftovers = shredded.leftovers[:_IDS_SHOWN]
+        lacks_first_turn = ids.is_conversation_id(target) and ids.first_ask_of(target) not in in_history
+        if any(map(ids.is_request_id, archived)) or (in_history and lacks_first_turn):
+            leftovers.append(already_purged(f"records of {target}"))
+        unreached = [{"place": _NATS, "detail": detail} for detail in leftovers] + failures
         logger.info("Erased %d exchanges of %r", len(in_history) + len(archived), target)
         return _result(
             target, archived + in_history, shredded.file_ids, await self._related(erased), unreached
