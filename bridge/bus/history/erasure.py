@@ -5,6 +5,8 @@ So a subject is never empty, and goes on refusing a second ask with the id and a
 
 from typing import NamedTuple
 
+from msgspec import structs
+
 from ...protocol.addresses import ADMIN
 from ...protocol.escaping import escape
 from .. import reuse
@@ -68,7 +70,7 @@ class Erasure:
         except Rejected:
             if ask is None or await self._js.last(self._stream, end.subject):
                 raise
-            await self._write(stubs.end, end._replace(seq=0), {})  # retention has just purged it
+            await self._write(stubs.end, structs.replace(end, seq=0), {})  # retention has just purged it
         return stubs
 
     async def _write(self, stub: AskRecord | EndRecord, after: Stored, headers: dict[str, str]) -> None:
