@@ -67,6 +67,9 @@ async def test_team_is_run_with_no_file_and_no_option(fileless, tmp_path):
         )
         assert re.search(r"^Équipe RH +offline +- +never$", table, re.M)
 
+        checked = await run("doctor", "--url", fileless.url, cwd=tmp_path)
+        assert "There is no config.yaml" in checked.stdout
+
         (tmp_path / "config.yaml").write_text(json.dumps({"agents": [agent("zed")]}))
         fileless.process.send_signal(signal.SIGHUP)
         await eventually(lambda: door.accepts(token("zed")))

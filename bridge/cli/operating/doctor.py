@@ -9,12 +9,12 @@ from pathlib import Path
 import click
 
 from ...bus.embedded.datadir import DataDir
-from ...config import ConfigError, load
+from ...config import ConfigError
 from ..client_options import insecure_option, json_option, url_option
 from ..terminal import print_json, printable
 from .checks import Checks
 from .finding import Finding
-from .server_options import config_option, data_dir_option
+from .server_options import config_option, data_dir_option, load_config
 
 _COLOURS = {"ok": "green", "warn": "yellow", "fail": "red"}
 _INDENT = "\n" + " " * 18
@@ -36,15 +36,17 @@ def doctor(
         warnings = BufferingHandler(capacity=10_000)
         logging.getLogger("bridge").addHandler(warnings)
         try:
-            config = load(config_path)
+            config = load_config()
         except ConfigError as error:
             yield Finding("config", "fail", str(error), "Correct that, or name another file with --config.")
             return
         warned = [record.getMessage() for record in warnings.buffer]
         if warned:
             yield Finding("config", "warn", "\n".join(warned), "Correct or remove those entries.")
-        else:
+        elif config_path.exists():
             yield Finding("config", "ok", f"{config_path} has {len(config.agents)} agents.")
+        else:
+            yield Finding("config", "ok", f"There is no {config_path}, so every setting has its default.")
         async for finding in Checks(config, DataDir(data_dir), url, token, insecure).run():
             yield finding
 
