@@ -4,7 +4,7 @@ from .nats.bucket import Bucket, is_marker
 from .records import Record
 
 
-class AddressRecord(Record):
+class AddressRecord(Record, frozen=True, kw_only=True):
     """A bridge's HTTP address, as its own machine reaches it."""
 
     url: str

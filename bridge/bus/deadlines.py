@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ..emitter import Emitter
 from . import reuse
@@ -112,12 +113,12 @@ class Deadlines:
         while other := await self._create(f"{entry.request_id}.{claim.number}", claim.encode()):
             if not reuse.is_leftover_claim(winner := Claim.decode(other.data), entry):
                 return winner
-            claim = claim.model_copy(update={"number": claim.number + 1})
+            claim = replace(claim, number=claim.number + 1)
         return claim
 
     async def release(self, request_id: str, claim: Claim) -> Claim:
         """Mark a claim as released, which only the bridge that won it can decide."""
-        released = claim.model_copy(update={"released": True})
+        released = replace(claim, released=True)
         await self.bucket.put(f"{request_id}.{claim.number}", released.encode())
         return released
 

@@ -12,6 +12,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from ..emitter import Emitter
 from ..protocol.addresses import Address
 from ..protocol.ids import random_id
@@ -124,7 +126,7 @@ class Presence:
 
     def _encode(self, session: SessionRecord) -> bytes:
         if session.session_id in self._unresponsive:
-            return session.model_copy(update={"unresponsive": True}).encode()
+            return replace(session, unresponsive=True).encode()
         return session.encode()
 
     def add(self, session: SessionRecord) -> None:

@@ -4,9 +4,11 @@ A bridge may also meet the records of a later release. It keeps the fields that 
 treats a record of another `v` as unreadable.
 """
 
-from typing import Literal, Self
+from functools import cache
+from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from msgspec import Struct, convert, field, json, structs, to_builtins
+from pydantic import BaseModel
 
 from ..protocol.addresses import Address
 from ..protocol.content import Content
@@ -14,23 +16,66 @@ from ..protocol.results import FileInfo, Usage
 from ..protocol.sizes import Fields
 from .errors import Unreadable
 
+FORMAT = 1
 
-class Record(BaseModel):
-    """A stored JSON object."""
 
-    model_config = ConfigDict(frozen=True, extra="allow", validate_by_name=True, serialize_by_alias=True)
+def _dump_model(model: BaseModel) -> Fields:
+    return model.model_dump(exclude_none=True)
 
-    v: Literal[1] = 1
+
+def _load_model(kind: type[BaseModel], fields: object) -> BaseModel:
+    return kind.model_validate(fields)
+
+
+_encode = json.Encoder(enc_hook=_dump_model).encode
+
+
+@cache
+def _decoder(kind: type) -> json.Decoder[Any]:
+    return json.Decoder(kind, dec_hook=_load_model)
+
+
+class Record(
+    Struct,
+    frozen=True,
+    kw_only=True,
+    omit_defaults=True,
+    forbid_unknown_fields=True,
+    tag_field="v",
+    tag=FORMAT,
+):
+    """A stored JSON object, with its format version in `v`. The objects inside it are pydantic models."""
+
+    unknown_fields: Fields | None = None  # those of a later release; they are stored beside the others
 
     def encode(self) -> bytes:
-        return self.__pydantic_serializer__.to_json(self, exclude_none=True)
+        return _encode({"v": FORMAT, **self.as_json()} if self.unknown_fields else self)
+
+    def as_json(self) -> Fields:
+        """Return every field but `v`, by its stored name."""
+        fields: Fields = to_builtins(self, enc_hook=_dump_model)
+        del fields["v"]
+        unknown: Fields = fields.pop("unknown_fields", {})
+        return fields | unknown
 
     @classmethod
     def decode(cls, data: bytes) -> Self:
         """Raises Unreadable."""
         try:
-            return cls.model_validate_json(data)
-        except ValidationError:
+            record: Self = _decoder(cls).decode(data)
+        except ValueError:
+            return cls._decode_with_unknown_fields(data)
+        return record
+
+    @classmethod
+    def _decode_with_unknown_fields(cls, data: bytes) -> Self:
+        try:
+            stored = json.decode(data, type=Fields)
+            known = {
+                name: stored.pop(name) for name in ("v", *cls.__struct_encode_fields__) if name in stored
+            }
+            return convert(known | {"unknown_fields": stored}, cls, dec_hook=_load_model)
+        except ValueError:
             raise Unreadable from None
 
     @classmethod
@@ -41,22 +86,22 @@ class Record(BaseModel):
         except Unreadable:
             return None
 
-    def fields(self) -> dict[str, object]:
-        """Return every field by its Python name, unknown ones included."""
-        return self.__dict__ | (self.__pydantic_extra__ or {})
 
-
-class Heading(Record):
+class Heading(Record, frozen=True, kw_only=True):
     """What the records of one ask have in common."""
 
     request_id: str
     conversation_id: str
-    sender: str = Field(alias="from")
+    sender: str = field(name="from")
     to: str
     started_at: int
 
+    def heading(self) -> Fields:
+        ids = {"request_id": self.request_id, "conversation_id": self.conversation_id}
+        return ids | {"sender": self.sender, "to": self.to, "started_at": self.started_at}
 
-class Entry(Heading):
+
+class Entry(Heading, frozen=True, kw_only=True):
     """An open ask without its text: the value of its key in the deadlines bucket."""
 
     order: int  # asks to one agent are delivered in this order
@@ -64,7 +109,7 @@ class Entry(Heading):
     queue: bool | None = None
     instance: str | None = None
     # Why `instance` was chosen: "named" by the asker, "conversation", or None for the least busy one.
-    affinity: str | None = Field(default=None, alias="bond")
+    affinity: str | None = field(default=None, name="bond")
     parent_id: str | None = None
     root_id: str | None = None
     depth: int | None = None  # how many ancestors it has
@@ -85,7 +130,7 @@ class Entry(Heading):
         return self.affinity == "named"
 
 
-class AskRecord(Entry):
+class AskRecord(Entry, frozen=True, kw_only=True):
     """An accepted ask: `<prefix>.log.ask.<request_id>`."""
 
     message: str
@@ -97,8 +142,14 @@ class AskRecord(Entry):
     @classmethod
     def of(cls, entry: Entry, content: Content) -> Self:
         text, data, answer_schema, metadata, files, _ = content
-        carried = {"data": data, "answer_schema": answer_schema, "metadata": metadata, "files": files}
-        return cls.model_validate(entry.fields() | carried | {"message": text})
+        return cls(
+            **structs.asdict(entry),
+            message=text or "",
+            data=data,
+            answer_schema=answer_schema,
+            metadata=metadata,
+            files=files,
+        )
 
     @property
     def content(self) -> Content:
@@ -106,15 +157,14 @@ class AskRecord(Entry):
 
     def stub(self) -> Self:
         """Return what is kept once it is erased. The fingerprint goes, as it would confirm a guess."""
-        kept = {name: self.__dict__[name] for name in (*_HEADING, *_PLACE)}
-        return self.model_validate(kept | {"fingerprint": "", "message": "", "erased": True})
+        place = {name: getattr(self, name) for name in _PLACE}
+        return type(self)(**self.heading(), **place, fingerprint="", message="", erased=True)
 
     def entry(self) -> Entry:
-        content = AskRecord.model_fields.keys() - Entry.model_fields.keys()
-        return Entry.model_validate({k: v for k, v in self.fields().items() if k not in content})
+        return Entry(**{name: getattr(self, name) for name in Entry.__struct_fields__})
 
 
-class EndRecord(Heading):
+class EndRecord(Heading, frozen=True, kw_only=True):
     """An ask's outcome: `<prefix>.log.end.<request_id>`."""
 
     status: str  # a `protocol.results.Ending`, unless a later release wrote it
@@ -137,9 +187,8 @@ class EndRecord(Heading):
         return Content(self.answer, self.data, None, self.metadata, self.files, self.usage)
 
     @classmethod
-    def of(cls, ask: Heading, *, status: str, ended_at: int, **fields: object) -> Self:
-        heading = {name: ask.__dict__[name] for name in _HEADING}
-        return cls.model_validate(heading | fields | {"status": status, "ended_at": ended_at})
+    def of(cls, ask: Heading, *, status: str, ended_at: int, **fields: Any) -> Self:
+        return cls(**ask.heading(), status=status, ended_at=ended_at, **fields)
 
     @classmethod
     def decode_for(cls, ask: Heading, data: bytes, stored_at: int) -> Self:
@@ -150,18 +199,17 @@ class EndRecord(Heading):
             return cls.of(ask, status="failed", ended_at=stored_at, reason=f"{error}.")
 
 
-_HEADING = tuple(Heading.model_fields)
 _PLACE = ("order", "parent_id", "root_id", "depth", "question", "follows", "unattended")
 
 
-class Claim(Record):
+class Claim(Record, frozen=True, kw_only=True):
     """The right to deliver an ask to one session: `<request_id>.<number>` in the deadlines bucket.
 
     An ask's claims are numbered from 1, and the first write of each number wins. A claim with no session
     withholds the ask: nobody may claim it afterwards.
     """
 
-    number: int = Field(alias="attempt")
+    number: int = field(name="attempt")
     at: int  # when the ask's first delivery was claimed
     instance: str | None = None
     session_id: str | None = None
@@ -172,7 +220,7 @@ class Claim(Record):
     released: bool | None = None  # the ask was never written to the session, so this is no delivery
 
 
-class SessionRecord(Record):
+class SessionRecord(Record, frozen=True, kw_only=True):
     """One connection of an instance: the value of its key in the presence bucket."""
 
     session_id: str
@@ -190,46 +238,46 @@ class SessionRecord(Record):
         return Address(self.agent, self.instance)
 
 
-class Turn(Record):
+class Turn(Record, frozen=True, kw_only=True):
     """An ask's place in a conversation or a chain, in the index stream."""
 
     request_id: str
     place: int | None = None
 
 
-class ErasureMark(Turn):
+class ErasureMark(Turn, frozen=True, kw_only=True):
     """An erasure, in the index stream: the last ask that it erased, and when the first and the last began."""
 
     since: int
     until: int
 
 
-class Share(Record):
+class Share(Record, frozen=True, kw_only=True):
     """A file was uploaded or sent: with this ask or its answer, if there is one."""
 
     file_id: str
     request_id: str | None = None
-    sender: str | None = Field(default=None, alias="from")  # of the message, if it was sent with one
+    sender: str | None = field(default=None, name="from")  # of the message, if it was sent with one
 
 
-class UploadRecord(Record):
+class UploadRecord(Record, frozen=True, kw_only=True):
     """An upload that is under way: `<prefix>.upload.<file_id>`."""
 
     file_id: str
     bridge_id: str
 
 
-class RefusalRecord(Record):
+class RefusalRecord(Record, frozen=True, kw_only=True):
     """An ask that was refused: `<prefix>.refused`."""
 
     at: int
-    sender: str = Field(alias="from")
+    sender: str = field(name="from")
     to: str
     status: str
     detail: str
 
 
-class Secret(Record):
+class Secret(Record, frozen=True, kw_only=True):
     """A value in the secrets bucket."""
 
     value: str

@@ -34,7 +34,7 @@ def _headroom(pieces: int) -> int:
     return pieces // 4 + 2
 
 
-class Ready(Record):
+class Ready(Record, frozen=True, kw_only=True):
     """Marks the ballast as complete. `capacity` is the store's size, if it has ever been found full."""
 
     capacity: int | None = None

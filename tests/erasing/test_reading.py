@@ -6,6 +6,7 @@ import time
 
 import httpx2
 import pytest
+from msgspec.structs import replace
 
 from bridge import BridgeError
 from bridge.protocol import ids
@@ -159,7 +160,7 @@ async def test_outcome_whose_ask_was_purged_is_erased_and_is_not_taken_for_that_
     async with bridge.connect("alice") as alice, bridge.admin() as admin, store_of(bridge) as store:
         options = {"idempotency_key": "k", "queue": True, "wait_seconds": 0}
         old = ask_record("Old.", started_at=int(time.time() * 1000) - 500)
-        old = old.model_copy(update={"request_id": ids.request_id("alice", "k")})
+        old = replace(old, request_id=ids.request_id("alice", "k"))
         await store.write([old, end_record(old, "The old answer.")])
         await store.bus.js.purge(store.bus.history.stream, before=2)
         erased = await admin.erase(old.request_id)

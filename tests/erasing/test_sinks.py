@@ -3,6 +3,7 @@
 import asyncio
 
 import pytest
+from msgspec.structs import replace
 
 from bridge.sinks.postgres import PostgresSink
 
@@ -113,7 +114,7 @@ async def test_records_that_were_on_their_way_do_not_fill_an_erased_row_but_a_la
             assert [(row["message"], row["answer"], row["status"]) for row in table(postgres)] == [
                 ("", None, "ok")
             ]
-        await sink.write([ask.model_copy(update={"message": "Later.", "started_at": 9000})])
+        await sink.write([replace(ask, message="Later.", started_at=9000)])
         await sink.write([end.stub()])
     finally:
         await sink.close()

@@ -29,7 +29,7 @@ def ask_record(message, sender="alice", to="bob", conversation_id=None, started_
 
 
 def end_record(ask, answer=None, status="ok", reason=None):
-    heading = ask.model_dump(include={"request_id", "conversation_id", "sender", "to", "started_at"})
+    heading = ask.heading()
     return EndRecord(**heading, status=status, ended_at=ask.started_at + 40, answer=answer, reason=reason)
 
 

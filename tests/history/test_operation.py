@@ -4,6 +4,7 @@ import sys
 import time
 
 import pytest
+from msgspec.structs import replace
 
 from bridge import BridgeError
 from bridge.protocol.sizes import MAX_FRAME_BYTES, encode
@@ -139,7 +140,7 @@ async def test_cursor_at_the_end_gives_only_what_ends_later(store, admin):
 
 async def test_outcome_left_from_an_earlier_ask_with_the_same_key_is_not_shown(store, admin):
     earlier = ask_record("purged", started_at=1000)
-    again = ask_record("again").model_copy(update={"request_id": earlier.request_id})
+    again = replace(ask_record("again"), request_id=earlier.request_id)
     await store.write([end_record(earlier, "stale"), again])
     assert [(one.status, one.answer) for one in await paged(admin)] == [("pending", None)]
     assert await paged(admin, order="ended") == []

@@ -2,6 +2,7 @@ import json
 import time
 
 import pytest
+from msgspec.structs import replace
 
 from bridge import BridgeError, Usage
 from bridge.protocol.sizes import MAX_FRAME_BYTES, encode
@@ -13,9 +14,7 @@ HOUR = 3_600_000
 
 def exchange(sender, to, started_at, took=40, status="ok", usage=None):
     ask = ask_record("Hello?", sender, to, started_at=started_at)
-    return ask, end_record(ask, status=status).model_copy(
-        update={"ended_at": started_at + took, "usage": usage}
-    )
+    return ask, replace(end_record(ask, status=status), ended_at=started_at + took, usage=usage)
 
 
 async def test_stats_count_each_agents_asks_outcomes_times_and_usage_by_time_bucket(start_bridge):

@@ -3,6 +3,7 @@ import json
 from datetime import UTC, datetime
 
 import pytest
+from msgspec.structs import replace
 
 from bridge.bus.records import AskRecord, EndRecord
 from bridge.relay.history.exchanges import Selection
@@ -58,7 +59,7 @@ def assert_answered(postgres, asked):
 
 
 def records(key="r-1", at=1_700_000_000_123, message="hello", **ending):
-    heading = {"request_id": key, "conversation_id": "c-1", "from": "alice", "to": "bob", "started_at": at}
+    heading = {"request_id": key, "conversation_id": "c-1", "sender": "alice", "to": "bob", "started_at": at}
     ask = AskRecord(**heading, order=1, fingerprint="f", message=message)
     return ask, EndRecord(**heading, ended_at=at + 1001, **(ending or {"status": "ok", "answer": "hi"}))
 
@@ -237,7 +238,7 @@ AWKWARD = {"z": 2**64 + 1, "a": "nul \0"}
 
 def with_data():
     ask, end = records(status="ok", answer="hi", data=AWKWARD, usage={"output_tokens": 4})
-    return ask.model_copy(update={"data": AWKWARD, "answer_schema": {"type": "object"}}), end
+    return replace(ask, data=AWKWARD, answer_schema={"type": "object"}), end
 
 
 @pytest.mark.parametrize("order", [1, -1], ids=["ask first", "outcome first"])

@@ -3,7 +3,9 @@
 import json
 
 import pytest
+from msgspec.structs import replace
 
+from bridge.bus.records import AskRecord
 from bridge.protocol import ids
 
 from ..harness.asks import bare_session
@@ -38,7 +40,7 @@ async def test_unknown_fields_of_an_entry_outlast_a_heartbeat(start_bridge):
     bridge = start_bridge()
     async with store_of(bridge) as store, bare_session(bridge, "bob") as bob:
         bucket, asked = store.bus.deadlines.bucket, ask_record("Hello?")
-        asked = asked.model_copy(update={"priority": {"level": 7}, "affinity": "nearest"})
+        asked = replace(asked, unknown_fields={"priority": {"level": 7}}, affinity="nearest")
         await store.bus.deadlines.create(asked.entry())
         await store.write([asked])
         await bob.next("ask")
@@ -74,3 +76,22 @@ async def test_unknown_records_are_passed_over(start_bridge):
         assert [ask.message for ask in await alice.list_asks()] == ["old"]
         await alice.ask("bob", "new", conversation_id=old.conversation_id, wait_seconds=0)
         assert (await bob.next("ask"))["message"] == "new"
+
+
+def test_a_record_is_written_back_with_its_unknown_fields_and_its_json_unchanged():
+    stored = json.loads(ask_record("Hello?").encode()) | {
+        "data": {"z": 2**70, "a": [None, 1.5, "é"]},
+        "files": [{"id": "f-1", "name": "a", "size": 1, "sha256": "0", "media_type": "text/plain"}],
+    }
+    for more in ({}, {"priority": {"level": None}}):
+        again = json.loads(AskRecord.decode(json.dumps(stored | more).encode()).encode())
+        assert again == stored | more and list(again["data"]) == ["z", "a"]
+
+
+@pytest.mark.parametrize(
+    "changes", [{"v": 2}, {"order": "first"}, {"files": [{"id": 1}]}, {"v": 2, "new": 1}], ids=str
+)
+def test_a_record_of_another_format_or_shape_is_unreadable(changes):
+    stored = json.loads(ask_record("Hello?").encode())
+    for data in (json.dumps(stored | changes).encode(), b"", b"[]", b'{"v": 1, "to": "\xff"}'):
+        assert AskRecord.decode_or_none(data) is None

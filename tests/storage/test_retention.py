@@ -3,6 +3,7 @@
 import asyncio
 
 import pytest
+from msgspec.structs import replace
 
 from bridge import BridgeError
 
@@ -211,7 +212,7 @@ async def test_a_key_whose_ask_was_purged_makes_a_new_ask_though_the_old_outcome
 async def test_a_bridge_that_has_not_heard_of_the_new_ask_does_not_give_the_old_outcome(start_bridge):
     bridge = start_bridge()
     new = ask_record("new")
-    old = new.model_copy(update={"started_at": new.started_at - 60_000})
+    old = replace(new, started_at=new.started_at - 60_000)
     async with store_of(bridge) as store, bridge.connect("alice") as alice:
         await store.write([end_record(old, "old")])
         await store.write([new])

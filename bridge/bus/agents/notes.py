@@ -8,20 +8,20 @@ from ..nats.bucket import Bucket
 from ..records import Record
 
 
-class Note(Record):
+class Note(Record, frozen=True, kw_only=True):
     """Something known of one agent."""
 
     since: int  # its `AgentRecord.since`, or 0: a later agent of the name does not inherit the note
     at: int
 
 
-class Seen(Note):
+class Seen(Note, frozen=True, kw_only=True):
     """When the agent last connected, called or left: `seen.<name>`."""
 
     left_reason: str | None = None  # why its last instance went offline
 
 
-class Described(Note):
+class Described(Note, frozen=True, kw_only=True):
     """What the agent's last `hello` with a description said: `described.<name>`."""
 
     description: str

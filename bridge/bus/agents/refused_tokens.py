@@ -26,7 +26,7 @@ class Source(BaseModel):
     at: int
 
 
-class Sources(Record):
+class Sources(Record, frozen=True, kw_only=True):
     """The stored value, newest first."""
 
     sources: list[Source]

@@ -49,7 +49,7 @@ class StoredInvitation(Part):
     token_sha256: str | None = None  # of the token that it was redeemed for
 
 
-class AgentRecord(Record):
+class AgentRecord(Record, frozen=True, kw_only=True):
     """One revision of a name."""
 
     name: str

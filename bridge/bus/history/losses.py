@@ -23,14 +23,14 @@ _CHECKPOINT_KEY = "checkpoint"
 _LOSS_KEY = "loss"
 
 
-class Checkpoint(Record):
+class Checkpoint(Record, frozen=True, kw_only=True):
     """The newest record of history that a bridge has seen: its sequence, and when it was stored."""
 
     seq: int
     at: int
 
 
-class Loss(Record):
+class Loss(Record, frozen=True, kw_only=True):
     """When a loss was noticed, and what is known of it."""
 
     at: int

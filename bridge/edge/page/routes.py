@@ -166,7 +166,7 @@ class Page:
             "agents": relay.discovery.agents_for(reader.name, with_last_seen=False),
             "open_count": len(asks),
             "open": [self._describe(ask, reader) for ask in dict.fromkeys([*oldest, *named])],
-            "refusals": [refusal.model_dump(exclude={"v"}) for refusal in reversed(refusals)],
+            "refusals": [refusal.as_json() for refusal in reversed(refusals)],
         }
 
     def _describe(self, ask: Ask, reader: Caller) -> Fields:

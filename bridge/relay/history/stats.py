@@ -6,8 +6,6 @@ from collections import Counter, defaultdict
 from contextlib import aclosing
 from dataclasses import dataclass, field
 
-from pydantic import ConfigDict
-
 from ...bus.bus import Bus
 from ...bus.records import Heading
 from ...protocol import arguments
@@ -26,10 +24,8 @@ _PER_TURN = 100  # outcomes counted before other work gets a turn
 _SKEW_MS = 1000  # how much earlier than its ask's `started_at` an outcome can be stored, by another clock
 
 
-class _Ending(Heading):
+class _Ending(Heading, frozen=True, kw_only=True, forbid_unknown_fields=False):
     """An outcome without what was said, which is the costly part to read."""
-
-    model_config = ConfigDict(extra="ignore")
 
     status: str
     ended_at: int

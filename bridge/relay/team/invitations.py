@@ -2,6 +2,8 @@
 
 import logging
 
+from msgspec.structs import replace
+
 from ...bus.agents.roster import AgentRecord, Conflict, Roster
 from ...bus.clock import Clock
 from ...bus.errors import Unavailable
@@ -61,7 +63,7 @@ class Invitations:
             if self._directory.owner(token) not in (None, name):
                 raise BridgeError("INVALID_ARGS", "That token cannot be used. Make a new, random one.")
             used = agent.invitation.model_copy(update={"token_sha256": digest})
-            return agent.model_copy(update={"token_sha256": digest, "old_tokens": None, "invitation": used})
+            return replace(agent, token_sha256=digest, old_tokens=None, invitation=used)
 
         if decide(self._roster.record(name)):
             try:

@@ -3,6 +3,8 @@
 import logging
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from ...bus.agents.roster import AgentRecord, Conflict, OldToken, StoredInvitation
 from ...bus.bus import Bus
 from ...protocol import team
@@ -55,7 +57,7 @@ class TeamOperations:
             if latest and latest.state == "active":
                 detail = f"There is already an agent {latest.name!r}. For a new token, rotate or invite it."
                 raise Declined("name_taken", detail)
-            return self._new(args.name, latest, args).model_copy(update={"token_sha256": hashed(token)})
+            return replace(self._new(args.name, latest, args), token_sha256=hashed(token))
 
         try:
             await self._change(args.name, decide)
@@ -88,7 +90,7 @@ class TeamOperations:
             old = [one.model_copy(update={"until": min(one.until, until)}) for one in agent.old_tokens or ()]
             old += [OldToken(sha256=agent.token_sha256, until=until)] if agent.token_sha256 else []
             graced = [one for one in old if one.until > now]
-            return agent.model_copy(update={"token_sha256": hashed(token), "old_tokens": graced or None})
+            return replace(agent, token_sha256=hashed(token), old_tokens=graced or None)
 
         try:
             name = await self._change(args.name, decide)
@@ -125,7 +127,7 @@ class TeamOperations:
         def decide(latest: AgentRecord | None) -> AgentRecord:
             agent = latest if latest and latest.state == "active" else self._new(name, latest, args)
             invitation = StoredInvitation(sha256=hashed(code), expires_at=expires_at)
-            return agent.model_copy(update=args.given_terms() | {"invitation": invitation})
+            return replace(agent, **args.given_terms(), invitation=invitation)
 
         name = await self._change(name, decide)
         logger.info("Invited %r", name)

@@ -2,6 +2,8 @@
 
 import asyncio
 
+from msgspec.structs import replace
+
 from ....bus.bus import Bus
 from ....bus.errors import Unavailable
 from ....bus.records import EndRecord, Entry
@@ -147,5 +149,5 @@ class Admission:
     async def _previous_turn(self, request_id: str) -> Entry | EndRecord | None:
         found = await self._tracker.find(request_id)
         if isinstance(found, Ask):
-            return found.entry.model_copy(update={"instance": found.assignee.instance})
+            return replace(found.entry, instance=found.assignee.instance)
         return found

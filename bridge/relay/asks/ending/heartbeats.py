@@ -2,6 +2,8 @@
 
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from ....bus.bus import Bus
 from ....bus.channels import Heartbeat
 from ....bus.errors import Unavailable
@@ -57,6 +59,6 @@ class Heartbeats:
     async def _renew(self, ask: Ask) -> None:
         with suppress(Unavailable):
             if self._asks.is_open(ask):
-                await self._bus.deadlines.renew(ask.entry.model_copy(update={"note": ask.state.note}))
+                await self._bus.deadlines.renew(replace(ask.entry, note=ask.state.note))
                 if await self._ender.read_outcome(ask):  # it ended meanwhile, and we brought its entry back
                     self._bus.deadlines.remove(ask.id)
