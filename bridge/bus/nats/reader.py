@@ -65,13 +65,9 @@ class Reader(Parser):
                 at = end + 2
                 if listener := self.listeners.get(int(words[2])):
                     reply = words[3] if len(words) > 3 else ""
-                    _deliver(listener, Delivery(words[1], reply, unread[start:body], unread[body:end]))
+                    try:
+                        listener(Delivery(words[1], reply, unread[start:body], unread[body:end]))
+                    except Exception:
+                        logger.exception("Could not handle a message on %r", words[1][:200])
         finally:
             self._unread = [unread[at:]] if at < len(unread) else []
-
-
-def _deliver(listener: Listener, delivery: Delivery) -> None:
-    try:
-        listener(delivery)
-    except Exception:
-        logger.exception("Could not handle a message on %r", delivery.subject[:200])

@@ -66,6 +66,7 @@ class Wire:
         self._url = ""
         self._preferred_url: str | None = None  # tried first at the next reconnection
         self._settings = settings
+        self._domain = settings.domain
         self._connection = Connection()
         self._closed = asyncio.Event()
         self._last_error: Exception | None = None
@@ -75,8 +76,8 @@ class Wire:
         self._flushed = asyncio.Event()
         self._inbox = f"{BRIDGE_INBOX}.{random_id()}."
         self._request_numbers = itertools.count()
-        self._requests: dict[str, asyncio.Future[Delivery | None]] = {}
-        self._timeouts = Timers(self._abandon_request)
+        self._requests: dict[str, tuple[asyncio.Future[Delivery | None], dict[str, None]]] = {}  # by inbox
+        self._timeouts = Timers(self._settle)
         self._max_payload = _MIN_PAYLOAD
         self._subscriptions = {Subscription(self._inbox + "*", self._answered)}
         self._active: dict[Subscription, NatsSubscription] = {}  # on the current connection
@@ -213,7 +214,7 @@ class Wire:
         self._backlog = 0
         self._flushed.set()
         for inbox in list(self._requests):
-            self._abandon_request(inbox)
+            self._settle(inbox)
         if was_up:
             self.disconnected.emit(self.address)
         with suppress(Exception):
@@ -242,8 +243,8 @@ class Wire:
         """Queue a message. The subject and headers are not checked, so escape any agent's text first."""
         if not self.up.is_set():
             return
-        if self._settings.domain:
-            subject = _in_domain(subject, self._settings.domain)
+        if self._domain:
+            subject = _in_domain(subject, self._domain)
         block = _header_block(*headers.items()) if headers else ""
         size = len(block) + len(data)
         if size > self._max_payload:  # the server would close the connection
@@ -274,19 +275,19 @@ class Wire:
             future.set_result(None)
             return future
         inbox = f"{self._inbox}{next(self._request_numbers)}"
-        self._requests[inbox] = future
-        self._timeouts.start(inbox, loop.time() + seconds)
+        self._requests[inbox] = future, self._timeouts.start(inbox, loop.time() + seconds)
         self.publish(subject, data, headers, inbox)
         return future
 
     def _answered(self, delivery: Delivery) -> None:
-        future = self._requests.pop(delivery.subject, None)
-        if future and not future.done():
-            future.set_result(delivery)
+        self._settle(delivery.subject, delivery)
 
-    def _abandon_request(self, inbox: str) -> None:
-        if (future := self._requests.pop(inbox, None)) and not future.done():
-            future.set_result(None)
+    def _settle(self, inbox: str, answer: Delivery | None = None) -> None:
+        if request := self._requests.pop(inbox, None):
+            future, timed = request
+            del timed[inbox]
+            if not future.done():
+                future.set_result(answer)
 
     async def listen(self, subject: str, listener: Listener, queue: str = "") -> Subscription:
         """Call `listener`, which must not block, for each message, on this connection and later ones."""

@@ -177,7 +177,8 @@ class Directory:
         return [rule.to for rule in self._acl if action in rule.actions and _names(rule.source, name)]
 
     def may_reach(self, name: str, action: Action, agent: str) -> bool:
-        return any(to == "*" or _names(to, agent) for to in self._targets(name, action))
+        targets = self._targets(name, action)
+        return "*" in targets or any(_names(to, agent) for to in targets)
 
     def forbids_asking(self, name: str, agent: str) -> bool:
         """If this bridge lacks the asker, it believes the bridge that accepted the ask."""
