@@ -17,8 +17,9 @@ NATSPY = ROOT / "bridge/bus/nats/natspy.py"
 PRIVATE = {
     "_ps": None,
     "_id": None,
-    "_send_command": ["cmd"],
-    "_flush_pending": ["force_flush"],
+    "_pending": None,
+    "_pending_data_size": None,
+    "_transport": None,
     "_close": ["status", "do_cbs"],
 }
 

@@ -12,14 +12,22 @@ from .reader import Listener, Reader
 class Connection(Client):
     """One connection to one server, which reads with our own parser and writes messages in batches."""
 
+    _pending: list[bytes]
+
     def __init__(self) -> None:
         super().__init__()
         self.reader = self._ps = Reader(self)
 
     async def send(self, commands: bytes) -> None:
         """Write raw protocol commands, in order with nats-py's own. Waits while the socket is full."""
-        await self._send_command(commands)
-        await self._flush_pending()
+        assert self._transport
+        # nats-py's own way is through a queue and a task, which would hold every write back two loop turns.
+        earlier, self._pending, self._pending_data_size = self._pending, [], 0
+        try:
+            self._transport.writelines([*earlier, commands])
+        except RuntimeError as error:  # uvloop's word for a closed socket
+            raise ConnectionError(error) from None
+        await self._transport.drain()  # type: ignore[no-untyped-call]
 
     async def listen(self, subject: str, queue: str, listener: Listener) -> Subscription:
         subscription = await self.subscribe(subject, queue, cb=_never_called)
