@@ -19,6 +19,7 @@ from uvicorn.server import ServerState
 from ...protocol.errors import BridgeError
 from ...protocol.sizes import readable
 from ..listeners import MAX_STRANGER_BYTES, Peer
+from .batching import BatchingTransport
 from .errors import error_response
 from .metering import RECEIVED
 from .traffic import TrafficProtocol
@@ -69,7 +70,7 @@ class HttpProtocol(HttpToolsProtocol):
         self._discarded_bytes = 0
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
+        super().connection_made(cast(asyncio.Transport, BatchingTransport(transport)))  # and a WebSocket's
         self._peer.connected(transport)
 
     def connection_lost(self, exc: Exception | None) -> None:
