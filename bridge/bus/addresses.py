@@ -8,6 +8,7 @@ class AddressRecord(Record, frozen=True, kw_only=True):
     """A bridge's HTTP address, as its own machine reaches it."""
 
     url: str
+    public_url: str | None = None  # as others reach it
 
 
 class Addresses:
@@ -16,14 +17,14 @@ class Addresses:
     def __init__(self, bucket: Bucket) -> None:
         self._bucket = bucket
 
-    async def announce(self, place: str, url: str) -> None:
-        await self._bucket.put(f"address.{place}", AddressRecord(url=url).encode())
+    async def announce(self, place: str, address: AddressRecord) -> None:
+        await self._bucket.put(f"address.{place}", address.encode())
 
-    def withdraw(self, place: str, url: str) -> None:
+    def withdraw(self, place: str, address: AddressRecord) -> None:
         stored = self._bucket.values.get(f"address.{place}")
-        if stored and stored.data == AddressRecord(url=url).encode():
+        if stored and stored.data == address.encode():
             self._bucket.delete(f"address.{place}")
 
-    async def find(self, place: str) -> str | None:
+    async def find(self, place: str) -> AddressRecord | None:
         stored = await self._bucket.get(f"address.{place}")
-        return AddressRecord.decode(stored.data).url if stored and not is_marker(stored) else None
+        return AddressRecord.decode(stored.data) if stored and not is_marker(stored) else None

@@ -15,13 +15,16 @@ from ..bus.embedded.datadir import DataDir
 from ..bus.errors import StartupError, Unavailable
 from ..client import Client
 from ..client.client import Options
-from ..config import Config
+from ..config import Config, ConfigError
+from ..protocol.errors import BridgeError
+from . import logins
 from .client_options import chosen_ca, client_for, insecure_option, running, url_option
 from .logins import Login
 from .operating.server_options import config_option, data_dir_option, load_config, place_of
 from .terminal import log_to_stderr
 
 if TYPE_CHECKING:
+    from ..bus.addresses import AddressRecord
     from ..bus.bus import Bus
 
 Found = TypeVar("Found")
@@ -75,8 +78,22 @@ def _names_files() -> bool:
 
 def is_beside_bridge() -> bool:
     """Say whether the running command has no token of its own, and has a bridge's files to take one from."""
-    has_files = os.path.exists(_value("data_dir") / "nats.pid") or os.path.exists(_value("config_path"))
-    return not _is_chosen("token") and (_names_files() or (has_files and not _is_chosen("url")))
+    return not _is_chosen("token") and (_names_files() or (not _is_chosen("url") and _finds_files()))
+
+
+def _finds_files() -> bool:
+    if os.path.exists(_value("data_dir") / "nats.pid"):
+        return True
+    # Many programs have a config.yaml, so one that leads to no bridge gives way to a saved login.
+    return os.path.exists(_value("config_path")) and (not logins.read_all()[0] or _config_names_nats())
+
+
+def _config_names_nats() -> bool:
+    log_to_stderr("ERROR")
+    try:
+        return load_config(_context_of("config_path")).nats.url is not None
+    except ConfigError:
+        return False
 
 
 def chosen_url() -> str | None:
@@ -94,8 +111,8 @@ def admin_client() -> Client:
         config = load_config(_context_of("config_path"))
         token = token or admin_token(config, _value("data_dir"))
         if chosen_url() is None:
-            place = place_of(config, _value("config_path"))
-            local_url = _from_nats(config, _value("data_dir"), lambda bus: bus.addresses.find(place))
+            address = recorded_address(config, _value("config_path"), _value("data_dir"))
+            local_url = address.url if address else None
         if local_url and config.tls:
             options["tls"] = _trusting_only(config.tls.cert)
     insecure = _value("insecure") or local_url is not None  # that address is this machine's
@@ -110,7 +127,13 @@ def perform_as_admin(operation: str, **args: object) -> Any:
         async with running(client):
             return await client.perform(operation, args)
 
-    return asyncio.run(once(admin_client()))
+    try:
+        return asyncio.run(once(admin_client()))
+    except BridgeError as error:
+        if error.code != "FORBIDDEN" or _source("token") is not ParameterSource.ENVIRONMENT:
+            raise
+        advice = "HERMES_BRIDGE_TOKEN is an agent's: unset it beside the bridge, or give the admin's --token."
+        raise BridgeError(error.code, f"{error} {advice}") from None
 
 
 def _trusting_only(certificate: Path) -> ssl.SSLContext:
@@ -124,6 +147,11 @@ def _trusting_only(certificate: Path) -> ssl.SSLContext:
 def admin_token(config: Config, data_dir: Path) -> str:
     """Return `admin_token` from the config, or else the one that was generated."""
     return config.admin_token or _from_nats(config, data_dir, lambda bus: bus.shared_secret("admin-token"))
+
+
+def recorded_address(config: Config, config_path: Path, data_dir: Path) -> "AddressRecord | None":
+    """Return where the bridge with these files says that it listens."""
+    return _from_nats(config, data_dir, lambda bus: bus.addresses.find(place_of(config, config_path)))
 
 
 def _from_nats(config: Config, data_dir: Path, read: Callable[["Bus"], Awaitable[Found]]) -> Found:

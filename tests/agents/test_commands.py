@@ -67,6 +67,8 @@ async def test_team_is_run_with_no_file_and_no_option(fileless, tmp_path):
         )
         assert re.search(r"^Équipe RH +offline +- +never$", table, re.M)
 
+        assert (await run("admin", "link", cwd=tmp_path)).stdout.startswith(f"{fileless.url}/ui#pass=")
+
         checked = await run("doctor", "--url", fileless.url, cwd=tmp_path)
         assert "There is no config.yaml" in checked.stdout
 
@@ -102,6 +104,28 @@ async def test_command_beside_a_bridge_with_tls_trusts_its_certificate_and_gives
         done = await run("agents", "invite", "a", *beside(bridge))
     assert re.fullmatch(r"hermes-bridge install https://bridge.example.com/team/invite#\w+\n", done.stdout)
     assert "this machine" not in done.stderr
+
+
+async def test_admin_link_has_the_address_that_serve_was_given_and_needs_no_bridge(tmp_path):
+    with BridgeProcess(tmp_path, env={"HERMES_BRIDGE_PUBLIC_URL": "https://bridge.example.com"}) as bridge:
+        done = await run("admin", "link", *beside(bridge))
+        assert done.stdout.startswith("https://bridge.example.com/ui#pass=")
+    assert (await run("admin", "link", *beside(bridge))).stdout.startswith("http://127.0.0.1:8787/ui#pass=")
+
+
+async def test_list_uses_the_saved_login_beside_another_programs_config(one, name, tmp_path):
+    home = {"XDG_CONFIG_HOME": str(tmp_path)}
+    await run("join", (await one.invite(name)).link, **home)
+    (tmp_path / "config.yaml").write_text("model: some-model\n")
+    listed = json.loads((await run("agents", "--json", cwd=tmp_path, **home)).stdout)
+    assert [agent["name"] for agent in listed if agent.get("you")] == [name]
+
+
+async def test_agents_token_in_the_environment_is_named_as_the_cause(one):
+    exported = {"HERMES_BRIDGE_URL": one.bridge.url, "HERMES_BRIDGE_TOKEN": token("alice")}
+    assert (
+        "HERMES_BRIDGE_TOKEN is an agent's" in (await run("agents", "add", "a", status=1, **exported)).stderr
+    )
 
 
 async def test_commands_work_from_elsewhere_with_the_admin_token_alone(one, name):

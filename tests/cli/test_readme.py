@@ -60,7 +60,7 @@ async def test_two_hermes_bots_join_as_the_readme_says_and_one_asks_the_other(tm
         )
         await daniel.chat(quoted("Ask helpdesk-bot")).hears("It says: No, it is up.")
 
-        page = (await printed("sh", "-ec", quoted("hermes-bridge admin link"), HERMES_BRIDGE_URL=url)).strip()
+        page = (await printed("sh", "-ec", quoted("hermes-bridge admin link"))).strip()
         async with httpx2.AsyncClient(
             base_url=url, trust_env=False, headers={"X-Hermes-Bridge": "1"}
         ) as http:

@@ -1,13 +1,14 @@
 """`hermes-bridge admin`"""
 
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import click
 from click.core import ParameterSource
 
 from ...edge.page.signin import link_for
-from ..admin_options import admin_token
+from ..admin_options import admin_token, recorded_address
 from ..client_options import json_option
 from ..terminal import log_to_stderr, print_json
 from .server_options import config_option, data_dir_option, load_config
@@ -25,7 +26,7 @@ def admin() -> None:
     "--url",
     default="http://127.0.0.1:8787",
     envvar="HERMES_BRIDGE_URL",
-    show_default=True,
+    show_default="the running bridge's",
     show_envvar=True,
     help="The bridge's base URL, as your browser reaches it.",
 )
@@ -33,8 +34,7 @@ def admin() -> None:
 def link(config_path: Path, data_dir: Path, url: str, as_json: bool) -> None:
     """Print a link that opens the web page as the admin. It works for an hour."""
     if click.get_current_context().get_parameter_source("url") is ParameterSource.DEFAULT:
-        log_to_stderr("ERROR")
-        url = load_config().public_url or url
+        url = _own_url(config_path, data_dir) or url
     if not url.startswith(("http://", "https://")):
         raise click.UsageError("--url must start with http:// or https://.")
     _show("url", link_for(_admin_token(data_dir), url, int(time.time())), as_json)
@@ -54,6 +54,15 @@ def _show(name: str, value: str, as_json: bool) -> None:
         print_json({name: value})
     else:
         click.echo(value)
+
+
+def _own_url(config_path: Path, data_dir: Path) -> str | None:
+    log_to_stderr("ERROR")
+    config = load_config()
+    with suppress(click.ClickException):  # with `admin_token` in the config, a link needs no running bridge
+        if address := recorded_address(config, config_path, data_dir):
+            return address.public_url or address.url
+    return config.public_url
 
 
 def _admin_token(data_dir: Path) -> str:

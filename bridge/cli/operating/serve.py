@@ -14,6 +14,7 @@ import click
 import uvloop
 from click.core import ParameterSource
 
+from ...bus.addresses import AddressRecord
 from ...bus.errors import StartupError, Unavailable
 from ...config import Config, ConfigError, load
 from ...protocol.addresses import check_base_url
@@ -104,18 +105,18 @@ async def _serve(bridge: Bridge, file: _ConfigFile, place: str) -> None:
 @asynccontextmanager
 async def _address_announced(bridge: Bridge, place: str) -> AsyncIterator[None]:
     """Tell the commands that are run beside the bridge where it listens."""
-    addresses, url = bridge.relay.bus.addresses, bridge.urls["http"]
+    addresses = bridge.relay.bus.addresses
+    address = AddressRecord(url=bridge.urls["http"], public_url=bridge.config.public_url)
     with suppress(Unavailable):  # a full store takes no write
-        await addresses.announce(place, url)
+        await addresses.announce(place, address)
     try:
         yield
     finally:
-        addresses.withdraw(place, url)
+        addresses.withdraw(place, address)
 
 
 def _say_how_to_sign_in(url: str) -> None:
     """A link that signs in is as good as a token, so the log has only the command that prints one."""
-    url = url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
     logger.info("The web page is at %s/ui. To sign in, run: %s", url, _command("admin", "link", "--url", url))
 
 
