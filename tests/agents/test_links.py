@@ -3,10 +3,16 @@
 import time
 
 import pytest
+from starlette.requests import HTTPConnection
+from starlette.responses import Response
 
+from bridge.config import Config
+from bridge.edge.http.app import sender_of
+from bridge.edge.page.signin import set_cookie
 from bridge.relay.agents.passes import admin_pass
+from bridge.server import Bridge
 
-from ..harness.bridge import ADMIN_TOKEN, token
+from ..harness.bridge import ADMIN_TOKEN, agent, token
 from .team import Door
 
 CSRF = {"X-Hermes-Bridge": "1"}
@@ -82,3 +88,11 @@ async def test_pass_cannot_be_changed_into_anothers(one, browser):
     for changed in (*others, f"{int(expiry) + 1}.{signature}.{named}", expired, "9" * 5000 + ".a"):
         assert await sign_in(browser, changed) == 401
     assert (await one.admin("link_agent", name="nobody"))["error"] == "unknown_agent"
+
+
+async def test_its_connections_count_as_that_agents_and_not_as_the_admins(tmp_path):
+    async with Bridge(Config(agents=[agent("alice")]), data_dir=tmp_path) as bridge:
+        set_cookie(bridge.relay, response := Response(), "alice", secure=False)
+        cookie = response.headers["set-cookie"].partition(";")[0]
+        request = HTTPConnection({"type": "http", "headers": [(b"cookie", cookie.encode())]})
+        assert sender_of(bridge.relay, request) == "alice"

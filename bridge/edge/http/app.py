@@ -9,7 +9,6 @@ from starlette.routing import BaseRoute, Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ...bus.history.feed import Feed
-from ...protocol.addresses import ADMIN
 from ...relay.relay import Relay
 from ..a2a.door import A2aDoor
 from ..acp import websocket
@@ -17,7 +16,7 @@ from ..api.door import ApiDoor
 from ..listeners import Listeners
 from ..mcp.door import McpDoor
 from ..page.routes import Page
-from ..page.signin import has_cookie
+from ..page.signin import cookie_holder
 from . import files, invite
 from .auth import bearer
 from .metrics import Metrics
@@ -25,7 +24,7 @@ from .metrics import Metrics
 
 def sender_of(relay: Relay, request: HTTPConnection) -> str | None:
     """Return the agent that a request is from, or the admin. Its route decides what that sender may do."""
-    return relay.directory.owner(bearer(request)) or (ADMIN if has_cookie(relay, request) else None)
+    return relay.directory.owner(bearer(request)) or cookie_holder(relay, request)
 
 
 def create_app(relay: Relay, mcp: McpDoor, feeds: list[Feed], listeners: Listeners) -> ASGIApp:

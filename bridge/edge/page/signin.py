@@ -42,10 +42,6 @@ def cookie_holder(relay: Relay, request: HTTPConnection) -> str | None:
     return relay.passes.holder("cookie", request.cookies.get(_cookie_name(relay), ""))
 
 
-def has_cookie(relay: Relay, request: HTTPConnection) -> bool:
-    return cookie_holder(relay, request) is not None
-
-
 def set_cookie(relay: Relay, response: Response, name: str, *, secure: bool) -> None:
     value = relay.passes.make(name, "cookie", _now(relay) + COOKIE_SECONDS)
     response.set_cookie(
