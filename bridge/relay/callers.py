@@ -18,6 +18,7 @@ class Caller:
 
     name: str
     session: Session | None = None  # if it calls over ACP
+    token: str | None = field(default=None, repr=False)  # if it calls over HTTP
     joins_repeats: bool = False  # the door's clients retry with no key, so a repeated ask joins the open one
     since: int = 0  # `Directory.since` of its name, as its last operation began
     gone: bool = False

@@ -213,6 +213,7 @@ class Relay:
         self._performing += 1
         try:
             await call.begin(scans=name in _READ_MANY_RECORDS)
+            self.authenticator.confirm(caller)
             handling = self._handlers[name](caller, operation.parse(args))
             del args  # a waiting call holds no message
             result = await handling

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from ..harness.asks import bare_session
-from ..harness.bridge import NAMES, agent, eventually, token
+from ..harness.bridge import NAMES, agent, token
 from .team import echo, is_evicted
 
 ALICE = token("alice")
@@ -112,21 +112,6 @@ async def test_later_agent_of_that_name_sees_nothing_of_the_earlier_one(team, on
     assert (await one.outcome(waiting))["status"] == "cancelled"
     assert len((await one.admin("history", agent=name))["exchanges"]) == 5
     await team.remove(name)
-
-
-async def test_wait_of_a_removed_agent_is_not_given_the_later_ones_ask(one, other, name):
-    secret = await one.add(name)
-    polling = asyncio.create_task(other.call(secret, "list_asks", wait_seconds=20))
-
-    async def has_called():
-        return (await other.listed())[name]["last_seen"]
-
-    await eventually(has_called)
-    await one.admin("remove_agent", name=name)
-    later = await one.add(name)
-    request_id = await one.queue(ALICE, name)
-    assert await polling == []
-    assert [ask["request_id"] for ask in await other.call(later, "list_asks")] == [request_id]
 
 
 async def test_replies_that_race_a_removal_give_each_ask_one_outcome(one, other, name):

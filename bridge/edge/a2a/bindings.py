@@ -64,9 +64,10 @@ class Bindings:
     ) -> None:
         """`path` is what follows the agent's name."""
         request = Request(scope, receive)
-        caller = Caller(name=agent, joins_repeats=True, since=self._relay.directory.since(agent))
+        since = self._relay.directory.since(agent)
+        caller = Caller(name=agent, token=bearer(request), joins_repeats=True, since=since)
         responder, jsonrpc = Responder(send, caller), (request.method, path) == ("POST", "/")
-        with A2aCall(self._relay, caller, bearer(request) or "", endpoint, scope[CALL], responder) as call:
+        with A2aCall(self._relay, caller, endpoint, scope[CALL], responder) as call:
             try:
                 if request.method == "GET" and path in CARD_PATHS:
                     with failing_as_failure():
@@ -74,6 +75,8 @@ class Bindings:
                     return await cards.response(card)(scope, receive, send)
                 route, inner = self._route({**scope, "path": path, "root_path": "", A2A_CALL: call})
                 body, call.content = await read_request(request, jsonrpc=jsonrpc)
+                with failing_as_failure():
+                    self._relay.authenticator.confirm(caller)
             except Failure as failure:
                 return await failure.response(jsonrpc=jsonrpc)(scope, receive, send)
             with leaving_on_disconnect(caller, receive):

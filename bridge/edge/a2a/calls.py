@@ -23,14 +23,13 @@ class A2aCall:
     """A context manager. The request counts until it first waits, and its last result until that is sent."""
 
     def __init__(
-        self, relay: Relay, caller: Caller, token: str, endpoint: Endpoint, call: Call, responder: Responder
+        self, relay: Relay, caller: Caller, endpoint: Endpoint, call: Call, responder: Responder
     ) -> None:
         self.relay = relay
         self.caller = caller
         self.endpoint = endpoint
         self.responder = responder
         self.content = Content()
-        self._token = token
         self._call = call
         self._account = relay.accounts[caller.name]
         self._is_downloading = False
@@ -50,8 +49,8 @@ class A2aCall:
 
     @property
     def may_go_on(self) -> bool:
-        is_known = self.relay.directory.owner(self._token) == self.caller.name
-        return is_known and not self.caller.gone and not self.relay.sessions.stopping
+        is_revoked = self.relay.directory.is_revoked(self.caller.token, self.caller.name)
+        return not (is_revoked or self.caller.gone or self.relay.sessions.stopping)
 
     def take_content(self) -> Content:
         content, self.content = self.content, Content()

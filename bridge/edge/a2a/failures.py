@@ -16,6 +16,7 @@ from ...protocol.sizes import Fields
 _MEANINGS: dict[str, tuple[type[errors.A2AError], int, str]] = {
     "invalid_args": (errors.InvalidParamsError, 400, "INVALID_ARGUMENT"),
     "not_json": (errors.InvalidRequestError, 400, "INVALID_ARGUMENT"),
+    "unauthorized": (errors.InvalidRequestError, 401, "UNAUTHENTICATED"),
     "forbidden": (errors.InvalidRequestError, 403, "PERMISSION_DENIED"),
     "unknown_agent": (errors.InvalidParamsError, 404, "NOT_FOUND"),
     "unknown_request": (errors.TaskNotFoundError, 404, "NOT_FOUND"),

@@ -16,7 +16,7 @@ from ...protocol.sizes import decode, encode
 from ...relay.accounts.call import Call
 from ...relay.callers import Caller
 from ...relay.relay import Relay
-from ..http.auth import authenticate, unauthorized
+from ..http.auth import authenticate, bearer, unauthorized
 from ..http.bodies import read_body
 from ..http.disconnect import leaving_on_disconnect
 from ..http.errors import error_response
@@ -55,7 +55,7 @@ class ApiDoor:
             return await error_response(error)(scope, receive, send)
         ignored = OPERATIONS[name].unknown_arguments(args) if name in OPERATIONS else []
         headers = {IGNORED_HEADER: json.dumps(ignored).replace("\x7f", "\\u007f")} if ignored else {}
-        caller = Caller(name=agent)
+        caller = Caller(name=agent, token=bearer(request))
         running = self._relay.tasks.spawn(self._perform(caller, name, args, scope[CALL]))
         del args  # a waiting call should not hold its message
         with leaving_on_disconnect(caller, receive):

@@ -8,6 +8,7 @@ from ...protocol.errors import BridgeError, error_body
 from ...relay.files.uploads import QUOTA
 
 _STATUS = {
+    "UNAUTHORIZED": 401,
     "FORBIDDEN": 403,
     "METHOD_NOT_FOUND": 404,
     "NOT_FOUND": 404,

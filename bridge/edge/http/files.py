@@ -15,7 +15,7 @@ from ...protocol.operations import OPERATIONS
 from ...relay.callers import Caller
 from ...relay.files.uploads import IDLE_SECONDS
 from ...relay.relay import Relay
-from .auth import authenticate, unauthorized
+from .auth import authenticate, bearer, unauthorized
 from .errors import error_response
 from .streaming import Download
 
@@ -35,7 +35,7 @@ def routes(relay: Relay) -> list[Route]:
                 return unauthorized()
             try:
                 with reading_for(name):
-                    return await handler(relay, Caller(name=name), request)
+                    return await handler(relay, Caller(name=name, token=bearer(request)), request)
             except Unavailable as error:
                 return error_response(BridgeError("UNAVAILABLE", f"{error}."))
             except BridgeError as error:
@@ -61,6 +61,7 @@ async def _upload(relay: Relay, caller: Caller, request: Request) -> Response:
         while data := await asyncio.wait_for(anext(body, b""), IDLE_SECONDS):
             await relay.uploads.write(caller, file_id, offset, data)
             offset += len(data)
+        relay.authenticator.confirm(caller)
         return JSONResponse((await relay.uploads.finish(caller, file_id, None)).model_dump())
     except (ClientDisconnect, TimeoutError):
         raise BridgeError("TIMEOUT", "The rest of the file did not come.") from None

@@ -42,12 +42,11 @@ class ToolCalls:
         relay.bus.channels.cancelled_calls.subscribe(self._end_waits)
 
     def prepare(
-        self, agent: str, call_id: object, name: str, args: dict[str, Any] | None, call: Call
+        self, caller: Caller, call_id: object, name: str, args: dict[str, Any] | None, call: Call
     ) -> tuple[ToolCall, Coroutine[Any, Any, None]]:
         """Return the call, and the work that gives it its result. `name` must be in TOOLS."""
-        caller = Caller(name=agent, joins_repeats=True)
         tool_call = ToolCall(caller, asyncio.get_running_loop().create_future())
-        return tool_call, self._perform(tool_call, digest(agent, call_id), name, args, call)
+        return tool_call, self._perform(tool_call, digest(caller.name, call_id), name, args, call)
 
     def cancel(self, agent: str, call_id: object) -> None:
         """End the wait, on whichever bridge has it. The ask goes on: a client's timeout also cancels.

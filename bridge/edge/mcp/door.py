@@ -18,15 +18,16 @@ from ...protocol.addresses import ADMIN
 from ...protocol.operations import TOOLS
 from ...protocol.sizes import MAX_INPUT_BYTES, decode
 from ...protocol.tools import INSTRUCTIONS, SERVER_NAME, listing, no_such_tool
+from ...relay.callers import Caller
 from ...relay.relay import Relay
-from ..http.auth import authenticate, unauthorized
+from ..http.auth import authenticate, bearer, unauthorized
 from ..http.metering import CALL, serve_metered
 from ..http.origins import refuse_origin
 from . import events
 from .arguments import take_arguments, without_arguments
 from .calls import ToolCalls
 from .negotiation import Negotiation
-from .shortcut import AGENT, QUICK_SECONDS, Shortcut
+from .shortcut import CALLER, QUICK_SECONDS, Shortcut
 
 _MAX_NOTIFICATION_BYTES = 16 * 1024
 
@@ -79,7 +80,7 @@ class McpDoor:
         name = authenticate(self._relay, request)
         if name is None or name == ADMIN:
             return await unauthorized()(scope, receive, send)
-        scope[AGENT] = name
+        scope[CALLER] = Caller(name=name, token=bearer(request), joins_repeats=True)
         await serve_metered(self._relay.accounts[name], self._app, scope, receive, send)
 
     async def _through_sdk(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -91,7 +92,7 @@ class McpDoor:
             start_of_body.extend(message.get("body", b"")[: _MAX_NOTIFICATION_BYTES - len(start_of_body)])
             if message["type"] == "http.request" and not message.get("more_body"):
                 if (call_id := _cancelled_id(bytes(start_of_body))) is not None:
-                    self._calls.cancel(scope[AGENT], call_id)
+                    self._calls.cancel(scope[CALLER].name, call_id)
                 start_of_body.clear()
             return message
 
@@ -114,7 +115,7 @@ class McpDoor:
         assert context.request is not None
         scope = context.request.scope
         call, work = self._calls.prepare(
-            scope[AGENT],
+            scope[CALLER],
             context.request_id,
             params.name,
             take_arguments(scope, params.arguments),

@@ -23,7 +23,7 @@ from ..http.metering import CALL
 from . import events
 from .calls import ToolCall, ToolCalls
 
-AGENT = "hermes_bridge.agent"  # the key of the caller's name in the ASGI scope
+CALLER = "hermes_bridge.caller"  # the key of the request's Caller in the ASGI scope
 # An answer within this time goes as plain JSON. After it, a stream with pings keeps proxies from giving up.
 QUICK_SECONDS = 3
 PING_SECONDS = 10
@@ -127,7 +127,7 @@ class Shortcut:
         if body is None:
             return await self._sdk(scope, replay, send)
         params = body.params
-        call, work = self._calls.prepare(scope[AGENT], body.id, params.name, params.arguments, scope[CALL])
+        call, work = self._calls.prepare(scope[CALLER], body.id, params.name, params.arguments, scope[CALL])
         token = params.meta.progress_token
         request = _Request(body.id, None if token is UNSET else token, call)
         parts.clear()  # a waiting call should not hold its message

@@ -4,6 +4,8 @@ import logging
 
 from ...bus.agents.refused_tokens import RefusedTokens
 from ...logs import ThrottledLog
+from ...protocol.errors import BridgeError
+from ..callers import Caller
 from .directory import Directory
 
 _LINES_IN_TEN_SECONDS = 5
@@ -24,6 +26,11 @@ class Authenticator:
         if name is None and token is not None:
             self.refuse(peer, self._directory.former_owner(token))
         return name
+
+    def confirm(self, caller: Caller) -> None:
+        """Raise BridgeError if its token has been revoked. A body can come long after the token did."""
+        if self._directory.is_revoked(caller.token, caller.name):
+            raise BridgeError("UNAUTHORIZED", "The token was revoked.")
 
     def refuse(self, peer: str, claimed_name: str | None = None) -> None:
         """The name is kept only if an agent has it: anything else could be a token in the wrong place."""

@@ -125,6 +125,10 @@ class Directory:
         grace = self._graces.get(digest)
         return grace.name if grace and self._clock.wall() < grace.until else None
 
+    def is_revoked(self, token: str | None, name: str) -> bool:
+        """Say whether a token that was accepted as this name's no longer is."""
+        return token is not None and self.owner(token) != name
+
     def former_owner(self, token: str) -> str | None:
         """Return the agent whose token this was, if that is still known: it was replaced with a grace."""
         grace = self._graces.get(hashed(token))

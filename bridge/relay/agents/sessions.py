@@ -210,7 +210,7 @@ class Sessions:
             session.connection.evict(error)
 
     def _evict_if_revoked(self, session: Session) -> None:
-        if self._directory.owner(session.token) != session.address.agent:
+        if self._directory.is_revoked(session.token, session.address.agent):
             session.connection.evict(BridgeError("UNAUTHORIZED", "The token was revoked."))
 
     def _note(self, session: Session, left_reason: str | None = None) -> None:

@@ -76,8 +76,9 @@ class Listing:
             return None
         if record is None or record.erased or not (caller.is_admin or caller.is_party_to(record)):
             return None
-        if caller.since != self._directory.since(caller.name):
-            return None  # it was removed while it waited, and the name may be another's by now
+        directory = self._directory
+        if directory.is_revoked(caller.token, caller.name) or caller.since != directory.since(caller.name):
+            return None  # while it waited, its token was replaced or its name was given to another
         # For an agent that polls, this is the delivery.
         if (
             caller.was_sent(record)
