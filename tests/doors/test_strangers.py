@@ -5,6 +5,7 @@ import json
 import os
 import resource
 import signal
+import socket
 from contextlib import suppress
 
 import httpx2
@@ -292,3 +293,13 @@ async def test_program_that_opens_more_connections_at_once_than_strangers_may_ho
     with limited_bridge(tmp_path, secure=False) as bridge:  # one that has seen no flood
         statuses = await asyncio.wait_for(asyncio.gather(*(call() for _ in range(MOST_STRANGERS + 100))), 30)
     assert set(statuses) == {b"200"}
+
+
+@pytest.mark.parametrize("login", [b"", LOGIN], ids=["stranger", "agent"])
+def test_a_client_that_stops_sending_after_its_request_gets_the_answer(plain, login):
+    """As `nc -N` and `socat` do."""
+    for _ in range(5):
+        with socket.create_connection(("127.0.0.1", plain.port), timeout=10) as client:
+            client.sendall(GET + login + b"\r\n")
+            client.shutdown(socket.SHUT_WR)
+            assert client.makefile("rb").read().endswith(b'{"status":"ok"}')

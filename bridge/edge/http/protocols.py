@@ -70,13 +70,17 @@ class HttpProtocol(HttpToolsProtocol):
         self._discarded_bytes = 0
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(cast(asyncio.Transport, BatchingTransport(transport)))  # and a WebSocket's
+        # A WebSocket takes this transport over when the connection is upgraded.
+        super().connection_made(cast(asyncio.Transport, BatchingTransport(transport)))
         self._peer.connected(transport)
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
         self._peer.disconnected()
         self.cycle = None  # type: ignore[assignment]  # a reference cycle, which would keep the buffers
+
+    def eof_received(self) -> None:
+        cast(BatchingTransport, self.transport).flush()  # the event loop closes the real transport next
 
     def data_received(self, data: bytes) -> None:
         self._unparsed_bytes += len(data)
@@ -184,6 +188,9 @@ class WebSocketProtocol(TrafficProtocol):
             self.frames.clear()
             self.conn.reader.discard()
             self.conn.parser.close()
+
+    def eof_received(self) -> None:
+        cast(BatchingTransport, self.transport).flush()  # the event loop closes the real transport next
 
     def data_received(self, data: bytes) -> None:
         if not (self._peer.is_stranger or self._unparsed):
