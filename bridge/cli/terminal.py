@@ -43,14 +43,17 @@ def _timestamp(second: int) -> str:
 
 
 class BatchingHandler(logging.Handler):
-    """Writes the INFO lines of one turn of the event loop together. A graver line is written at once."""
+    """Writes the INFO lines of one turn of the event loop together. A warning or error goes at once."""
 
     def __init__(self) -> None:
         super().__init__()
         self._lines: list[str] = []
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._lines.append(self.format(record))
+        try:
+            self._lines.append(self.format(record))
+        except Exception:
+            return self.handleError(record)
         if record.levelno > logging.INFO:
             self.flush()
         elif len(self._lines) == 1:
@@ -60,10 +63,13 @@ class BatchingHandler(logging.Handler):
                 self.flush()
 
     def flush(self) -> None:
-        lines, self._lines = self._lines, []
-        if lines:
-            with suppress(OSError):  # a closed or full log must not fail an ask
-                print("\n".join(lines) + "\n", end="", file=sys.stderr, flush=True)
+        assert self.lock
+        with self.lock:  # another thread may be in `emit`
+            lines, self._lines = self._lines, []
+            if lines and sys.stderr:
+                with suppress(OSError, ValueError):  # a full or closed log must not fail an ask
+                    sys.stderr.write("\n".join(lines) + "\n")
+                    sys.stderr.flush()
 
 
 def log_to_stderr(level: int | str = logging.INFO, handler: logging.Handler | None = None) -> None:
