@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from ..protocol.addresses import Address
 from ..protocol.content import Content
 from ..protocol.results import FileInfo, Usage
-from ..protocol.sizes import Fields
+from ..protocol.sizes import Fields, decode
 from .errors import Unreadable
 
 FORMAT = 1
@@ -63,14 +63,15 @@ class Record(
         """Raises Unreadable."""
         try:
             record: Self = _decoder(cls).decode(data)
-        except ValueError:
-            return cls._decode_with_unknown_fields(data)
+        except (ValueError, RecursionError):
+            return cls._decode_leniently(data)
         return record
 
     @classmethod
-    def _decode_with_unknown_fields(cls, data: bytes) -> Self:
+    def _decode_leniently(cls, data: bytes) -> Self:
+        """Keep unknown fields. Parse as the doors do, since they take longer numbers than msgspec does."""
         try:
-            stored = json.decode(data, type=Fields)
+            stored = convert(decode(data), Fields)
             known = {
                 name: stored.pop(name) for name in ("v", *cls.__struct_encode_fields__) if name in stored
             }

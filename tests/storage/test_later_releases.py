@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from bridge.bus.records import AskRecord
 from bridge.protocol import ids
+from bridge.protocol.sizes import decode, encode
 
 from ..harness.asks import bare_session
 from ..harness.bridge import eventually
@@ -95,3 +96,14 @@ def test_a_record_of_another_format_or_shape_is_unreadable(changes):
     stored = json.loads(ask_record("Hello?").encode())
     for data in (json.dumps(stored | changes).encode(), b"", b"[]", b'{"v": 1, "to": "\xff"}'):
         assert AskRecord.decode_or_none(data) is None
+
+
+@pytest.mark.parametrize("number", ["9" * 4300, "-" + "9" * 4300, "-0.0", "5e-324", str(2**64)], ids=len)
+def test_any_number_that_a_door_takes_is_read_back(number):
+    data = decode(f'{{"n":{number}}}')
+    stored = replace(ask_record("Hello?"), data=data).encode()
+    assert encode(AskRecord.decode(stored).data) == encode(data)
+
+
+def test_a_record_that_is_nested_too_deeply_is_unreadable():
+    assert AskRecord.decode_or_none(b'{"v":1,"data":{"a":%s%s}}' % (b"[" * 100_000, b"]" * 100_000)) is None
