@@ -241,7 +241,7 @@ class JetStream:
         # This reads from the leader. A direct get may be answered by a follower that is out of date.
         release = await self._reading.acquire()
         try:
-            # Only silence counts against a read, or it would get through a long queue with no time left.
+            # Its time runs from the stream's last answer, or a long queue would use it all up.
             left = max(began, self._read_at.get(stream, 0)) + CONFIRM_SECONDS - time.monotonic()
             found = (await self.api(f"STREAM.MSG.GET.{stream}", query, left))["message"]
         except Rejected as error:

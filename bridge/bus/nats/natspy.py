@@ -21,11 +21,11 @@ class Connection(Client):
     async def send(self, commands: bytes) -> None:
         """Write raw protocol commands, in order with nats-py's own. Waits while the socket is full."""
         assert self._transport
-        # nats-py's own way is through a queue and a task, which would hold every write back two loop turns.
+        # nats-py writes through a queue and a task, which would delay each write by two turns of the loop.
         earlier, self._pending, self._pending_data_size = self._pending, [], 0
         try:
             self._transport.writelines([*earlier, commands])
-        except RuntimeError as error:  # uvloop's word for a closed socket
+        except RuntimeError as error:  # uvloop raises this for a closed socket
             raise ConnectionError(error) from None
         await self._transport.drain()  # type: ignore[no-untyped-call]
 

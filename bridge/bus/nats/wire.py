@@ -30,7 +30,7 @@ logger = logging.getLogger("bridge")
 Headers = dict[str, str]
 
 _BACKLOG_BYTES = 8 * 1024 * 1024
-_BULK_BACKLOG_BYTES = 256 * 1024  # every request to JetStream waits behind it
+_BULK_BACKLOG_BYTES = 256 * 1024  # small, because every request to JetStream waits behind the backlog
 _MIN_PAYLOAD = 1024 * 1024
 _FAILURES = (OSError, nats.errors.Error)
 
@@ -76,7 +76,8 @@ class Wire:
         self._flushed = asyncio.Event()
         self._inbox = f"{BRIDGE_INBOX}.{random_id()}."
         self._request_numbers = itertools.count()
-        self._requests: dict[str, tuple[asyncio.Future[Delivery | None], dict[str, None]]] = {}  # by inbox
+        # By inbox: the future of the answer, and what `Timers.start` returned.
+        self._requests: dict[str, tuple[asyncio.Future[Delivery | None], dict[str, None]]] = {}
         self._timeouts = Timers(self._settle)
         self._max_payload = _MIN_PAYLOAD
         self._subscriptions = {Subscription(self._inbox + "*", self._answered)}

@@ -21,7 +21,7 @@ class Outgoing(Struct, frozen=True):
 
     data: bytes
     request_id: str | None = None  # if it delivers an ask
-    on_done: Callable[[], None] | None = None  # if it is a result: called once it is written, or will not be
+    on_done: Callable[[], None] | None = None  # if it is a result: called when it is written or dropped
     sender: str | None = None  # the agent, if the frame is only passed on
 
     def settle(self) -> None:

@@ -121,7 +121,8 @@ class McpDoor:
             take_arguments(scope, params.arguments),
             scope[CALL],
         )
-        self._relay.tasks.spawn(work)  # the SDK cancels this task when the client goes away
+        # The work gets a task of its own, since the SDK cancels the present one when the client goes away.
+        self._relay.tasks.spawn(work)
         try:
             if params.meta and params.meta.get("progress_token") is not None:
                 async for progress in self._calls.progress(call, first_in=QUICK_SECONDS):

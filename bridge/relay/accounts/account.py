@@ -14,8 +14,8 @@ from ..refusals import rate_limited
 _MIB = 1024 * 1024
 INCOMING_BYTES = 8 * _MIB
 UNSENT_BYTES = 16 * _MIB
-TURNS = 128  # a call takes one, and TURNS_OF_LARGE more for each LARGE_BYTES of its size
-TURNS_OF_LARGE = 4
+TURNS = 128
+EXTRA_TURNS = 4  # a call takes one turn, and this many more for each LARGE_BYTES of its size
 SCANS = 2
 DOWNLOADS = 32
 # After a call or a result of this size the event loop gets a turn, so that hundreds at once hold up nobody.

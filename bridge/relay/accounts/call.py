@@ -15,7 +15,7 @@ from typing import Self
 
 from ...bus.readers import reader
 from ...protocol.sizes import encode
-from .account import LARGE_BYTES, TURNS_OF_LARGE, Account
+from .account import EXTRA_TURNS, LARGE_BYTES, Account
 
 _OVERHEAD_BYTES = 4096  # a call's task and objects
 
@@ -38,7 +38,7 @@ class ResultEncoder:
 
 
 class Call:
-    """Holds a call's part of an account until all who `hold` it have released it: the door and the relay."""
+    """A call's part of an account. It is given back once both the door and the relay have released it."""
 
     __slots__ = (
         "_account",
@@ -147,7 +147,7 @@ class Call:
             await self._take_turn()
 
     async def _take_turn(self) -> None:
-        account, turns = self._account, 1 + self._incoming // LARGE_BYTES * TURNS_OF_LARGE
+        account, turns = self._account, 1 + self._incoming // LARGE_BYTES * EXTRA_TURNS
         if self._scans:
             await account.scans.acquire()
         try:
