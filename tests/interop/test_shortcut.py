@@ -3,6 +3,7 @@
 import asyncio
 import json
 import random
+import re
 from functools import reduce
 from operator import or_
 from typing import NamedTuple
@@ -29,9 +30,10 @@ class Answer(NamedTuple):
 
     @property
     def meaning(self):
-        """As text, because 1, 1.0 and True are equal in Python. Progress, which is timed, is left out."""
+        """As text, because 1, 1.0 and True are equal in Python. Progress and times are left out."""
         messages = [one for one in self.messages() if not (isinstance(one, dict) and "method" in one)]
-        return self.status, json.dumps(messages, sort_keys=True, default=repr)
+        text = json.dumps(messages, sort_keys=True, default=repr)
+        return self.status, re.sub(r"(last_seen\W+)\d+", r"\1", text)
 
 
 async def send(door, request):
@@ -74,6 +76,11 @@ async def doors(bridge, monkeypatch):
         yield served, plain
 
 
+def stream_after(monkeypatch, seconds):
+    monkeypatch.setattr(shortcut, "QUICK_SECONDS", seconds)
+    monkeypatch.setattr(shortcut, "WATCH_AFTER_SECONDS", min(seconds, shortcut.WATCH_AFTER_SECONDS))
+
+
 async def compare(doors, sdk_bodies, cases):
     """Return the answers that the shortcut gave by itself."""
     own, differences = [], []
@@ -94,7 +101,7 @@ async def compare(doors, sdk_bodies, cases):
 
 @pytest.mark.parametrize(("quick_seconds", "kind"), [(30, "application/json"), (0, "text/event-stream")])
 async def test_each_variation_gets_the_answer_of_the_sdk(doors, sdk_bodies, monkeypatch, quick_seconds, kind):
-    monkeypatch.setattr(shortcut, "QUICK_SECONDS", quick_seconds)
+    stream_after(monkeypatch, quick_seconds)
     own = await compare(doors, sdk_bodies, [[], *([change] for change in CHANGES)])
     assert sum(answer.kind == kind for answer in own) > 40
 
@@ -109,7 +116,7 @@ async def test_seeded_mixes_of_variations_get_the_answer_of_the_sdk(doors, sdk_b
 async def test_stream_survives_a_client_that_splits_at_every_unicode_line_break(
     doors, sdk_bodies, monkeypatch, meta
 ):
-    monkeypatch.setattr(shortcut, "QUICK_SECONDS", 0)
+    stream_after(monkeypatch, 0)
     answer = await send(
         doors[0], Request(params={"arguments": ask(TEXTS[1], f"split {meta}"), "_meta": meta})
     )
