@@ -161,6 +161,13 @@ class Client(Operations):
         """
         self._work.resume(request_id)
 
+    def set_capacity(self, capacity: int | None, *, description: str | None = None) -> None:
+        """Reconnect with this capacity. Asks in hand go on, even at 0, which takes the instance offline."""
+        if description is not None:
+            self._identity["description"] = check_description(description)
+        self._identity["capacity"] = capacity
+        self._connection.renew()
+
     def on_call(self, method: str, handler: Callable[..., Any]) -> None:
         """Answer calls of `method` with `handler(**args)`, which may be async or raise BridgeError."""
         self._handlers.methods[method] = handler

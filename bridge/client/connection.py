@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import logging
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -56,6 +56,11 @@ def _encoded(frame: Fields) -> bytes:
     return data
 
 
+async def _expire(limit: asyncio.Timeout, endings: Iterable[asyncio.Task[Any]]) -> None:
+    await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
+    limit.reschedule(0)
+
+
 class Connection:
     """Keeps a session open, reconnecting as needed, and matches responses to calls."""
 
@@ -85,6 +90,7 @@ class Connection:
         self._usable = asyncio.Event()  # there is a link, or there will never be one
         self._stopped: Stopped | None = None
         self._heard = False
+        self._outdated = asyncio.Event()  # the session's hello no longer holds
         self._ids = itertools.count(random.getrandbits(40))  # unlike those of an earlier process
         self._waiting: dict[str, tuple[str, asyncio.Future[Fields]]] = {}
 
@@ -95,6 +101,10 @@ class Connection:
     def offers(self, capability: str) -> bool:
         """Say whether the bridge of the last session has this capability. An older one lacks some."""
         return capability in self.ack.get("capabilities", ())
+
+    def renew(self) -> None:
+        """Replace the session, so that the bridge reads a new hello."""
+        self._outdated.set()
 
     async def run(self) -> None:
         """Keep a session until cancelled. Raises Stopped when reconnecting could not help."""
@@ -110,6 +120,8 @@ class Connection:
                     self.problem = cause(error)
                 except (ValueError, LookupError, TypeError, AttributeError) as error:
                     self.problem = f"what answered does not speak ACP ({error!r})"
+                if self._outdated.is_set():
+                    continue
                 lasted = asyncio.get_running_loop().time() - began
                 failures = 1 if lasted > HELLO_SECONDS * 2 else failures + 1
                 self._changed(self.unreachable().message)
@@ -134,6 +146,7 @@ class Connection:
         self.attempted.set()
 
     async def _session(self) -> None:
+        self._outdated.clear()
         patience = _NATS_SECONDS if self.endpoint.scheme == "nats" else HELLO_SECONDS
         try:
             async with asyncio.timeout(HELLO_SECONDS):
@@ -148,8 +161,9 @@ class Connection:
             self._changed(None)
             self._usable.set()
             self.attempted.set()
-            async with asyncio.timeout(None) as silence:
-                pinging = asyncio.create_task(self._ping(link, silence))
+            async with asyncio.timeout(None) as lifetime:
+                endings = [asyncio.create_task(self._ping(link)), asyncio.create_task(self._outdated.wait())]
+                ending = asyncio.create_task(_expire(lifetime, endings))
                 try:
                     while True:
                         frame = decode(await link.receive())
@@ -157,7 +171,8 @@ class Connection:
                         if frame["type"] == "ping":
                             await link.send(b'{"type":"pong"}')
                 finally:
-                    pinging.cancel()
+                    for task in (ending, *endings):
+                        task.cancel()
         finally:
             self._link = None
             self._usable.clear()
@@ -178,7 +193,8 @@ class Connection:
         for frame in self._greeted():
             await link.send(encode(frame))
 
-    async def _ping(self, link: Link, silence: asyncio.Timeout) -> None:
+    async def _ping(self, link: Link) -> None:
+        """Return once the bridge has fallen silent."""
         over_nats = self.endpoint.scheme == "nats"
         pause, patience = (_NATS_SECONDS, _NATS_SECONDS) if over_nats else (PING_SECONDS, _PONG_SECONDS)
         self._heard = True
@@ -189,7 +205,6 @@ class Connection:
                 async with asyncio.timeout(PING_SECONDS):
                     await link.send(b'{"type":"ping"}')
                 await asyncio.sleep(patience)
-        silence.reschedule(0)
 
     def _route(self, frame: Fields) -> None:
         self._heard = True

@@ -186,3 +186,14 @@ async def test_client_closes_even_as_its_bridge_is_killed(start_bridge):
     async with asyncio.timeout(20), bridge.connect("alice") as client:
         bridge.kill()
     assert not client.is_connected
+
+
+async def test_a_new_capacity_begins_a_new_session_at_once_and_is_no_outage(proxy):
+    changes = []
+    async with through(proxy, "bob") as bob:
+        bob.on_connection(changes.append)
+        before = session(bob)
+        bob.set_capacity(0, description="Resting.")
+        await reconnected(bob, before)
+        (listed,) = (each for each in await bob.list_agents() if each.name == "bob")
+        assert listed.description == "Resting." and not any(changes)

@@ -90,13 +90,20 @@ class Watcher:
         online = presence.instances(ask.entry.to)
         wanted = ask.assignee if claim or ask.entry.names_instance else Address(ask.entry.to)
         is_online = bool(online) if wanted.instance is None else wanted.instance in online
-        if not is_online and not (claim and presence.is_unresponsive(wanted)):
+        if not is_online and not (claim and self._is_kept_offline(ask, wanted)):
             return Target.HUNG_UP if presence.hung_up(wanted) else Target.CUT_OFF
         if not (session := self._sessions.at(wanted)):
             return Target.ELSEWHERE
         if claim is None or session.may_have(ask.id, claim):
             return Target.HERE
         return Target.RECEIVING if claim.session_id == session.id else Target.BACK_WITHOUT_IT
+
+    def _is_kept_offline(self, ask: Ask, instance: Address) -> bool:
+        """Say whether an instance that takes no new asks is still connected, and may have this one."""
+        presence = self._bus.presence
+        if session := self._sessions.at(instance):
+            return ask.id in session.in_hand or presence.is_unresponsive(instance)
+        return presence.current(instance) is not None  # its own bridge knows what it has
 
     def deadline(self, ask: Ask, target: Target) -> Deadline:
         clock = self._bus.clock
