@@ -57,25 +57,28 @@ class Lifecycle:
                 releases.enter_context(closing(state))
                 instance = instance or state.claim_instance()
                 await self._runner.restore(state)
-            instance = instance or random_id()[:8]
-            while True:
-                await self._runner.until_up()
-                await self._stay_online(instance)
+            await self._take_asks(instance or random_id()[:8])
 
-    async def _stay_online(self, instance: str) -> None:
-        """Take asks until the runner goes down. Those in hand are then kept by the bridge for its grace."""
-        runner, settings = self._runner, self._settings
+    @property
+    def _capacity(self) -> int:
+        return self._settings.capacity if self._runner.is_up else 0
+
+    @property
+    def _description(self) -> str | None:
+        given = self._settings.description
+        return self._runner.description if given is None else given
+
+    async def _take_asks(self, instance: str) -> None:
+        runner = self._runner
         client = self._new_client(
-            capacity=settings.capacity,
-            instance=instance,
-            serial=runner.is_serial,
-            description=runner.description if settings.description is None else settings.description,
+            capacity=self._capacity, instance=instance, serial=runner.is_serial, description=self._description
         )
         client.on_ask(lambda ask: self._answer(ask, client))
         for request_id in runner.unfinished():
             client.resume(request_id)
         client.start()
-        endings = [asyncio.create_task(client.wait_closed()), asyncio.create_task(runner.attend(client))]
+        loops = client.wait_closed(), self._follow_runner(client), runner.attend(client)
+        endings = [asyncio.create_task(loop) for loop in loops]
         try:
             done, _ = await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
             await asyncio.gather(*done)
@@ -84,6 +87,12 @@ class Lifecycle:
                 task.cancel()
             await asyncio.gather(*endings, return_exceptions=True)
             await client.close()
+
+    async def _follow_runner(self, client: Client) -> None:
+        """Keep the agent online just while the runner is up."""
+        while True:
+            await self._runner.until_changed()
+            client.set_capacity(self._capacity, description=self._description)
 
     async def _open_state(self) -> StateDirectory | None:
         settings = self._settings

@@ -48,7 +48,16 @@ class Runner(ABC):
     subject: str  # what a message calls it, such as "The command"
     keeps_state = False  # it gets a state directory even if none is named
     is_serial = False  # it takes one ask at a time from each asker in each conversation
-    description: str | None = None  # what it says of itself; the operator's own words win
+
+    @property
+    def description(self) -> str | None:
+        """What it says of itself. The operator's own words win."""
+        return None
+
+    @property
+    def is_up(self) -> bool:
+        """Whether it can take new asks. While it cannot, the agent is offline and keeps those in hand."""
+        return True
 
     async def start(self) -> None:  # noqa: B027
         """Get ready, before the agent comes online. Raises CannotRun."""
@@ -56,15 +65,16 @@ class Runner(ABC):
     async def restore(self, state: StateDirectory) -> None:  # noqa: B027
         """Take up what an earlier run left, before the first ask."""
 
-    async def until_up(self) -> None:  # noqa: B027
-        """Wait until asks can be answered. The agent is offline meanwhile. Raises CannotRun."""
+    async def until_changed(self) -> None:
+        """Wait until `is_up` has changed."""
+        await asyncio.Event().wait()
 
     def unfinished(self) -> list[str]:
         """Return the asks that it can go on with from where it was, which need no new delivery."""
         return []
 
     async def attend(self, client: Client) -> None:
-        """Do the background work while the agent is online. Return to take it offline. Raises CannotRun."""
+        """Do the background work for as long as `run` runs. Raises CannotRun."""
         await asyncio.Event().wait()
 
     @abstractmethod

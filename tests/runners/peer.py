@@ -145,7 +145,10 @@ class Scripted(AgentExecutor):
 
 
 async def guarded(scope, receive, send):
-    """The file `token` has the one that calls must bring. While there is a file `down`, all get a 503."""
+    """The file `token` has the one that calls must bring. While there is a file `down`, all get a 503.
+
+    A file `lossy` has the next streaming call carried out, and a 502 sent in place of its events.
+    """
     if scope["type"] == "http":
         is_public = scope["path"].startswith("/.well-known/")
         wanted = f"Bearer {Path('token').read_text()}".encode()
@@ -153,6 +156,10 @@ async def guarded(scope, receive, send):
             return await PlainTextResponse("", 503)(scope, receive, send)
         if not is_public and dict(scope["headers"]).get(b"authorization") != wanted:
             return await PlainTextResponse("", 401)(scope, receive, send)
+        if Path("lossy").exists() and b"event-stream" in dict(scope["headers"]).get(b"accept", b""):
+            Path("lossy").unlink()
+            await app(scope, receive, lambda _: asyncio.sleep(0))
+            return await PlainTextResponse("", 502)(scope, receive, send)
     await app(scope, receive, send)
 
 

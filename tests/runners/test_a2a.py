@@ -1,5 +1,6 @@
 """`run --a2a`, against the stock servers of a2a-sdk 1.x and 0.3."""
 
+import asyncio
 import base64
 import json
 import subprocess
@@ -300,6 +301,10 @@ async def test_a_peer_that_is_down_makes_the_agent_offline_and_fails_no_ask(brid
             )
             await seen(client, lost.request_id, note="On it")
         await run.offline()
+        run.kill()
+        run.start()
+        await until(lambda: run.log.count(f"{lost.request_id} from") == 2)
+        await seen(client, lost.request_id, note="The A2A agent is down. Waiting for it.")
         with peer:
             assert "no longer knows the task" in (await client.wait_for_answer(lost.request_id)).reason
             assert peer.calls(steps) == ["run"]
@@ -307,6 +312,48 @@ async def test_a_peer_that_is_down_makes_the_agent_offline_and_fails_no_ask(brid
             kept = await client.ask(target, script("echo"), wait_seconds=0)
             assert "refused the token in A2A_TOKEN (HTTP 401)" in await run.refusal()
             assert (await client.wait_for_answer(kept.request_id, wait_seconds=0)).status == "pending"
+
+
+async def test_asks_in_hand_outlast_an_outage_that_is_longer_than_the_grace(start_bridge, tmp_path):
+    bridge = start_bridge(reconnect_grace_ms=5000)
+    begun = script(["note", "On it"], ["await_file", "go"], ["complete", "Sunny."])
+    unnamed = script(["dawdle", "go"], ["complete", "Sunny."])
+    unwanted = script(["note", "On it"], ["await_file", "never"])
+    with Peer(tmp_path / "peer") as peer, peer.run(bridge, "bob") as run:
+        async with bridge.connect("alice", capacity=0) as alice:
+            await run.online()
+            asks = [await alice.ask("bob", steps, wait_seconds=0) for steps in (begun, unnamed, unwanted)]
+            await until(lambda: all(map(peer.calls, (begun, unnamed, unwanted))))
+            peer.touch("down")
+            await run.offline()
+            assert (await alice.ask("bob", "Hello?")).status == "agent_offline"
+            async with bridge.connect("carol") as carol:  # her ask shows when the grace has passed
+                carol.on_ask(lambda ask: ask.progress("Mine") or asyncio.Event().wait())
+                dropped = await alice.ask("carol", "Hello?", wait_seconds=0)
+                await seen(alice, dropped.request_id, note="Mine")
+            assert (await alice.wait_for_answer(dropped.request_id)).status == "agent_disconnected"
+            assert (await alice.cancel_ask(asks[2].request_id)).status == "cancelled"
+            (peer.directory / "down").unlink()
+            await run.online()
+            peer.touch("go")
+            for ask in asks[:2]:
+                assert (await alice.wait_for_answer(ask.request_id)).answer == "Sunny."
+            assert peer.calls(begun) == peer.calls(unnamed) == ["run"]
+            await until(lambda: peer.calls(unwanted) == ["run", "cancel"])
+
+
+@only("1.x")
+async def test_a_task_goes_on_when_the_response_to_a_message_is_lost(client, peer, run):
+    steps = script(["requires_input", "Where?"], ["requires_input", "When?"], ["complete", "Sunny."])
+    peer.touch("lossy")
+    outcome = await client.ask(run.name, steps)
+    assert not (peer.directory / "lossy").exists()
+    peer.touch("lossy")
+    for question in ("Where?", "When?"):
+        assert outcome.question and outcome.question.message == question, outcome
+        await client.reply(outcome.question.request_id, "Guess.")
+        outcome = await client.wait_for_answer(outcome.request_id)
+    assert outcome.answer == "Sunny." and peer.calls(steps) == ["run", "reply", "reply"]
 
 
 async def refusal(url, token=None):

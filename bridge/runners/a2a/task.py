@@ -2,7 +2,7 @@
 
 import asyncio
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import aclosing
 from typing import Any
 
@@ -13,6 +13,7 @@ from ...client import Answer, AskFailed
 from ...protocol.content import Content, json_text
 from ..runner import Job
 from . import parts
+from .health import Health
 from .http import Unauthorized, Unreachable
 from .ledger import Entry, Ledger, OpenQuestion
 from .peer import CallFailed, Invalid, Peer
@@ -21,6 +22,8 @@ _FIRST_PAUSE_SECONDS = 0.1
 _LONGEST_PAUSE_SECONDS = 2
 # A stream can be cut off without a close. After this much silence the task is polled instead.
 _SILENCE_SECONDS = 60
+# It may be the message that brings the peer down.
+_MAX_RESENDS = 2
 _FAILURES = {
     a2a.TASK_STATE_FAILED: "failed",
     a2a.TASK_STATE_REJECTED: "rejected the task",
@@ -33,19 +36,24 @@ _ENDED = (a2a.TASK_STATE_COMPLETED, a2a.TASK_STATE_FAILED, a2a.TASK_STATE_REJECT
 class RemoteTask:
     """Sends the ask, follows the task, and passes its questions to the asker."""
 
-    def __init__(self, job: Job, peer: Peer, ledger: Ledger, doubt: Callable[[], None]) -> None:
-        """`doubt` is called when the peer may be down, or may have ceased to take the token."""
+    def __init__(self, job: Job, health: Health, ledger: Ledger) -> None:
         self.is_traceable = asyncio.Event()  # stopping now would not lose track of a task
         self.is_traceable.set()
         self._job = job
         self._ask = job.ask
-        self._peer = peer
+        self._health = health
         self._ledger = ledger
-        self._doubt = doubt
         self._task = a2a.Task()
         self._is_stale = True  # the peer may know more than `_task` has
         self._shown = ""
-        self._dropped: Unreachable | None = None  # how a send ended that the peer may have acted on
+        # By message id: how a send ended that the peer may have acted on.
+        self._dropped: dict[str, Unreachable] = {}
+        self._resends = 0
+
+    @property
+    def _peer(self) -> Peer:
+        assert self._health.peer
+        return self._health.peer
 
     @property
     def _entry(self) -> Entry:
@@ -58,20 +66,32 @@ class RemoteTask:
         """Raises AskFailed. An outage of the peer is waited out."""
         pause = _FIRST_PAUSE_SECONDS
         while True:
+            if self._is_stale and not self._health.is_up:
+                await self._wait_out_outage()
             try:
                 if answer := await self._step():
                     return answer
             except Unreachable:
-                self._doubt()
                 self._is_stale, pause = True, _LONGEST_PAUSE_SECONDS
+                if not await self._health.confirm():
+                    continue
             except Unauthorized:
+                self._is_stale = True
                 # If the token is refused for every call, `run` stops meanwhile, and the ask is kept.
-                self._doubt()
-                await asyncio.sleep(_LONGEST_PAUSE_SECONDS)
-                raise
+                if await self._health.confirm():
+                    raise
             if self._is_stale:
                 await asyncio.sleep(pause)
                 pause = min(pause * 1.5, _LONGEST_PAUSE_SECONDS)
+
+    async def _wait_out_outage(self) -> None:
+        note = self._ask.note
+        self._ask.progress("The A2A agent is down. Waiting for it.")
+        await self._health.until(is_up=True)
+        self._ask.progress(note or "")
+        if self._dropped and self._resends < _MAX_RESENDS:
+            self._dropped.clear()  # what it was doing with the message went down with it
+            self._resends += 1
 
     async def _step(self) -> Answer | None:
         entry = self._ledger.entries.get(self._ask.request_id)
@@ -119,10 +139,10 @@ class RemoteTask:
 
     async def _send(self, message: a2a.Message) -> None:
         """Send a message, and follow the stream that answers it until there is something to do."""
-        if self._dropped:
+        if dropped := self._dropped.get(message.message_id):
             # A peer that is up would only do the work again. This is how a 0.3 agent raises, too.
             await self._peer.probe()
-            raise AskFailed(f"The A2A agent took the message, and gave no task for it: {self._dropped}.")
+            raise AskFailed(f"The A2A agent took the message, and gave no task for it: {dropped}.")
         is_heard = False
         try:
             async with asyncio.timeout(None) as silence, aclosing(self._peer.send(message)) as events:
@@ -149,7 +169,7 @@ class RemoteTask:
                 raise
         except Unreachable as error:
             if not (is_heard or error.is_unsent):
-                self._dropped = error
+                self._dropped[message.message_id] = error
             raise
 
     def _take(self, event: a2a.StreamResponse, sent: a2a.Message | None = None) -> None:

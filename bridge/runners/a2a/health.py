@@ -1,0 +1,74 @@
+"""Whether the peer is up."""
+
+import asyncio
+import logging
+from contextlib import suppress
+
+import httpx
+
+from ...client import AskFailed
+from ..runner import CannotRun
+from .http import Unauthorized, Unreachable
+from .peer import Peer, fetch_card
+
+logger = logging.getLogger("bridge")
+
+_CHECK_SECONDS = 5
+_RETRY_SECONDS = 1
+
+
+class Health:
+    """Checks the peer now and then, and whenever a call to it has failed."""
+
+    def __init__(self, http: httpx.AsyncClient, url: httpx.URL) -> None:
+        self.peer: Peer | None = None  # as its latest card has it; None until it has been up
+        self.is_up = False
+        self._http = http
+        self._url = url
+        self._problem: str | None = None  # the last that was logged
+        self._doubted = asyncio.Event()
+        self._next_check = asyncio.Event()  # set at the end of a check that has not begun yet
+        self._changed = asyncio.Event()
+
+    async def watch(self) -> None:
+        """Check for ever. Raises CannotRun."""
+        while True:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._doubted.wait(), _CHECK_SECONDS if self.is_up else _RETRY_SECONDS)
+            thoroughly = self._doubted.is_set() or not self.is_up
+            self._doubted.clear()
+            checked, self._next_check = self._next_check, asyncio.Event()
+            await self.check(thoroughly=thoroughly)
+            checked.set()
+
+    async def confirm(self) -> bool:
+        """Have `watch` check at once, and say whether the peer is up. If `run` must stop, this waits on."""
+        self._doubted.set()
+        await self._next_check.wait()
+        return self.is_up
+
+    async def until(self, *, is_up: bool) -> None:
+        while self.is_up != is_up:
+            self._changed.clear()
+            await self._changed.wait()
+
+    async def check(self, *, thoroughly: bool) -> None:
+        """Raises CannotRun for what waiting would not mend."""
+        try:
+            card = await fetch_card(self._http, self._url)
+            if thoroughly:
+                peer = Peer(self._http, self._url, card)
+                await peer.probe()
+                self.peer = peer
+        except (Unreachable, AskFailed) as error:
+            # A peer that has worked may lack its card for a while, as it is deployed again.
+            if isinstance(error, Unauthorized) or (isinstance(error, AskFailed) and not self.peer):
+                raise CannotRun(str(error)) from None
+            if self._problem != (problem := str(error).rstrip(".")):
+                logger.warning("The A2A agent is down, so this agent is offline: %s.", problem)
+            self._problem, self.is_up = problem, False
+        else:
+            if not self.is_up:
+                logger.info("The A2A agent is up")
+            self._problem, self.is_up = None, True
+        self._changed.set()
