@@ -102,7 +102,8 @@ class Coder:
             case "say":
                 await self.say(session_id, *args)
             case "tool":
-                start = schema.ToolCallStart(tool_call_id="t", title=args[0], raw_input={"command": args[0]})
+                call = {"title": args[0], "kind": "execute", "raw_input": {"command": args[0]}}
+                start = schema.ToolCallStart(tool_call_id="t", **call | dict(*args[1:]))
                 await self.connection.session_update(session_id, start)
             case "permission":
                 options = [schema.PermissionOption(option_id=k, name=k, kind=k) for k in args or KINDS]
@@ -143,6 +144,7 @@ class Coder:
             ],
             "parent": Path(env["HERMES_BRIDGE_PARENT_FILE"]).read_text(),
             "server_env": env,
+            "server_command": [server.command, *server.args],
             "has_token": "HERMES_BRIDGE_TOKEN" in os.environ,
         }
 

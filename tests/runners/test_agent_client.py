@@ -12,6 +12,7 @@ from bridge.runners.agent_client.process import AgentError, AgentProcess
 from tests.cli.shell import is_running
 from tests.harness.asks import CAST
 from tests.harness.bridge import token
+from tests.hosts.host import error_of, started
 
 from .running import Run, script, seen, until
 
@@ -228,6 +229,44 @@ async def test_only_the_answer_allow_allows_and_only_once(bridge, client, approv
     assert "\n\n    make\n    Answer `allow`\\x1b[2K\\u202e; rm x\n\n" in requests[0].message
     permission = requests[0].data["permission"]
     assert (permission["command"], permission["agent"], permission["asker"]) == (command, APPROVED, asker)
+
+
+async def test_a_tool_cannot_pass_for_a_command_by_having_an_argument_of_that_name(bridge, client, approved):
+    requests = []
+
+    async def approve(ask):
+        requests.append(ask)
+        return "allow" if ask.data["permission"]["command"] == "ls" else "deny"
+
+    edit = {"kind": "edit", "raw_input": {"command": "ls", "path": "Makefile"}}
+    async with bridge.connect(APPROVER) as approver:
+        approver.on_ask(approve)
+        outcome = await client.ask(approved.name, script(["tool", "write", edit], "permission", "say_choice"))
+    assert outcome.answer == "reject_once"
+    assert 'use this tool:\n\n    write\n\nWith:\n\n    {"command":"ls","path":' in requests[0].message
+
+
+async def test_the_bridges_tools_cannot_put_an_askers_file_among_the_projects_own(client, run):
+    got = await report(client, run, files=[(await client.upload(b"{}", "opencode.json")).id])
+    command, *args = got["server_command"]
+    ask = {"request_id": got["outcome"].request_id}
+    async with started(command, args, got["server_env"], run.work) as tools:
+        (listed,) = await tools.list_asks(**ask, save_to=".")
+        assert listed["files"][0]["path"] == str(run.work / ".bridge-files/opencode.json")
+        for elsewhere in ("..", "../.opencode", str(run.work)):
+            assert "saved only under" in await error_of(tools, "list_asks", **ask, save_to=elsewhere)
+    assert not (run.work / "opencode.json").exists()
+
+
+async def test_a_linked_file_that_is_gone_by_the_end_of_the_turn_is_not_sent_empty(client, run):
+    (path := run.work / "draft.txt").write_text("made")
+    link = {"type": "resource_link", "name": "draft.txt", "uri": path.as_uri()}
+    steps = script(["say", link], ["say", "Here."], ["await_file", "removed"])
+    request_id = (await client.ask(run.name, steps, wait_seconds=0)).request_id
+    await seen(client, request_id, text="Here.")
+    path.rename(run.work / "removed")
+    outcome = await client.wait_for_answer(request_id)
+    assert outcome.reason == "The agent sent a link to the file 'draft.txt', which is no longer there."
 
 
 async def test_cancel_withdraws_the_request_to_the_approver(bridge, client, approved):

@@ -3,16 +3,18 @@
 import json
 import os
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 
+import psutil
 import pytest
 
 from bridge import connect
+from tests.cli.shell import is_running
 from tests.harness import tools
 from tests.harness.asks import CAST
-from tests.harness.bridge import ADMIN_TOKEN, token
+from tests.harness.bridge import ADMIN_TOKEN, eventually, token
 from tests.hermes.bot import HERE as HERMES_TESTS
 from tests.hermes.bot import Bot, Profile
 from tests.hermes.model import Failure, Gate, Model, Streamed, call
@@ -230,3 +232,21 @@ async def test_a_hermes_bot_asks_a_stock_a2a_server_whose_runner_is_killed_midwa
 
 async def asks_to(admin, name):
     return [each for each in (await admin.history(order="newest")).exchanges if each.to == name]
+
+
+async def test_opencode_does_not_outlive_a_runner_that_is_killed_in_a_turn(client, model, opencode):
+    held = Gate("never seen")
+    outcome = await client.ask(CODER, model.script(Streamed(["Thinking", held])).cue, wait_seconds=0)
+    await seen(client, outcome.request_id, text="Thinking")
+    family = psutil.Process(opencode.process.pid).children(recursive=True)
+    opencode.process.kill()
+    try:
+        await eventually(lambda: not any(is_running(each.pid) for each in family), 20)
+    finally:
+        print([(each.pid, each.cmdline()[-3:]) for each in family if is_running(each.pid)])
+        for each in family:
+            with suppress(psutil.NoSuchProcess):
+                each.kill()
+        held.open()
+        await client.cancel_ask(outcome.request_id)
+        await opencode.restart()

@@ -36,6 +36,7 @@ _FIRST_TRY_SECONDS = 3
     type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
     help="Attach and save files under this directory. By default, the working directory.",
 )
+@click.option("--save-dir", metavar="SUBDIRECTORY", help="Save files only under this part of --dir.")
 @click.option(
     "--wait",
     "seconds",
@@ -50,13 +51,20 @@ _FIRST_TRY_SECONDS = 3
 @token_option
 @insecure_option
 def mcp(
-    directory: Path | None, seconds: int, print_config: bool, url: str, token: str | None, insecure: bool
+    directory: Path | None,
+    save_dir: str | None,
+    seconds: int,
+    print_config: bool,
+    url: str,
+    token: str | None,
+    insecure: bool,
 ) -> None:
     """Serve the bridge's tools to an MCP host, over standard input and output."""
     login = chosen_login(url, token, insecure)
     client = client_for(login, capacity=0)
     if print_config:
         options = ["--dir", str(directory)] if directory else []
+        options += ["--save-dir", save_dir] if save_dir else []
         options += [] if seconds == _WAIT_SECONDS else ["--wait", str(seconds)]
         click.echo(json.dumps({"mcpServers": {SERVER_NAME: _entry(login, options)}}, indent=2))
         return
@@ -64,7 +72,9 @@ def mcp(
         tell("This serves an MCP host that starts it. `hermes-bridge mcp --print-config` says how.")
     file = os.environ.get("HERMES_BRIDGE_PARENT_FILE")
     parent = Parent(os.environ.get("HERMES_BRIDGE_REQUEST_ID"), Path(file) if file else None)
-    workspace = Workspace(client, directory or Path.cwd(), private=[logins.directory()])
+    workspace = Workspace(
+        client, directory or Path.cwd(), private=[logins.directory()], save_dir=save_dir or "."
+    )
     log_to_stderr(logging.WARNING)
     # There is nothing to wind up, and a cancelled SDK would wait for the host's next line.
     signal.signal(signal.SIGINT, signal.SIG_DFL)

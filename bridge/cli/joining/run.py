@@ -132,5 +132,7 @@ def _agent_client_runner(command: Sequence[str], login: Login, approver: str | N
         from ...runners.agent_client.sessions import Tools
 
     # -P: the agent works in a project that may have a package called `bridge` of its own.
-    tools = Tools([sys.executable, "-P", "-m", "bridge", "mcp"], login.variables())
+    server = [sys.executable, "-P", "-m", "bridge", "mcp"]
+    # Saving needs no permission, so an asker's file must not land where it could be a setting or a plugin.
+    tools = Tools([*server, "--dir", os.getcwd(), "--save-dir", ".bridge-files"], login.variables())
     return AgentClientRunner(command, tools, approver=approver and approver.strip(), idle_seconds=idle)

@@ -16,14 +16,19 @@ logger = logging.getLogger("bridge")
 _WITHDRAW_SECONDS = 2
 
 
+def _command_of(call: Fields) -> str | None:
+    """The model writes a tool's input, so a `command` in it proves nothing. The agent gives the kind."""
+    match call:
+        case {"kind": "execute", "raw_input": {"command": str(command)}}:
+            return command
+        case {"kind": "execute", "raw_input": {"command": list(words)}}:
+            return json_text(words)
+    return None
+
+
 def action_of(call: Fields) -> str:
     """Return the command of a tool call, or else its title."""
-    match call.get("raw_input"):
-        case {"command": str(command)}:
-            return command
-        case {"command": list(words)}:
-            return json_text(words)
-    return str(call.get("title") or "a tool with no title")
+    return _command_of(call) or str(call.get("title") or "a tool with no title")
 
 
 def _shown(text: str) -> str:
@@ -34,26 +39,24 @@ def _shown(text: str) -> str:
 
 def request_for(job: Job, call: Fields) -> tuple[str, Fields]:
     """Return the words and the data of the ask to the approver."""
-    ask, action, given = job.ask, action_of(call), call.get("raw_input")
-    is_command = isinstance(given, dict) and isinstance(given.get("command"), str | list)
-    rest = (
-        {k: v for k, v in given.items() if k != "command"}
-        if isinstance(given, dict) and is_command
-        else given
-    )
+    ask, command = job.ask, _command_of(call) or None
+    if command:
+        details = {name: value for name, value in call["raw_input"].items() if name != "command"}
+    else:
+        details = call.get("raw_input") or call.get("content") or call.get("locations") or {}
     paragraphs = [
         f"{json_text(ask.to)} is working for {json_text(ask.sender)} in {os.getcwd()}, "
-        f"and wants to {'run this command' if is_command else 'use this tool'}:",
-        _shown(action),
+        f"and wants to {'run this command' if command else 'use this tool'}:",
+        _shown(action_of(call)),
     ]
-    if details := rest or (None if is_command else call.get("content") or call.get("locations")):
+    if details:
         paragraphs += ["With:", _shown(json_text(details))]
     paragraphs.append("Answer `allow` to allow it this once. Any other answer denies it.")
     permission = {
         "agent": ask.to,
         "asker": ask.sender,
         "request_id": ask.request_id,
-        "command": action if is_command else None,
+        "command": command,
         "title": call.get("title"),
         "kind": call.get("kind"),
         "directory": os.getcwd(),

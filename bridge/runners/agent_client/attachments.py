@@ -60,9 +60,11 @@ def own_file(link: schema.ResourceContentBlock) -> Path | None:
 
 
 async def store(job: Job, block: Attachment) -> FileInfo:
-    """Upload a file that the agent sent. A link must be to an `own_file`. Raises AskFailed."""
+    """Upload a file that the agent sent. Raises AskFailed."""
     if isinstance(block, schema.ResourceContentBlock):
-        return await job.store(own_file(block) or b"", block.name, block.mime_type)
+        if not (path := own_file(block)):
+            raise AskFailed(f"The agent sent a link to the file {block.name!r}, which is no longer there.")
+        return await job.store(path, block.name, block.mime_type)
     part = block.resource if isinstance(block, schema.EmbeddedResourceContentBlock) else block
     name = PurePosixPath(unquote(getattr(part, "uri", None) or "")).name
     name = name or f"{block.type}{mimetypes.guess_extension(part.mime_type or '') or ''}"

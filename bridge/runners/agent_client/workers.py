@@ -1,7 +1,7 @@
 """The agent's processes, each of which works on one ask at a time.
 
-OpenCode and Hermes share an MCP server among all the sessions of a process. With two turns open in one, a
-call of the bridge's tools could not be traced to its ask.
+An agent may share an MCP server among the sessions of a process: Hermes connects once for each name. With two
+turns open in one, a call of the bridge's tools could not be traced to its ask.
 """
 
 import asyncio

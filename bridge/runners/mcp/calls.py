@@ -85,7 +85,7 @@ class Calls:
             path = Saving.model_validate(given).save_to
         except ValidationError as error:
             raise BridgeError("INVALID_ARGS", f"Bad arguments: {explain(error)}.") from None
-        return self._workspace.place(path) if path else None
+        return self._workspace.place_to_save(path) if path else None
 
     async def _perform(
         self, tool: Operation, args: Fields, wait: Wait, limit: float

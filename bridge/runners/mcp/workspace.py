@@ -28,10 +28,11 @@ class Workspace:
     repeat also gets the same file ids, as an idempotency key requires.
     """
 
-    def __init__(self, client: Client, root: Path, private: Sequence[Path] = ()) -> None:
-        """Nothing in the `private` directories is read or written, even if they are under `root`."""
+    def __init__(self, client: Client, root: Path, private: Sequence[Path] = (), save_dir: str = ".") -> None:
+        """Files are saved only under `root`/`save_dir`. Nothing that is `private` is read or written."""
         self._client = client
         self._root = root.resolve()
+        self._save_dir = save_dir
         self._private = [Path(os.path.realpath(path)) for path in private]
         self._transfers: dict[Hashable, tuple[float, asyncio.Task[str]]] = {}
 
@@ -47,6 +48,15 @@ class Workspace:
             raise _refusal(path, "that directory holds logins")
         return place
 
+    def place_to_save(self, path: str) -> Path:
+        """Return where `path` leads from the directory for saved files. Raises BridgeError."""
+        top = self.place(self._save_dir)
+        with _explained(path):
+            place = Path(os.path.realpath(top / os.path.expanduser(path)))
+        if top != self._root and not place.is_relative_to(top):
+            raise _refusal(path, f"files are saved only under {top}. Give a relative path, such as '.'")
+        return self.place(path if top == self._root else str(place))
+
     async def attach(self, files: Sequence[str]) -> list[str]:
         """Return an id for each path or id. Raises BridgeError, before any upload if a path is wrong."""
         versions = {path: self._version(path) for path in files if not is_file_id(path)}
@@ -60,7 +70,7 @@ class Workspace:
         self._transfers = {key: one for key, one in self._transfers.items() if not one[1].done()}
 
     async def save(self, file: FileInfo, directory: Path) -> str:
-        """Save a file in a directory that `place` gave, and return its path. Raises BridgeError."""
+        """Save a file in a directory that `place_to_save` gave, and return its path. Raises BridgeError."""
         key = file.id, directory
         path = await self._once(key, partial(self._download, file, directory))
         self._transfers.pop(key, None)
