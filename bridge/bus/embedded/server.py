@@ -102,8 +102,8 @@ class OwnServer:
             logger.error("The store %s of an earlier run is gone; starting with an empty one", store)
         store.mkdir(mode=0o700, exist_ok=True)
         self.disk = Disk(store)
-        if self._has_room_to_start():  # a bridge must be able to start on a full disk
-            allow_deletes(store, Subjects(self._config.nats.prefix).store("history"))
+        history = Subjects(self._config.nats.prefix).store("history")
+        allow_deletes(store, history, has_room=self._has_room_to_start())
 
     def _lock_directory(self, lock: IO[str]) -> None:
         if not _try_lock(lock):
