@@ -1,7 +1,6 @@
 """After `erase`, a search of the store finds nothing, and all else is as it was."""
 
 import asyncio
-import shutil
 
 import pytest
 
@@ -48,6 +47,40 @@ async def test_no_text_data_or_file_is_left_and_none_returns_after_a_crash(tmp_p
             assert await admin.erase(asked.request_id) == erased
     assert secret.on_disk(tmp_path) == set()
     assert "ERROR" not in bridge.log, bridge.log
+
+
+async def test_no_text_file_is_left_of_a_reply_that_did_not_fit_or_came_too_late(shared_bridge):
+    bridge, secret = shared_bridge, Secret()
+    async with (
+        bridge.connect("alice") as alice,
+        bridge.connect("bob", capacity=0) as bob,
+        bridge.admin() as admin,
+    ):
+        asked = await alice.ask("bob", "?", answer_schema={"required": ["a"]}, queue=True, wait_seconds=0)
+
+        async def reply_with(text):
+            files = [{"name": "report.txt", "text": text}]
+            reply = {"request_id": asked.request_id, "data": {"b": 1}, "text_files": files}
+            return (await bob.perform("reply", reply))["error"]
+
+        assert await reply_with(secret.misfit) == "invalid_answer"
+        await alice.cancel_ask(asked.request_id)
+        assert await reply_with(secret.late) == "unknown_request"
+        assert (await admin.erase(asked.request_id)).ok
+    assert secret.on_disk(bridge.directory) == set()
+
+
+async def test_reply_with_a_text_file_can_be_repeated_but_not_changed(shared_bridge):
+    async with shared_bridge.connect("alice") as alice, shared_bridge.connect("bob", capacity=0) as bob:
+        asked = await alice.ask("bob", "?", queue=True, wait_seconds=0)
+
+        async def is_taken(*texts):
+            files = [{"name": "report.txt", "text": text} for text in texts]
+            reply = {"request_id": asked.request_id, "answer": "Here.", "text_files": files}
+            return (await bob.perform("reply", reply))["ok"]
+
+        assert await is_taken("One.") and await is_taken("One.")
+        assert not await is_taken("Two.") and not await is_taken("One.", "Two.")
 
 
 @pytest.mark.slow
@@ -142,7 +175,7 @@ async def test_replica_that_is_down_is_named(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("version", ["oldest", "newest"])
-async def test_what_the_release_stored_in_its_data_directory_can_be_erased(tmp_path, version):
+async def test_what_the_release_stored_can_be_erased_and_the_release_still_runs_on_it(tmp_path, version):
     secret, env = Secret(), {"HERMES_BRIDGE_NATS_SERVER": str(binary(version))}
     with RELEASED.bridge(tmp_path, env=env) as bridge:
         async with bridge.connect("alice") as alice, bridge.connect("bob") as bob:
@@ -154,27 +187,38 @@ async def test_what_the_release_stored_in_its_data_directory_can_be_erased(tmp_p
         async with bridge.admin() as admin:
             assert (await admin.erase(asked.request_id)).ok
             assert await texts(admin) == [("Stays.", "Stays."), ("", None)]
+    with RELEASED.bridge(tmp_path, env=env) as bridge:
+        async with bridge.connect("alice") as alice, bridge.connect("bob") as bob:
+            bob.on_ask(lambda ask: asyncio.sleep(0, ask.message))
+            await alice.ask("bob", "Back.")
+            assert await texts(alice) == [("Stays.", "Stays."), ("", None), ("Back.", "Back.")]
     assert secret.on_disk(tmp_path) == set()
 
 
-async def test_upgrade_of_the_store_is_finished_after_a_crash_and_leaves_strange_files_alone(tmp_path):
+async def test_upgrade_of_the_store_waits_for_room_is_finished_after_any_crash_and_skips_strange_files(
+    tmp_path,
+):
     with NatsServer(tmp_path) as server:
         await load(server.url, "v1")
         server.stop()
     (folder,) = tmp_path.rglob("streams/HERMES_HISTORY")
-    store, settings, checksum = folder.parents[2], folder / "meta.inf", folder / "meta.sum"
-    shutil.copy(checksum, tmp_path / "old.sum")
-    allow_deletes(store, "HERMES_HISTORY")
-    upgraded = settings.read_text(), checksum.read_text()
-    assert '"deny_delete":false' in upgraded[0]
+    files = folder / "meta.inf", folder / "meta.sum"
 
-    shutil.copy(tmp_path / "old.sum", checksum)
-    allow_deletes(store, "HERMES_HISTORY")
-    assert (settings.read_text(), checksum.read_text()) == upgraded
+    def upgraded(*contents, has_room):
+        for file, content in zip(files, contents, strict=True):
+            file.write_bytes(content)
+        allow_deletes(folder.parents[2], "HERMES_HISTORY", has_room=has_room)
+        return tuple(file.read_bytes() for file in files)
 
-    settings.write_text(strange := '{"deny_delete":true}')
-    allow_deletes(store, "HERMES_HISTORY")
-    assert (settings.read_text(), checksum.read_text()) == (strange, upgraded[1])
+    old = old_settings, old_checksum = tuple(file.read_bytes() for file in files)
+    assert upgraded(*old, has_room=False) == old
+    new = new_settings, new_checksum = upgraded(*old, has_room=True)
+    assert b'"deny_delete":false' in new_settings
+    for has_room in (True, False):
+        assert upgraded(new_settings, old_checksum, has_room=has_room) == new
+        assert upgraded(old_settings, new_checksum, has_room=has_room) == new
+    for strange in ((b'{"deny_delete":true}', new_checksum), (old_settings, b"\xff" * 8)):
+        assert upgraded(*strange, has_room=True) == strange
 
 
 @pytest.mark.parametrize("version", ["oldest", "newest"])

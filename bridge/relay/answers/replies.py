@@ -31,13 +31,13 @@ def _answer(args: Reply) -> str | None:
     return json_text(args.data) if is_data_alone else args.answer
 
 
-def _is_repeat(args: Reply, end: EndRecord) -> bool:
+def _is_repeat(args: Reply, file_ids: set[str | None], end: EndRecord) -> bool:
     """Say whether an outcome is the one that this reply makes."""
     return (
         (end.status, end.answer, end.reason) == ("failed" if args.error else "ok", _answer(args), args.error)
         and (not args.data or args.data == end.data)
         and args.metadata == end.metadata
-        and {file.id for file in end.files or ()} == set(args.files or ())
+        and {file.id for file in end.files or ()} == file_ids
     )
 
 
@@ -76,26 +76,35 @@ class Replies:
         """Return the receipt. Raises Refused or Unavailable."""
         check_size("answer", _given(args), self._limits)
         found = await parties.addressed_to(caller, args.request_id, self._tracker)
-        args = await self._inline_files.store(caller, args)
-        end = await self._end(found, args) if isinstance(found, Ask) else found
-        if _is_repeat(args, end):
+        if isinstance(found, Ask):
+            data = await self._checked_data(found, args)
+            # Only now: the text files of a refused reply would belong to no ask, and `erase` would miss them.
+            args = await self._inline_files.store(caller, args)
+            end = await self._end(found, args, data)
+        else:
+            end = found
+        if _is_repeat(args, await self._inline_files.ids_of(caller, args), end):
             return {"ok": True}
         detail = f"That ask has already ended as {end.status}. Nothing more is needed from you."
         return {"ok": False, "error": "unknown_request", "status": end.status, "detail": detail}
 
-    async def _end(self, ask: Ask, args: Reply) -> EndRecord:
+    async def _checked_data(self, ask: Ask, args: Reply) -> Fields | None:
         self._asks.heard(ask)  # a reply that is slow to store is not silence
-        answer, data, files = _answer(args), args.data, None
+        answer, data = _answer(args), args.data
         if answer is not None and ask.entry.has_schema:
             data = await self._fitting_data(ask, answer, data)
         if data is not None:
             check_both_forms("answer", Content(answer, data))
+        return data
+
+    async def _end(self, ask: Ask, args: Reply, data: Fields | None) -> EndRecord:
+        files = None
         if args.files:
             files = await self._files.attach(ask.entry.to, args.files, ask.entry.sender, ask.id)
         return await self._ender.end(
             ask,
             "failed" if args.error else "ok",
-            answer=answer,
+            answer=_answer(args),
             reason=args.error,
             data=data,
             metadata=args.metadata,

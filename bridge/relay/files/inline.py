@@ -22,6 +22,10 @@ PIECE_BYTES = 32 * 1024  # hosts cut a tool's result that is much longer
 Attaching = TypeVar("Attaching", bound=arguments.Attachments)
 
 
+def _key_of(owner: str, file: arguments.TextFile) -> str:
+    return digest(owner, file.name, file.text)
+
+
 class InlineFiles:
     """Stores a call's `text_files`, and puts a piece of its `read_file` into the result."""
 
@@ -43,15 +47,18 @@ class InlineFiles:
             raise unavailable(error) from None
         return args.model_copy(update={"files": [*(args.files or ()), *stored], "text_files": None})
 
+    async def ids_of(self, caller: Caller, args: arguments.Attachments) -> set[str | None]:
+        """Return the ids of a call's files, and store nothing. A text that was never stored has None."""
+        keys = [_key_of(caller.name, file) for file in args.text_files or ()]
+        return {*(args.files or ()), *[await self._store.id_of_text(key) for key in keys]}
+
     async def store_bytes(self, owner: str, name: str, data: bytes, media_type: str) -> str:
         """Return the id of a file that came whole, inside a call. Raises BridgeError or Unavailable."""
         key = digest(owner, name, media_type, hashlib.sha256(data).hexdigest())
         return await self._store_once(key, owner, name, data, media_type)
 
     async def _store_text(self, owner: str, file: arguments.TextFile) -> str:
-        return await self._store_once(
-            digest(owner, file.name, file.text), owner, file.name, file.text.encode()
-        )
+        return await self._store_once(_key_of(owner, file), owner, file.name, file.text.encode())
 
     async def _store_once(
         self, key: str, owner: str, name: str, data: bytes, media_type: str | None = None
