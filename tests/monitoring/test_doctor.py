@@ -1,7 +1,6 @@
 import json
 import re
 
-import httpx2
 import pytest
 
 from bridge import BridgeError, connect
@@ -84,23 +83,24 @@ async def test_agents_that_never_came_or_have_gone_are_named_and_so_are_refused_
     assert found["agents"]["status"] == found["tokens"]["status"] == "warn" and "wr0ng" not in str(found)
 
 
-async def test_token_whose_grace_has_run_out_is_put_down_to_its_agent(start_bridge):
-    bridge = start_bridge()
-    async with (
-        bridge.admin() as admin,
-        store_of(bridge) as store,
-        httpx2.AsyncClient(trust_env=False) as http,
-    ):
-        old = (await admin.perform("add_agent", {"name": "eve"}))["token"]
-        await admin.perform("rotate_token", {"name": "eve", "grace_seconds": 1})
+async def test_token_that_was_replaced_or_removed_is_put_down_to_its_agent_on_any_door(start_bridge):
+    tcp = f"127.0.0.1:{free_port()}"
+    bridge = start_bridge(acp={"tcp": tcp})
+    async with bridge.admin() as admin, store_of(bridge) as store:
+        eve, fay = [(await admin.perform("add_agent", {"name": name}))["token"] for name in ("eve", "fay")]
+        await admin.perform("rotate_token", {"name": "eve"})
+        await admin.perform("remove_agent", {"name": "fay"})
+        for url in (bridge.ws_url, f"tcp://{tcp}"):
+            for old in (eve, fay):
+                with pytest.raises(BridgeError, match="refused the token"):
+                    async with connect(url, token=old):
+                        pass
 
         async def refused():
-            await http.post(
-                f"{bridge.url}/api/list_agents", headers={"Authorization": f"Bearer {old}"}, json={}
-            )
-            return await store.bus.refused_tokens.recent()
+            counts = {one.agent: one.count for one in await store.bus.refused_tokens.recent()}
+            return sum(counts.values()) >= 4 and counts
 
-        assert [(one.peer, one.agent) for one in await eventually(refused)] == [("127.0.0.1", "eve")]
+        assert await eventually(refused) == {"eve": 2, "fay": 2}
 
 
 async def test_admin_can_ask_only_itself_and_no_agent_can_ask_the_admin(shared_bridge):

@@ -83,6 +83,7 @@ class Roster:
         self.changes = Emitter[None]()
         self.latest: dict[str, Revision] = {}  # by folded name
         self.invitations: dict[str, AgentRecord] = {}  # by the code's hash: the last revision that had it
+        self.token_owners: dict[str, str] = {}  # by the hash of every token that an agent has had
         self._wire = js.wire
         self._subjects = subjects
         self._presence = presence
@@ -163,7 +164,7 @@ class Roster:
         if not self._is_stale:
             return
         self._is_stale, self._seq = False, 0
-        self.latest, self.invitations = {}, {}
+        self.latest, self.invitations, self.token_owners = {}, {}, {}
         for key, stored in sorted(self._stored.items(), key=lambda item: item[1].seq):
             with suppress(ValueError):  # not the key of a revision
                 _, token, number = key.split(".")
@@ -179,6 +180,8 @@ class Roster:
         self.latest[name], self._seq = Revision(number, record, began), stored.seq
         if record:
             self._clock.pass_by(record.since)
+            if record.token_sha256:
+                self.token_owners[record.token_sha256] = record.name
             if record.invitation:
                 self.invitations[record.invitation.sha256] = record
 

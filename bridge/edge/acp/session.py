@@ -102,7 +102,7 @@ class AcpConnection(ClientConnection):
         relay, token = self.relay, self._token or hello.token or ""
         name = relay.directory.owner(token)
         if name is None or self._name not in (None, name):
-            relay.authenticator.refuse(self._peer, self._name or hello.agent_id)
+            relay.authenticator.refuse(self._peer, token, self._name or hello.agent_id)
             raise BridgeError("UNAUTHORIZED", "The bridge refused the token.")
         if self._admit:
             self._admit(name)

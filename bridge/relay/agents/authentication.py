@@ -24,7 +24,7 @@ class Authenticator:
         """Return the agent's name, `$admin`, or None. Presenting no token is not counted."""
         name = self._directory.owner(token)
         if name is None and token is not None:
-            self.refuse(peer, self._directory.former_owner(token))
+            self.refuse(peer, token)
         return name
 
     def confirm(self, caller: Caller) -> None:
@@ -32,9 +32,9 @@ class Authenticator:
         if self._directory.is_revoked(caller.token, caller.name):
             raise BridgeError("UNAUTHORIZED", "The token was revoked.")
 
-    def refuse(self, peer: str, claimed_name: str | None = None) -> None:
+    def refuse(self, peer: str, token: str = "", claimed_name: str | None = None) -> None:
         """The name is kept only if an agent has it: anything else could be a token in the wrong place."""
         agent = self._directory.find(claimed_name) if claimed_name else None
-        self._refused.add(peer, agent.name if agent else None)
+        self._refused.add(peer, agent.name if agent else self._directory.former_owner(token))
         self.refused_count += 1
         self._log("Refused a token from %s", peer)

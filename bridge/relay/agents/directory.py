@@ -82,6 +82,7 @@ class Directory:
         self._roster = roster
         self._clock = clock
         self._left_file: dict[str, int] = {}  # by folded name; it holds before the roster has stored it
+        self._file_token_owners: dict[str, str] = {}  # by hash, of every file that was loaded
         roster.changes.subscribe(lambda _: self._rebuild())
         self.load(config, {})
 
@@ -89,6 +90,7 @@ class Directory:
         """`left_file` has the `since` of each agent that was in the last file, and is not in this one."""
         self.admin_token = config.admin_token or self._shared_admin_token
         self._in_file = {fold(agent.name): _from_file(agent) for agent in config.agents}
+        self._file_token_owners |= {hashed(agent.token): agent.name for agent in config.agents}
         self._left_file |= {fold(name): since for name, since in left_file.items()}
         self._acl = config.acl
         self._rebuild()
@@ -130,9 +132,9 @@ class Directory:
         return token is not None and self.owner(token) != name
 
     def former_owner(self, token: str) -> str | None:
-        """Return the agent whose token this was, if that is still known: it was replaced with a grace."""
-        grace = self._graces.get(hashed(token))
-        return grace.name if grace else None
+        """Return the agent whose token this was. One that left the file is known only until a restart."""
+        digest = hashed(token)
+        return self._roster.token_owners.get(digest) or self._file_token_owners.get(digest)
 
     def has_grace_ending(self, after: int, until: int) -> bool:
         return any(after < grace.until <= until for grace in self._graces.values())
