@@ -10,6 +10,7 @@ from .results import FileInfo, Usage
 from .sizes import MAX_TEXT_BYTES, Fields, decode, encode
 
 MAX_DEPTH = 64
+_TOO_DEEP = f"it is nested more than {MAX_DEPTH} deep"
 MAX_METADATA_BYTES = 4 * 1024
 MAX_SCHEMA_BYTES = 64 * 1024
 
@@ -77,15 +78,14 @@ def json_text(value: object) -> str:
 
 def check_object(value: Fields) -> Fields:
     """Return `value`, or raise ValueError if some reader of JSON could not take it."""
-    too_deep = ValueError(f"it is nested more than {MAX_DEPTH} deep")
     try:
         encoded = to_json(value, inf_nan_mode="constants")
     except ValueError as error:
-        raise too_deep if "depth" in str(error) else ValueError(f"it is not JSON ({error})") from None
+        raise ValueError(_TOO_DEEP if "depth" in str(error) else f"it is not JSON ({error})") from None
     if len(encoded) > MAX_TEXT_BYTES:
         return value  # it will be refused for its size
     if encoded.count(b"[") + encoded.count(b"{") > MAX_DEPTH and _is_deeper(value, MAX_DEPTH):
-        raise too_deep
+        raise ValueError(_TOO_DEEP)
     if (b"NaN" in encoded or b"Infinity" in encoded) and encoded != encode(value):
         raise ValueError("it holds NaN or an infinity, which JSON does not have")
     return value
