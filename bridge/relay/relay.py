@@ -142,7 +142,7 @@ class Relay:
         watching = Watching(asks, drafts, self.progress, waits, waiters)
 
         self.replay = Replay(config, bus.scanner, archive, directory, asks)
-        uncollected = Uncollected(bus.channels, tracker)
+        self.uncollected = uncollected = Uncollected(bus.channels, tracker)
         self._handlers = _handlers(
             AskOperations(intake, tracker, waits, ender, listing, schemas, inline_files, uncollected),
             AnswerOperations(tracker, waits, replies, watching),

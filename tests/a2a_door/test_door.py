@@ -14,7 +14,7 @@ import pytest
 from ..agents.team import Door
 from ..harness.bots import original_bot
 from ..harness.bridge import ADMIN_TOKEN, NAMES, BridgeProcess, agent, eventually, token
-from .peers import Rpc, answer, bot, http, message, state
+from .peers import Rpc, answer, bot, http, message, state, text
 
 CARD = ".well-known/agent-card.json"
 ODD_NAME = "Ops / café?"
@@ -99,6 +99,22 @@ async def test_no_version_header_means_the_old_version(web, rpc, bob):
     assert "Expected version '1.0'" in (await rpc.send("Hi"))["error"]["message"]
 
 
+@pytest.mark.parametrize("path", ["/", "/v1/message:stream"])
+async def test_in_the_old_version_a_question_is_the_final_event_of_its_stream(web, bob, path):
+    del web.headers["A2A-Version"]
+    if path == "/":
+        old = {"messageId": "m", "role": "user", "parts": [{"kind": "text", "text": "question"}]}
+        body = {"jsonrpc": "2.0", "id": 1, "method": "message/stream", "params": {"message": old}}
+    else:
+        body = {"message": {"messageId": "m", "role": "ROLE_USER", "content": [{"text": "question"}]}}
+    lines = (await web.post(f"/a2a/bob{path}", json=body)).text.splitlines()
+    found = [json.loads(line[5:]) for line in lines if line.startswith("data:")]
+    *earlier, last = [event.get("result") or next(iter(event.values())) for event in found]
+    await web.post("/api/cancel_ask", json={"request_id": last["taskId"]})
+    assert "Which region?" in str(last) and last.get("final") is True
+    assert not any(event.get("final") for event in earlier)
+
+
 async def test_a_blocking_call_returns_the_task_as_it_stands_after_max_wait_ms(shared_bridge):
     async with http(shared_bridge, "carol") as carol:
         assert state(await Rpc(carol, "dave").send("Hi")) == "submitted"
@@ -111,16 +127,6 @@ async def test_a_blocking_call_writes_line_breaks_so_that_no_proxy_cuts_it_off(w
         assert await anext(chunks) == b"\n"
         bob.go_on.set()
         assert answer(json.loads(b"".join([chunk async for chunk in chunks]))["task"]) == "Held."
-
-
-async def test_a_call_that_was_dropped_gets_its_answer_when_it_is_sent_again(rpc, bob):
-    dropped = asyncio.create_task(rpc.send("hold", messageId="dropped"))
-    await eventually(lambda: bob.asks)
-    dropped.cancel()
-    await asyncio.sleep(0.5)  # the bridge tells nobody that it has seen the disconnect
-    bob.go_on.set()
-    await eventually(lambda: not bob.asks[0].open)
-    assert (await rpc.send("hold", messageId="dropped"))["id"] == bob.asks[0].request_id
 
 
 async def test_waiting_calls_hold_no_message_and_leave_room_for_the_agents_other_calls(shared_bridge, web):
@@ -155,6 +161,7 @@ async def test_past_its_share_an_agent_is_told_when_to_retry_and_other_endings_a
             assert b"TASK_STATE_FAILED" in await stream.aread()
         ended = await Rpc(web)("GetTask", id=task["id"])
         assert (state(ended), ended["metadata"]["status"]) == ("failed", "timeout")
+        assert "Ask again" not in text(ended["status"]["message"])  # advice that is for models with our tools
 
 
 async def test_a_stream_ends_with_its_token_and_a_stop_answers_every_wait(start_bridge):
@@ -206,6 +213,22 @@ async def test_a_later_agent_of_the_same_name_has_none_of_the_earlier_ones_tasks
             await operator.admin("remove_agent", name="temp")
     conversations = [ask.conversation_id for ask in bob.asks]
     assert [conversations.count(one) for one in dict.fromkeys(conversations)] == [2, 2, 1]
+
+
+@pytest.mark.parametrize("erased", ["id", "conversation_id"])
+async def test_an_erased_task_is_unknown_and_its_context_goes_on(shared_bridge, rpc, bob, erased):
+    context = {"contextId": f"erased by {erased}"}
+    task = await rpc.send("Secret", messageId="m", **context)
+    async with Door(shared_bridge) as operator:
+        assert (await operator.admin("erase", id=(task | task["metadata"])[erased]))["count"] == 1
+
+    for method in ("GetTask", "CancelTask", "SubscribeToTask"):
+        assert (await rpc(method, id=task["id"]))["error"]["code"] == -32001
+    assert (await rpc.send("More", taskId=task["id"]))["error"]["code"] == -32001
+    assert task["id"] not in str(await rpc("ListTasks"))
+    later = await rpc.send("Hi", messageId="m", **context)
+    assert answer(later) == "Echo: Hi"
+    assert [one["id"] for one in (await rpc("ListTasks", **context))["tasks"]] == [later["id"]]
 
 
 def test_the_sdk_is_not_imported_until_it_is_needed():

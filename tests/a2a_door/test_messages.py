@@ -86,6 +86,7 @@ async def test_a_context_is_one_conversation_whoever_named_it(shared_bridge, rpc
     conversations = [ask.conversation_id for ask in bob.asks]
     assert [conversations.count(one) for one in dict.fromkeys(conversations)] == [2, 6, 1, 1]
     assert bob.asks[2].metadata["a2a"]["context_id"] == "chat *.> 1"
+    assert "idempotency_conflict" not in shared_bridge.log  # the losers of the race were not refused
 
 
 async def test_a_reply_with_only_a_context_is_refused_when_two_of_its_tasks_wait(rpc, bob):

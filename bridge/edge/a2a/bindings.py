@@ -65,8 +65,11 @@ class Bindings:
         """`path` is what follows the agent's name."""
         request = Request(scope, receive)
         since = self._relay.directory.since(agent)
-        caller = Caller(name=agent, token=bearer(request), joins_repeats=True, since=since)
-        responder, jsonrpc = Responder(send, caller), (request.method, path) == ("POST", "/")
+        caller = Caller(
+            name=agent, token=bearer(request), joins_repeats=True, door_makes_keys=True, since=since
+        )
+        responder = Responder(send, caller, is_old_rest=path.startswith("/v1/"))
+        jsonrpc = (request.method, path) == ("POST", "/")
         with A2aCall(self._relay, caller, endpoint, scope[CALL], responder) as call:
             try:
                 if request.method == "GET" and path in CARD_PATHS:

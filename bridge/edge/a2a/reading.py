@@ -18,12 +18,16 @@ def is_task(call: A2aCall, exchange: Fields) -> bool:
 
 async def find(call: A2aCall, task_id: str) -> Fields:
     """Return the exchange of a task of this caller with this agent. Raises Failure."""
+    if exchange := await find_if_any(call, task_id):
+        return exchange
+    raise unknown_task(task_id)
+
+
+async def find_if_any(call: A2aCall, task_id: str) -> Fields | None:
     await call.begin_download()
     async with call.working():
         found = [exchange async for exchange in call.relay.replay.named([task_id])]
-    if not (found and is_task(call, found[0])):
-        raise unknown_task(task_id)
-    return found[0]
+    return found[0] if found and is_task(call, found[0]) else None
 
 
 def checked(outcome: Fields) -> Fields:
@@ -58,7 +62,7 @@ async def messages(call: A2aCall, exchange: Fields, most: int | None) -> list[a2
     if most == 0:
         return []
     wording = Wording(TaskIds.of(exchange), call.responder.stand_ins)
-    questions, is_all = await _last_questions(call, exchange)
+    questions, is_all = await last_questions(call, exchange)
     found = [wording.asked(exchange, files.linked(call, exchange.get("files")))] if is_all else []
     for question in questions:
         found.append(wording.question(question, files.linked(call, question.get("files"))))
@@ -67,7 +71,7 @@ async def messages(call: A2aCall, exchange: Fields, most: int | None) -> list[a2
     return found[-most:] if most else found
 
 
-async def _last_questions(call: A2aCall, exchange: Fields) -> tuple[list[Fields], bool]:
+async def last_questions(call: A2aCall, exchange: Fields) -> tuple[list[Fields], bool]:
     """Return about a frame's worth of them, and whether that is all."""
     task_id, found, size = exchange["request_id"], list[Fields](), 0
     async with call.working():

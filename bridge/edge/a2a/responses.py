@@ -14,6 +14,7 @@ from ..mcp.events import one_line
 from .failures import Failure
 
 _STAND_IN = re.compile(rb'\{"(object-[0-9a-f]{24})": ?true\}')
+_QUESTION = re.compile(rb'"state": ?"(input-required|TASK_STATE_INPUT_REQUIRED)"')
 _JSON = "application/json"  # some clients refuse the SDK's `application/a2a+json`
 
 
@@ -41,11 +42,12 @@ class StandIns:
 class Responder:
     """The ASGI `send` that the SDK is given."""
 
-    def __init__(self, send: Send, caller: Caller) -> None:
+    def __init__(self, send: Send, caller: Caller, *, is_old_rest: bool) -> None:
         self.stand_ins = StandIns()
         self.failure: Failure | None = None  # it has an HTTP status that the SDK's errors lack
         self._send = send
         self._caller = caller
+        self._is_old_rest = is_old_rest  # 0.3 over HTTP+JSON
         self._status = 200
         self._is_started = False
         self._is_stream = False
@@ -63,15 +65,27 @@ class Responder:
             if self._is_stream:
                 await self._start(self._status, message["headers"])
             return
-        body = self.stand_ins.fill_in(message.get("body", b""))
+        body = message.get("body", b"")
         if self._is_stream:
-            return await self._write(one_line(body), more=message.get("more_body", False))
-        response = Response(body, self._status, media_type=_JSON)
+            event = self.stand_ins.fill_in(self._final_if_question(body))
+            return await self._write(one_line(event), more=message.get("more_body", False))
+        response = Response(self.stand_ins.fill_in(body), self._status, media_type=_JSON)
         if self.failure and self._status >= 400:
             response = self.failure.response(jsonrpc=False)
         if not self._is_started:
             await self._start(response.status_code, response.raw_headers)
         await self._write(bytes(response.body), more=False)
+
+    def _final_if_question(self, event: bytes) -> bytes:
+        """In 0.3 a stream's last event says `final`, and the SDK says so only of a task's end.
+
+        No agent can write what is looked for: its text has its quotes escaped, and its JSON is not yet in.
+        """
+        if not _QUESTION.search(event):
+            return event
+        if self._is_old_rest:
+            return event.replace(b'{"statusUpdate": {', b'{"statusUpdate": {"final": true, ')
+        return event.replace(b'"final":false', b'"final":true')
 
     async def _start(self, status: int, headers: list[tuple[bytes, bytes]]) -> None:
         self._is_started = True

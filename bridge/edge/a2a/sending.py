@@ -1,4 +1,4 @@
-"""A message as a new ask, or as the reply to a task's question."""
+"""A message as a new ask, as the reply to a task's question, or as a retry of either."""
 
 import asyncio
 from collections.abc import Awaitable
@@ -7,14 +7,13 @@ from typing import NamedTuple
 from a2a.types import a2a_pb2 as a2a
 from a2a.utils.errors import UnsupportedOperationError
 
-from ...a2a_parts import NO_TEXT
 from ...protocol import ids
 from ...protocol.sizes import Fields
-from ...protocol.tools import JOIN_AFTER_SECONDS
-from . import contexts, files, reading
+from . import contexts, files, reading, retries
 from .calls import A2aCall
 from .contexts import Context
 from .failures import Failure
+from .retries import Said
 from .tasks import OPEN, TaskIds
 
 # When two messages race to begin a context, the loser waits this long for the winner's ask to be stored.
@@ -31,18 +30,22 @@ class _Sent(NamedTuple):
 
 async def send(call: A2aCall, message: a2a.Message, *, wait: bool) -> tuple[TaskIds, Fields]:
     """Return the task and its outcome so far. With `wait`, that is its end or a question, if they come."""
-    sent = await _begin(call, message, {} if wait else {"wait_seconds": 0})
+    said = await _take(call, message)
+    digest = ids.digest("a2a", call.caller.since, call.endpoint.to, message.task_id, *said)
+    sent = await _begin(call, message, said, digest, {} if wait else {"wait_seconds": 0})
+    del said  # a waiting call holds no message
     outcome = await sent.outcome
     if outcome["status"] in ("rate_limited", "unavailable"):  # if only the wait was refused, there is a task
         if sent.accepted:
             outcome = sent.accepted
         elif "request_id" in outcome:
             outcome = await reading.outcome_now(call, outcome["request_id"])
-    outcome = reading.checked(outcome)
+    outcome = call.relay.uncollected.returning(call.caller, reading.checked(outcome), digest)
     return TaskIds(outcome["request_id"], sent.context_id or outcome["conversation_id"]), outcome
 
 
-async def _begin(call: A2aCall, message: a2a.Message, waiting: Fields) -> _Sent:
+async def _take(call: A2aCall, message: a2a.Message) -> Said:
+    """Check the message, and store its files."""
     content = call.take_content()
     parts = content.parts()
     if not (parts.text or parts.files or parts.data is not None or message.task_id):
@@ -52,21 +55,18 @@ async def _begin(call: A2aCall, message: a2a.Message, waiting: Fields) -> _Sent:
         "context_id": message.context_id,
         "metadata": content.metadata(),
     }
-    metadata = {"a2a": {key: value for key, value in stated.items() if value}}
-    context = await contexts.find(call, message.context_id) if message.context_id else None
-    task_id = message.task_id or (context and _task_with_question(call, context))
-    questioned = await _question(call, task_id, message.context_id, context) if task_id else None
     text, file_ids = await files.store(call, parts)
-    carried = {"data": parts.data, "files": file_ids, "metadata": metadata}
+    return Said(text, parts.data, file_ids, {"a2a": {key: value for key, value in stated.items() if value}})
 
-    if questioned:
-        task, outcome = questioned
-        answer = NO_TEXT if text is None and parts.data is None else text
-        await _reply(call, {"request_id": outcome["question"]["request_id"], "answer": answer, **carried})
-        working = {"status": "pending", "state": "working", "conversation_id": outcome["conversation_id"]}
+
+async def _begin(call: A2aCall, message: a2a.Message, said: Said, digest: str, waiting: Fields) -> _Sent:
+    context = await contexts.find(call, message.context_id) if message.context_id else None
+    if exchange := await _give_to_task(call, message, context, said, digest):
+        task = TaskIds.of(exchange)
+        working = {"status": "pending", "state": "working", "conversation_id": exchange["conversation_id"]}
         return _collecting(call, working | {"request_id": task.id}, task.context_id, waiting)
 
-    ask = {"to": call.endpoint.to, "message": text or NO_TEXT, "queue": True, **carried}
+    ask = {"to": call.endpoint.to, "queue": True, **said.as_ask()}
     if context and (first := await _ask_first(call, context, message.context_id, ask)):
         return _collecting(call, first, message.context_id, waiting)
     ask |= waiting | {"conversation_id": context and context.conversation_id}
@@ -82,61 +82,67 @@ def _collecting(call: A2aCall, accepted: Fields, context_id: str, waiting: Field
 async def _ask_first(call: A2aCall, context: Context, context_id: str, ask: Fields) -> Fields | None:
     """Make the ask that begins a made-up context. Return None if another message is that ask."""
     for pause in _RIVAL_SECONDS:
-        if not (context.key and await _may_be_first(call, context, ask["metadata"])):
+        if context.has_begun:
             break
         outcome = await call.perform("ask_agent", ask | {"idempotency_key": context.key, "wait_seconds": 0})
         if outcome["status"] != "idempotency_conflict":
             return reading.checked(outcome)
-        if context.has_begun:
-            break
         await asyncio.sleep(pause)
         context = await contexts.find(call, context_id)
     return None
 
 
-async def _may_be_first(call: A2aCall, context: Context, metadata: Fields) -> bool:
-    """Say whether a message begins its context, or looks like a client's retry of the one that did."""
-    if not context.has_begun:
-        return True
-    first = call.relay.asks.get(ids.first_ask_of(context.conversation_id))
-    if not first or call.relay.bus.clock.wall() - first.entry.started_at <= JOIN_AFTER_SECONDS * 1000:
-        return False
-    return (await reading.find(call, first.id)).get("metadata") == metadata
+async def _give_to_task(
+    call: A2aCall, message: a2a.Message, context: Context | None, said: Said, digest: str
+) -> Fields | None:
+    """Return the exchange of the task that has taken the message, now or before. None if it is a new one."""
+    if task_id := await retries.dropped_task(call, digest):
+        return await reading.find(call, task_id)
+    if not message.task_id:
+        return await _give_to_context(call, context, said) if context else None
+    exchange = await reading.find(call, message.task_id)
+    is_named_so = message.context_id == TaskIds.of(exchange).context_id
+    if context and not (is_named_so or context.conversation_id == exchange["conversation_id"]):
+        detail = f"Task {message.task_id} is not in the context {message.context_id[:60]!r}."
+        raise Failure("invalid_args", detail)
+    if not await retries.repeats_reply(call, exchange, said):
+        await _reply(call, message.task_id, said)
+    return exchange
 
 
-def _task_with_question(call: A2aCall, context: Context) -> str | None:
+async def _give_to_context(call: A2aCall, context: Context, said: Said) -> Fields | None:
     """Some clients answer input-required with only the contextId."""
     asks = call.relay.asks
-    waiting = [
-        ask.id
-        for ask in asks.by_conversation[context.conversation_id, call.target].values()
-        if call.caller.made(ask.entry) and any(asks.questions(ask))
-    ]
+    in_context = asks.by_conversation[context.conversation_id, call.target].values()
+    tasks = [ask for ask in in_context if call.caller.made(ask.entry) and ask.state.is_accepted]
+    waiting = [ask for ask in tasks if any(asks.questions(ask))]
+    # Each takes a few reads, and a context may have a thousand. The relay joins a repeat of any later ask.
+    for ask in dict.fromkeys([*waiting[:1], *tasks[:1], *tasks[-2:]]):
+        exchange = await reading.find_if_any(call, ask.id)
+        if exchange and (
+            retries.repeats_ask(call, ask, exchange, said)
+            or await retries.repeats_reply(call, exchange, said)
+        ):
+            return exchange
     if len(waiting) > 1:
-        detail = f"Several tasks of this context wait for input, so give a taskId: {', '.join(waiting[:10])}."
-        raise Failure("invalid_args", detail)
-    return waiting[0] if waiting else None
+        listed = ", ".join(ask.id for ask in waiting[:10])
+        raise Failure(
+            "invalid_args", f"Several tasks of this context wait for input, so give a taskId: {listed}."
+        )
+    if not waiting:
+        return None
+    await _reply(call, waiting[0].id, said)
+    return await reading.find(call, waiting[0].id)
 
 
-async def _question(
-    call: A2aCall, task_id: str, context_id: str, context: Context | None
-) -> tuple[TaskIds, Fields]:
-    """Return a task, and its outcome, which is a question."""
-    exchange = await reading.find(call, task_id)
-    task = TaskIds.of(exchange)
-    if context and context_id != task.context_id and context.conversation_id != exchange["conversation_id"]:
-        raise Failure("invalid_args", f"Task {task_id} is not in the context {context_id[:60]!r}.")
+async def _reply(call: A2aCall, task_id: str, said: Said) -> None:
     outcome = await reading.outcome_now(call, task_id)
     if outcome["status"] != "question":
         standing = "is not waiting for input" if outcome["status"] in OPEN else "has ended"
         raise UnsupportedOperationError(
             f"Task {task_id} {standing}. For a new task in its context, send the contextId and no taskId."
         )
-    return task, outcome
-
-
-async def _reply(call: A2aCall, args: Fields) -> None:
-    receipt = await call.perform("reply", args)
+    receipt = await call.perform("reply", said.as_reply(outcome["question"]["request_id"]))
     if receipt.get("error") == "unknown_request":
         raise UnsupportedOperationError("The task's question has just ended, so this reply was not taken.")
     if not receipt["ok"]:

@@ -46,6 +46,12 @@ def ended(end: EndRecord) -> Fields:
     return outcome | {"error": end.status, "detail": f"{reason} {_NEXT_STEP.get(end.status, '')}".strip()}
 
 
+def why_ended(outcome: Fields) -> str:
+    """Return the reason for an ending with no answer, without the advice that is for callers of our tools."""
+    detail: str = outcome.get("reason") or outcome["detail"]
+    return detail.removesuffix(_NEXT_STEP.get(outcome["status"], "")).rstrip()
+
+
 def pending(ask: Heading, state: str, note: str | None, *, confirmed: bool = True) -> Fields:
     news = f"The ask is stored and waits for {ask.to}" if state == "queued" else f"{ask.to} is still working"
     if not confirmed:

@@ -190,6 +190,8 @@ class Intake:
         self._events.announce("ask.started", outcomes.summary(record) | parent)
 
     def _report_refusal(self, caller: Caller, args: AskAgent, status: Refusal, detail: str) -> None:
+        if status == "idempotency_conflict" and caller.door_makes_keys:
+            return
         agent, at = self._directory.find(Address.parse(args.to).agent), self._bus.clock.wall()
         to = agent.name if agent else args.to[:100]
         record = RefusalRecord(at=at, sender=caller.name, to=to, status=status, detail=detail)

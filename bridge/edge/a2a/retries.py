@@ -1,0 +1,62 @@
+"""Telling a client's retry from a new message. A `messageId` alone does not: clients use one again."""
+
+from typing import NamedTuple
+
+from ...a2a_parts import NO_TEXT
+from ...protocol.addresses import Address
+from ...protocol.sizes import Fields
+from ...protocol.tools import JOIN_AFTER_SECONDS
+from ...relay.asks.ask import Ask
+from . import reading
+from .calls import A2aCall
+
+
+class Said(NamedTuple):
+    """What a message carries, once its files are stored. A retry has the same."""
+
+    text: str | None
+    data: Fields | None
+    files: list[str]
+    metadata: Fields
+
+    def as_ask(self) -> Fields:
+        return {"message": self.text or NO_TEXT, **self._beside_text()}
+
+    def as_reply(self, question_id: str) -> Fields:
+        answer = NO_TEXT if self.text is None and self.data is None else self.text
+        return {"request_id": question_id, "answer": answer, **self._beside_text()}
+
+    def _beside_text(self) -> Fields:
+        return {"data": self.data, "files": self.files, "metadata": self.metadata}
+
+
+async def dropped_task(call: A2aCall, digest: str) -> str | None:
+    """Return the task of a message with this digest, whose client hung up before it had the result."""
+    async with call.working():
+        found = await call.relay.uncollected.find(call.caller, digest)
+    if found is None:
+        return None
+    return found.id if isinstance(found, Ask) else found.request_id
+
+
+async def repeats_reply(call: A2aCall, exchange: Fields, said: Said) -> bool:
+    """Say whether a message is the last reply that a task took."""
+    questions, _ = await reading.last_questions(call, exchange)
+    answered = [question for question in questions if "answer" in question]
+    if not answered or answered[-1].get("answer_metadata") != said.metadata:
+        return False
+    # That question has ended, so this stores nothing, and is `ok` only for the same reply.
+    return bool((await call.perform("reply", said.as_reply(answered[-1]["request_id"])))["ok"])
+
+
+def repeats_ask(call: A2aCall, ask: Ask, exchange: Fields, said: Said) -> bool:
+    """Say whether a message is the one that made an open task, which has a question or is not new."""
+    is_new = call.relay.bus.clock.wall() - ask.entry.started_at <= JOIN_AFTER_SECONDS * 1000
+    if is_new and not any(call.relay.asks.questions(ask)):
+        return False
+    return (
+        Address.parse(call.endpoint.to).instance in (None, ask.entry.instance)
+        and (exchange["message"], exchange.get("data")) == (said.text or NO_TEXT, said.data)
+        and exchange.get("metadata") == said.metadata
+        and {file["id"] for file in exchange.get("files", ())} == set(said.files)
+    )
