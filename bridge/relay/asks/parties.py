@@ -13,7 +13,7 @@ def _heading(found: Ask | EndRecord) -> Entry | EndRecord:
 
 async def asked_by(caller: Caller, request_id: str, tracker: Tracker) -> Ask | EndRecord:
     """Return an ask that the caller made, or any for the admin. Raises Refused or Unavailable."""
-    found = await tracker.find(request_id)
+    found = await tracker.load(request_id)
     if found is None or _heading(found).erased or not (caller.is_admin or caller.made(_heading(found))):
         raise unknown_request(request_id)
     return found
@@ -21,7 +21,7 @@ async def asked_by(caller: Caller, request_id: str, tracker: Tracker) -> Ask | E
 
 async def addressed_to(caller: Caller, request_id: str, tracker: Tracker) -> Ask | EndRecord:
     """Return an ask whose target is the caller. Raises Refused or Unavailable."""
-    found = await tracker.find(request_id)
+    found = await tracker.load(request_id)
     if found is None or _heading(found).erased or not caller.was_sent(_heading(found)):
         raise unknown_request(request_id)
     return found

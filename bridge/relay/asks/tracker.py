@@ -24,7 +24,7 @@ _OUTCOME_LOST = "The ask had ended, but NATS has lost its outcome. It was not ru
 
 
 class Tracker:
-    """Keeps `OpenAsks` in step with the deadlines bucket, and finds any ask by its id."""
+    """Keeps `OpenAsks` in step with the deadlines bucket, and loads any ask by its id."""
 
     def __init__(self, bus: Bus, asks: OpenAsks, ender: Ender, events: Events, tasks: Tasks) -> None:
         self._bus = bus
@@ -57,7 +57,7 @@ class Tracker:
         self._asks.accepted(ask, new_record)
         return ask
 
-    async def find(self, request_id: str) -> Ask | EndRecord | None:
+    async def load(self, request_id: str) -> Ask | EndRecord | None:
         """Return an open ask, or an ended one's outcome. Raises Unavailable.
 
         An ask that this bridge does not have is read from history, and tracked from then on.
@@ -69,9 +69,9 @@ class Tracker:
         record = await self._bus.history.read_ask(request_id)
         if record is None:
             return await self._bus.history.read_end(request_id)
-        return await self.find_by_record(record)
+        return await self.load_by_record(record)
 
-    async def find_by_record(self, record: AskRecord) -> Ask | EndRecord | None:
+    async def load_by_record(self, record: AskRecord) -> Ask | EndRecord | None:
         """Return None if the ask has ended and left history since its record was read."""
         history, deadlines = self._bus.history, self._bus.deadlines
         if end := await history.outcome_of(record):
@@ -105,7 +105,7 @@ class Tracker:
 
     async def _fetch(self, request_id: str) -> None:
         with suppress(Unavailable):
-            await self.find(request_id)
+            await self.load(request_id)
 
     def _announced(self, event: Announcement) -> None:
         if event.topic == "ask.started":

@@ -51,7 +51,7 @@ class Uncollected:
             return None
         oldest = time.monotonic() - DROPPED_SECONDS
         for request_id in [id_ for id_, one in dropped.items() if one.call == call and one.at > oldest]:
-            found = await self._tracker.find(request_id)
+            found = await self._tracker.load(request_id)
             if isinstance(found, Ask) or (found and found.status == "ok"):
                 return found
         return None

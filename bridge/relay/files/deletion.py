@@ -35,5 +35,5 @@ class Deletion:
         return _refusal("file_in_use", "An open ask carries this file. Wait for it to end, or cancel it.")
 
     async def _is_open(self, request_id: str, shared_at: int) -> bool:
-        found = await self._tracker.find(request_id)
+        found = await self._tracker.load(request_id)
         return isinstance(found, Ask) if found else self._bus.clock.wall() - shared_at < _ADMITTING_MS

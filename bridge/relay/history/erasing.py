@@ -89,7 +89,7 @@ class Eraser:
 
     async def _replace(self, request_id: str) -> Stubs | None:
         for _ in range(_TRIES):
-            if isinstance(found := await self._tracker.find(request_id), Ask):
+            if isinstance(found := await self._tracker.load(request_id), Ask):
                 await self._ender.end(found, "cancelled", reason="The admin erased the ask.")
             try:
                 return await self._bus.erasure.replace(request_id)

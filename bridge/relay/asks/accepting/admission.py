@@ -90,13 +90,13 @@ class Admission:
         raise Refused("unknown_agent", self._directory.no_such_agent(name, caller.name))
 
     async def _parent(self, caller: Caller, parent_id: str) -> Entry:
-        parent = await self._tracker.find(parent_id)
+        parent = await self._tracker.load(parent_id)
         if not isinstance(parent, Ask) or not caller.was_sent(parent.entry):
             detail = f"parent_id {parent_id[:60]!r} is not an open ask addressed to you. Leave it out."
             raise Refused("unknown_request", detail)
         link = parent.entry
         for _ in range(link.depth or 0):  # the guards need every ancestor to be open on this bridge too
-            if not isinstance(ancestor := await self._tracker.find(link.parent_id or ""), Ask):
+            if not isinstance(ancestor := await self._tracker.load(link.parent_id or ""), Ask):
                 break
             link = ancestor.entry
         return parent.entry
@@ -147,7 +147,7 @@ class Admission:
         raise Refused("unknown_conversation", detail)
 
     async def _previous_turn(self, request_id: str) -> Entry | EndRecord | None:
-        found = await self._tracker.find(request_id)
+        found = await self._tracker.load(request_id)
         if isinstance(found, Ask):
             return replace(found.entry, instance=found.assignee.instance)
         return found

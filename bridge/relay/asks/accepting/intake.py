@@ -128,7 +128,7 @@ class Intake:
         """Return the ask that history has under this id, if any. Raises Refused if it is not the same."""
         if record := await self._bus.history.read_ask(request_id):
             _check_same(record, fingerprint)
-            return await self._tracker.find_by_record(record)
+            return await self._tracker.load_by_record(record)
         return None
 
     async def _admit(self, caller: Caller, args: AskAgent, request_id: str, fingerprint: str) -> Ask:
@@ -174,9 +174,9 @@ class Intake:
 
     async def _lost_to(self, record: AskRecord, fingerprint: str) -> Ask | EndRecord:
         """Return the ask whose record was there first. If it ended long ago, our entry was made in vain."""
-        found = await self._tracker.find_by_record(record)
+        found = await self._tracker.load_by_record(record)
         if not isinstance(found, Ask) and (ask := self._asks.get(record.request_id)):
-            await self._ender.read_outcome(ask)  # which removes the entry
+            await self._ender.reconcile(ask)  # which removes the entry
         _check_same(record, fingerprint)
         return found or await self._existing(record.request_id, fingerprint)
 

@@ -60,7 +60,7 @@ class Dispatcher:
         """Look up the `working` of a hello. Raises Unavailable."""
         work = Work([], {})
         for request_id in dict.fromkeys(request_ids):
-            found = await self._tracker.find(request_id)
+            found = await self._tracker.load(request_id)
             if isinstance(found, Ask) and found.entry.to == agent:
                 work.open.append(found)
             elif isinstance(found, EndRecord) and found.to == agent:

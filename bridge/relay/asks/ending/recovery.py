@@ -32,7 +32,7 @@ class Recovery:
     async def reconcile(self, ask: Ask) -> None:
         """Raises Unavailable."""
         is_in_order = ask.state.is_accepted and self._bus.deadlines.has_entry(ask.entry)
-        if not await self._ender.read_outcome(ask) and not is_in_order:
+        if not await self._ender.reconcile(ask) and not is_in_order:
             await self._check_record(ask)
         if not self._asks.is_open(ask):
             self._track_successor(ask)
@@ -41,7 +41,7 @@ class Recovery:
 
     async def end_without_record(self, ask: Ask) -> None:
         """Close an ask that cannot be delivered, because history no longer has it. Raises Unavailable."""
-        if not await self._ender.read_outcome(ask):
+        if not await self._ender.reconcile(ask):
             await self._check_record(ask)
         if self._asks.is_open(ask):
             await self._ender.end(ask, "failed", reason="The ask's record was removed from history.")
@@ -57,11 +57,11 @@ class Recovery:
         if not self._asks.is_open(ask):
             return
         if record:
-            found = await self._tracker.find_by_record(record)  # which may put another ask in its place
+            found = await self._tracker.load_by_record(record)  # which may put another ask in its place
             if isinstance(found, Ask):
                 await self._restore_entry(found)
             else:
-                await self._ender.read_outcome(ask)
+                await self._ender.reconcile(ask)
         elif had_record and await self._has_left_history(ask):
             # It ended while this bridge was away. To end it would be to end it twice.
             self._ender.close(ask, unknown_request(ask.id).outcome)
@@ -84,7 +84,7 @@ class Recovery:
 
     async def _check_parent(self, ask: Ask, parent_id: str) -> None:
         if not self._asks.get(parent_id):
-            parent = await self._tracker.find(parent_id)
+            parent = await self._tracker.load(parent_id)
             if isinstance(parent, EndRecord) and parent.status != "ok":
                 reason = f"The ask that it was part of ended as {parent.status}."
                 await self._ender.end(ask, "cancelled", reason=reason)
