@@ -2,7 +2,18 @@
 
 from starlette.types import Scope
 
+_BY_NAME = "hermes_bridge.headers"
+
 
 def headers_of(scope: Scope) -> dict[bytes, bytes]:
     """Return the headers by their lower-case names. Of a repeated one, the first counts."""
-    return dict(reversed(scope["headers"]))
+    by_name: dict[bytes, bytes] | None = scope.get(_BY_NAME)
+    if by_name is None:
+        by_name = scope[_BY_NAME] = dict(reversed(scope["headers"]))
+    return by_name
+
+
+def with_header(scope: Scope, name: bytes, value: bytes) -> Scope:
+    """Return a copy of the scope in which this header has only this value."""
+    others = [header for header in scope["headers"] if header[0] != name]
+    return {**scope, "headers": [*others, (name, value)], _BY_NAME: None}

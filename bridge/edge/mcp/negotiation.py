@@ -10,7 +10,7 @@ from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ...protocol.sizes import decode
-from ..http.headers import headers_of
+from ..http.headers import headers_of, with_header
 from . import events
 
 BOTH = b"application/json, text/event-stream"
@@ -28,8 +28,7 @@ class Negotiation:
         if (accept := headers_of(scope).get(b"accept")) != BOTH:
             takes_json, takes_stream = check_accept_headers(Request(scope)) if accept else (True, False)
             if takes_json != takes_stream:
-                others = [header for header in scope["headers"] if header[0] != b"accept"]
-                scope = {**scope, "headers": [*others, (b"accept", BOTH)]}
+                scope = with_header(scope, b"accept", BOTH)
                 send = _as_json(send) if takes_json else _as_stream(send)
         return self._app(scope, receive, send)
 

@@ -5,7 +5,8 @@ holds this module to the SDK's answers.
 """
 
 import asyncio
-from collections.abc import Awaitable
+import operator
+from collections.abc import Awaitable, Callable
 from functools import lru_cache
 from typing import Any, Literal
 
@@ -17,6 +18,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from ...protocol.operations import TOOLS
 from ...protocol.sizes import MAX_INPUT_BYTES, decode, encode
 from ...relay.accounts.account import LARGE_BYTES
+from ...timers import Timers
 from ..http.disconnect import WATCH_AFTER_SECONDS, leaving_on_disconnect
 from ..http.headers import headers_of
 from ..http.metering import CALL
@@ -95,7 +97,7 @@ def _response(request: _Request) -> bytes:
     """Return JSON that is fit for an event too."""
     texts, is_error = request.call.result.result()
     blocks = b",".join([(_large_block if len(text) >= LARGE_BYTES else _block)(text) for text in texts])
-    parts = events.one_line(encode(request.id)), blocks, encode(is_error)
+    parts = events.one_line(encode(request.id)), blocks, b"true" if is_error else b"false"
     return b'{"jsonrpc":"2.0","id":%s,"result":{"content":[%s],"isError":%s}}' % parts
 
 
@@ -112,6 +114,7 @@ class Shortcut:
     def __init__(self, calls: ToolCalls, sdk: ASGIApp) -> None:
         self._calls = calls
         self._sdk = sdk
+        self._slow = Timers[Callable[[], None]](operator.call)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if not _is_plain(scope):
@@ -137,10 +140,11 @@ class Shortcut:
     async def _serve(self, request: _Request, work: Awaitable[None], receive: Receive, send: Send) -> None:
         """Most calls are over within `WATCH_AFTER_SECONDS`. Only the others get a task that answers them."""
         answering: list[asyncio.Task[None]] = []
-        timer = asyncio.get_running_loop().call_later(
-            WATCH_AFTER_SECONDS,
-            lambda: answering.append(asyncio.create_task(self._answer_when_done(request, receive, send))),
-        )
+
+        def on_slow() -> None:
+            answering.append(asyncio.create_task(self._answer_when_done(request, receive, send)))
+
+        timed = self._slow.start(on_slow, asyncio.get_running_loop().time() + WATCH_AFTER_SECONDS)
         try:
             await work
         except asyncio.CancelledError:
@@ -148,7 +152,7 @@ class Shortcut:
                 task.cancel()
             raise
         finally:
-            timer.cancel()
+            del timed[on_slow]
         await (answering[0] if answering else _answer(request, send))
 
     async def _answer_when_done(self, request: _Request, receive: Receive, send: Send) -> None:

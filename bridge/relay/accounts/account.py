@@ -21,7 +21,7 @@ DOWNLOADS = 32
 # After a call or a result of this size the event loop gets a turn, so that hundreds at once hold up nobody.
 LARGE_BYTES = 32 * 1024
 # Of an agent's frames, this many are handled in one turn of the event loop; fewer if they are large.
-FRAMES_PER_TURN = 32
+FRAMES_PER_TURN = 64
 
 
 class Account:
