@@ -114,14 +114,19 @@ class ClientConnection(ABC):
         address = self.session and str(self.session.address)
         self._drops_log("Dropped a frame from %r, which sends faster than %r reads", sender, address)
         if not self._stall_timer:
-            loop = asyncio.get_running_loop()
-            self._stall_timer = loop.call_later(STALL_SECONDS, self._end_if_stalled, self._outbox.written)
+            self._watch_for_stall()
         return False
+
+    def _watch_for_stall(self) -> None:
+        loop = asyncio.get_running_loop()
+        self._stall_timer = loop.call_later(STALL_SECONDS, self._end_if_stalled, self._outbox.written)
 
     def _end_if_stalled(self, written: int) -> None:
         self._stall_timer = None
         if self._outbox.written == written:
             self.end("it stopped reading")
+        elif not self._outbox.is_empty:  # it may stop yet, and its senders may have given up
+            self._watch_for_stall()
 
     async def drained(self) -> None:
         await self._outbox.drained()

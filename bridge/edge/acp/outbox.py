@@ -47,6 +47,10 @@ class Outbox:
         """Whether the client is so far behind that it should be cut off."""
         return self._bytes > MAX_BACKLOG_BYTES
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._frames
+
     def has_room_for(self, sender: str) -> bool:
         """Say whether to take a frame from this agent. Only those who filled the outbox find it full."""
         held = self._bytes_from
