@@ -6,6 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from bridge.bus.records import AskRecord, EndRecord
+from bridge.protocol.results import Usage
 from bridge.relay.history.exchanges import Selection
 from bridge.sinks.archive import PostgresArchive
 from bridge.sinks.postgres import JSON_COLUMNS, PostgresSink
@@ -237,7 +238,7 @@ AWKWARD = {"z": 2**64 + 1, "a": "nul \0"}
 
 
 def with_data():
-    ask, end = records(status="ok", answer="hi", data=AWKWARD, usage={"output_tokens": 4})
+    ask, end = records(status="ok", answer="hi", data=AWKWARD, usage=Usage(output_tokens=4))
     return replace(ask, data=AWKWARD, answer_schema={"type": "object"}), end
 
 
