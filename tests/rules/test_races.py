@@ -1,6 +1,7 @@
 """Orders of events that are too narrow to meet by chance on a real server."""
 
 import asyncio
+import time
 from functools import partial
 
 from bridge.bus.errors import Unavailable
@@ -412,3 +413,23 @@ async def test_bridge_on_a_replaced_leader_does_not_call_a_newer_ask_unknown(wor
     assert await wait(request_id) in ("pending", "unavailable")
     monkeypatch.undo()
     assert await wait(HEADING["request_id"]) == "unknown_request"
+
+
+@in_a_world
+async def test_key_that_two_bridges_take_in_one_millisecond_is_delivered_once(world, monkeypatch):
+    bot = world.bots["carol@1"]
+    winner, loser = sorted(world.relays, key=lambda relay: relay is bot.relay)
+    create = loser.bus.deadlines.create
+
+    async def create_late(entry):
+        await asyncio.sleep(0.5)  # meanwhile it hears that an ask with this id and start was accepted
+        return await create(entry)
+
+    monkeypatch.setattr(loser.bus.deadlines, "create", create_late)
+    await asyncio.sleep(0.0015 - time.time() % 0.001)
+    losing = asyncio.create_task(ask(loser, "alice", "carol", idempotency_key="k"))
+    await asyncio.sleep(0.0001)
+    first, second = await ask(winner, "alice", "carol", idempotency_key="k"), await losing
+    await asyncio.sleep(1)
+    assert first["request_id"] == second["request_id"]
+    assert list(world.attempts.values()) == [[1]] and bot.hand == [first["request_id"]]

@@ -115,7 +115,8 @@ class Tracker:
                 self._early[event.data["request_id"]] = event.data
 
     def _started(self, ask: Ask, started: Fields) -> None:
-        if started["started_at"] == ask.entry.started_at:
+        # Two bridges can take one key in the same millisecond. Only the entry that won is in the bucket.
+        if started["started_at"] == ask.entry.started_at and self._bus.deadlines.has_entry(ask.entry):
             self._asks.accepted(ask)
 
     def _entry_written(self, change: EntryWritten) -> None:

@@ -83,7 +83,7 @@ class Waits:
                 news["question"] = with_data_as_text(news["question"])
             if confirm and not news:
                 async with asyncio.timeout(_LAST_READ_SECONDS):
-                    news = await self._ender.reconcile(ask)
+                    news = await self._ender.close_if_ended(ask)
         except (Unavailable, TimeoutError):
             return ask.state.outcome or self._pending(ask, confirmed=False)
         return ask.state.outcome or news or self._pending(ask)
@@ -97,7 +97,7 @@ class Waits:
         while question := next((one for one in self._asks.questions(ask) if one not in tried), None):
             tried.add(question)
             record = await self._bus.history.read_ask(question.id)
-            if record and not await self._ender.reconcile(question):
+            if record and not await self._ender.close_if_ended(question):
                 return outcomes.questioned(ask.entry, record)
         return None
 

@@ -176,7 +176,7 @@ class Intake:
         """Return the ask whose record was there first. If it ended long ago, our entry was made in vain."""
         found = await self._tracker.load_by_record(record)
         if not isinstance(found, Ask) and (ask := self._asks.get(record.request_id)):
-            await self._ender.reconcile(ask)  # which removes the entry
+            await self._ender.close_if_ended(ask)  # which removes the entry
         _check_same(record, fingerprint)
         return found or await self._existing(record.request_id, fingerprint)
 

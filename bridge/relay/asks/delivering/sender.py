@@ -181,7 +181,7 @@ class Sender:
             if not await self.claims.take(ask):
                 return None
             is_fresh = self._bus.clock.wall() - ask.entry.started_at < FRESH_MS
-            return offer if is_fresh or not await self._ender.reconcile(ask) else None
+            return offer if is_fresh or not await self._ender.close_if_ended(ask) else None
         except Unreadable as error:
             self._unreadable.add(ask.id)
             logger.error("Ask %s is left to other bridges. %s", ask.id, error)
@@ -192,7 +192,7 @@ class Sender:
         if record is None or record.order != ask.entry.order:
             await self._recovery.end_without_record(ask)
             return None
-        if not await self.claims.take(ask) or await self._ender.reconcile(ask):
+        if not await self.claims.take(ask) or await self._ender.close_if_ended(ask):
             return None
         frame = ask_frame(record, self.claims.attempt(ask))
         self._bus.channels.publish_frame(self._session.address, frame.encoded)  # for observers

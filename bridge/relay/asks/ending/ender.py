@@ -65,7 +65,7 @@ class Ender:
         if ask.state.phase is Phase.WITHHELD:
             await self.end(ask, status, reason=reason)
 
-    async def reconcile(self, ask: Ask) -> Fields | None:
+    async def close_if_ended(self, ask: Ask) -> Fields | None:
         """Return the ask's outcome. If history has one that we had not heard of, close the ask."""
         if not ask.state.outcome and (end := await self._bus.history.outcome_of(ask.entry)):
             outcome = outcomes.ended(end)

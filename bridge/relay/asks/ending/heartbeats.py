@@ -60,5 +60,5 @@ class Heartbeats:
         with suppress(Unavailable):
             if self._asks.is_open(ask):
                 await self._bus.deadlines.renew(replace(ask.entry, note=ask.state.note))
-                if await self._ender.reconcile(ask):  # it ended meanwhile, and we brought its entry back
+                if await self._ender.close_if_ended(ask):  # it ended meanwhile, and we brought its entry back
                     self._bus.deadlines.remove(ask.id)

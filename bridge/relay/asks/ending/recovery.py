@@ -32,7 +32,7 @@ class Recovery:
     async def reconcile(self, ask: Ask) -> None:
         """Raises Unavailable."""
         is_in_order = ask.state.is_accepted and self._bus.deadlines.has_entry(ask.entry)
-        if not await self._ender.reconcile(ask) and not is_in_order:
+        if not await self._ender.close_if_ended(ask) and not is_in_order:
             await self._check_record(ask)
         if not self._asks.is_open(ask):
             self._track_successor(ask)
@@ -41,7 +41,7 @@ class Recovery:
 
     async def end_without_record(self, ask: Ask) -> None:
         """Close an ask that cannot be delivered, because history no longer has it. Raises Unavailable."""
-        if not await self._ender.reconcile(ask):
+        if not await self._ender.close_if_ended(ask):
             await self._check_record(ask)
         if self._asks.is_open(ask):
             await self._ender.end(ask, "failed", reason="The ask's record was removed from history.")
@@ -61,7 +61,7 @@ class Recovery:
             if isinstance(found, Ask):
                 await self._restore_entry(found)
             else:
-                await self._ender.reconcile(ask)
+                await self._ender.close_if_ended(ask)
         elif had_record and await self._has_left_history(ask):
             # It ended while this bridge was away. To end it would be to end it twice.
             self._ender.close(ask, unknown_request(ask.id).outcome)
