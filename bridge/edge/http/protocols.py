@@ -19,7 +19,6 @@ from uvicorn.server import ServerState
 from ...protocol.errors import BridgeError
 from ...protocol.sizes import readable
 from ..listeners import MAX_STRANGER_BYTES, Peer
-from .batching import BatchingTransport
 from .errors import error_response
 from .metering import RECEIVED
 from .traffic import TrafficProtocol
@@ -70,17 +69,13 @@ class HttpProtocol(HttpToolsProtocol):
         self._discarded_bytes = 0
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        # A WebSocket takes this transport over when the connection is upgraded.
-        super().connection_made(cast(asyncio.Transport, BatchingTransport(transport)))
+        super().connection_made(transport)
         self._peer.connected(transport)
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
         self._peer.disconnected()
         self.cycle = None  # type: ignore[assignment]  # a reference cycle, which would keep the buffers
-
-    def eof_received(self) -> None:
-        cast(BatchingTransport, self.transport).flush()  # the event loop closes the real transport next
 
     def data_received(self, data: bytes) -> None:
         self._unparsed_bytes += len(data)
@@ -188,9 +183,6 @@ class WebSocketProtocol(TrafficProtocol):
             self.frames.clear()
             self.conn.reader.discard()
             self.conn.parser.close()
-
-    def eof_received(self) -> None:
-        cast(BatchingTransport, self.transport).flush()  # the event loop closes the real transport next
 
     def data_received(self, data: bytes) -> None:
         if not (self._peer.is_stranger or self._unparsed):
