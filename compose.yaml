@@ -1,4 +1,4 @@
-# Write config.yaml first, with `hermes-bridge init`. See docs/deployment.md.
+# Write config.yaml first, with `hermes-bridge init`. See docs/guides/deployment.md.
 services:
   bridge:
     build: .

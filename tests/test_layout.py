@@ -139,7 +139,7 @@ def anchors(page):
 
 
 @pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))], ids=lambda page: page.name
 )
 def test_links_in_the_manual_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
@@ -149,8 +149,8 @@ def test_links_in_the_manual_lead_somewhere(page):
 
 
 def test_the_readme_lists_every_page():
-    listed = set(re.findall(r"\(docs/(\w+\.md)\)", (ROOT / "README.md").read_text()))
-    assert listed == {page.name for page in ROOT.glob("docs/*.md")}
+    listed = set(re.findall(r"\((docs/[\w/]+\.md)\)", (ROOT / "README.md").read_text()))
+    assert listed == {str(page.relative_to(ROOT)) for page in ROOT.glob("docs/**/*.md")}
 
 
 def sources(folder):

@@ -1,4 +1,4 @@
-"""The program in docs/data.md."""
+"""The program in docs/guides/data.md."""
 
 import subprocess
 import sys
@@ -8,7 +8,7 @@ from ..harness.docs import blocks
 
 
 def test_program_in_the_manual_prints_the_typed_answer(shared_bridge):
-    (program,) = blocks("docs/data.md", "python")
+    (program,) = blocks("docs/guides/data.md", "python")
     env = environment(BRIDGE_URL=shared_bridge.ws_url, BRIDGE_TOKEN=token("alice"))
     done = subprocess.run(
         [sys.executable, "-c", program], env=env, capture_output=True, text=True, timeout=60

@@ -1,4 +1,4 @@
-"""The examples in docs/cli.md and docs/operations.md."""
+"""The examples in docs/guides/shell.md and docs/reference/asks.md."""
 
 import asyncio
 import os
@@ -22,7 +22,7 @@ async def printed(*command, **env):
 
 
 async def test_shell_example_makes_tr_an_agent(shared_bridge):
-    script = "trap 'kill $!; wait' EXIT\n" + blocks("docs/cli.md", "sh")[0]
+    script = "trap 'kill $!; wait' EXIT\n" + blocks("docs/guides/shell.md", "sh")[0]
     tokens = {"ALICE_TOKEN": token("alice"), "BOB_TOKEN": token("bob")}
     assert await printed("sh", "-c", script, HERMES_BRIDGE_URL=shared_bridge.url, **tokens) == "HELLO"
 
@@ -31,12 +31,12 @@ async def test_mcp_example_prints_the_answer(shared_bridge):
     async def answer(ask):
         return "No."
 
-    (program,) = blocks("docs/operations.md", "python")
+    (program,) = blocks("docs/reference/asks.md", "python")
     async with shared_bridge.connect("bob") as bob:
         bob.on_ask(answer)
         assert await printed(sys.executable, "-c", program, **login(shared_bridge, "alice")) == "No.\n"
 
 
 def test_every_command_is_in_the_manual():
-    page = (ROOT / "docs/cli.md").read_text()
+    page = (ROOT / "docs/guides/shell.md").read_text()
     assert [name for name in COMMANDS if f"`{name}" not in page] == []

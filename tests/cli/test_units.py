@@ -81,7 +81,7 @@ async def test_unit_for_run_with_the_manuals_arguments_answers_as_the_saved_agen
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
     for name in ("alice", "bob"):
         save(name, shared_bridge.url, token=token(name))
-    (arguments,) = re.findall(r"ARGUMENTS=(.*)' >", "".join(blocks("docs/deployment.md", "sh")))
+    (arguments,) = re.findall(r"ARGUMENTS=(.*)' >", "".join(blocks("docs/guides/deployment.md", "sh")))
     line = service(RUN)["ExecStart"].replace("%i", "bob").replace("%S", str(tmp_path))
     _, *args = shlex.split(line.replace("$ARGUMENTS", arguments))
     with started(*args):

@@ -54,7 +54,7 @@ def login(bridge, name):
 
 
 async def test_examples_and_the_client_pages_programs_work_together(bridge):
-    first, pool = blocks("docs/client.md", "python")
+    first, pool = blocks("docs/reference/client.md", "python")
     alice = login(bridge, "alice")
     async with (
         python(ROOT / "examples/answer.py", **login(bridge, "helpdesk-bot")) as answering,
@@ -76,7 +76,7 @@ async def test_embedded_example_runs_its_own_bridge():
 
 
 async def test_session_on_the_acp_page_is_a_real_one(bridge):
-    (transcript,) = blocks("docs/acp.md", "text")
+    (transcript,) = blocks("docs/reference/acp.md", "text")
     bob = Raw(await Endpoint(url=bridge.ws_url, token=token("bob")).open())
     async with bridge.connect("alice") as alice:
         request_id = (await alice.ask("bob", "Is the VPN down?", queue=True, wait_seconds=0)).request_id
@@ -93,13 +93,13 @@ async def test_session_on_the_acp_page_is_a_real_one(bridge):
 
 
 def test_acp_page_explains_every_error_code():
-    errors = (ROOT / "docs/acp.md").read_text().partition("## Errors")[2].partition("## ")[0]
+    errors = (ROOT / "docs/reference/acp.md").read_text().partition("## Errors")[2].partition("## ")[0]
     assert set(re.findall(r"`([A-Z_]+)`", errors)) == set(typing.get_args(Code))
 
 
 async def test_nats_pages_watcher_replay_and_bot_work_and_the_bot_outlives_a_restart(bridge):
-    watcher, replay, bot = blocks("docs/nats.md", "python")
-    subject = shlex.split(blocks("docs/nats.md", "sh")[0])[-1]
+    watcher, replay, bot = blocks("docs/reference/nats.md", "python")
+    subject = shlex.split(blocks("docs/reference/nats.md", "sh")[0])[-1]
     assert f'subscribe("{subject}")' in watcher
     printed = await bridge.cli("nats", "url", "--config", bridge.config_path, "--data-dir", bridge.data_dir)
     observer = {"NATS_OBSERVER": printed.stdout.decode().strip()}

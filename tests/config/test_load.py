@@ -38,7 +38,7 @@ def test_example_shows_the_defaults(read, caplog):
 
 
 def test_manual_names_every_setting():
-    manual = (ROOT / "docs/configuration.md").read_text()
+    manual = (ROOT / "docs/reference/settings.md").read_text()
     schema = Config.model_json_schema()
     keys = {key for section in (schema, *schema["$defs"].values()) for key in section["properties"]}
     assert [key for key in keys if not re.search(rf"[`.]{key}[`.]", manual)] == []

@@ -6,7 +6,7 @@ from ..harness.docs import blocks
 
 
 def test_first_example_asks_its_question_and_prints_the_answer(shared_bridge):
-    (program,) = blocks("docs/delegation.md", "python")
+    (program,) = blocks("docs/guides/delegation.md", "python")
     env = environment(BRIDGE_URL=shared_bridge.ws_url, BOB_TOKEN=token("bob"), ALICE_TOKEN=token("alice"))
     printed = subprocess.check_output([sys.executable, "-c", program], env=env, text=True, timeout=60)
     assert printed == "Which region?\nDeployed to eu-west.\n"

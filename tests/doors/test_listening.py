@@ -23,11 +23,11 @@ def test_host_of_two_colons_takes_both_families():
 
 def test_compose_passes_on_the_variables_that_the_manual_names_for_langfuse():
     service = yaml.safe_load((ROOT / "compose.yaml").read_text())["services"]["bridge"]
-    named = set(re.findall(r"LANGFUSE_\w+", (ROOT / "docs/monitoring.md").read_text()))
+    named = set(re.findall(r"LANGFUSE_\w+", (ROOT / "docs/guides/monitoring.md").read_text()))
     assert named and named <= set(service["environment"])
 
 
 def test_docker_steps_set_the_user_that_compose_runs_as():
     service = yaml.safe_load((ROOT / "compose.yaml").read_text())["services"]["bridge"]
-    (steps,) = (block for block in blocks("docs/deployment.md", "sh") if "docker compose" in block)
+    (steps,) = (block for block in blocks("docs/guides/deployment.md", "sh") if "docker compose" in block)
     assert re.findall(r"\$\{(\w+)", service["user"]) == re.findall(r"([A-Z_]+)=%s", steps) != []

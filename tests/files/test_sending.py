@@ -188,7 +188,7 @@ async def test_the_manuals_example_runs(doors, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "server.log").write_text("ok\nERROR disk\nok\n")
     example = {}
-    exec(blocks("docs/files.md", "python")[0], example)
+    exec(blocks("docs/guides/files.md", "python")[0], example)
     async with doors["ws"].connect("alice") as alice, doors["ws"].connect("bob") as bob:
         example["serve"](bob)
         await example["send_log"](alice, "bob")

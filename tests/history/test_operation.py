@@ -35,7 +35,7 @@ async def test_real_ask_is_read_back_pending_and_then_answered(shared_bridge, st
 
 async def test_program_in_the_manual_prints_the_exchanges(shared_bridge, store):
     await store.answered([ask_record("VPN down?"), ask_record("Lunch?")])
-    (program,) = blocks("docs/history.md", "python")
+    (program,) = blocks("docs/guides/history.md", "python")
     program = program.replace("ws://127.0.0.1:8787/bridge/connect", shared_bridge.ws_url)
     env = environment(HERMES_BRIDGE_TOKEN=token("bob"))
     done = subprocess.run(

@@ -12,7 +12,9 @@ from pydantic import ValidationError
 from ...config import Config
 from .server_options import config_option
 
-HEADER = "# Give each agent its own token. Every other setting has a default: see docs/configuration.md.\n"
+HEADER = (
+    "# Give each agent its own token. Every other setting has a default: see docs/reference/settings.md.\n"
+)
 
 
 @click.command()
