@@ -33,22 +33,39 @@ class Section(BaseModel):
 
 
 class Agent(Section):
-    """An entry of `agents`."""
+    """`agents`: a list of agents, besides those that are added while the bridge runs."""
 
-    name: Annotated[str, AfterValidator(check_name)]
-    token: Token = Field(repr=False)
-    description: str = ""
-    trusted: bool = False
-    mailbox: bool = False
-    max_wait_ms: PositiveInt | None = None
+    name: Annotated[str, AfterValidator(check_name)] = Field(
+        description="Up to 200 bytes, with no `@`, `*` or leading `$`. Names must differ by more than case "
+        "and outer spaces."
+    )
+    token: Token = Field(
+        repr=False,
+        description="The agent's identity: up to 2,048 printable ASCII characters. No two agents share one.",
+    )
+    description: str = Field(
+        default="", description="What it does. It is listed in place of the agent's own description."
+    )
+    trusted: bool = Field(default=False, description="The access rules do not bind it.")
+    mailbox: bool = Field(default=False, description="Asks to it wait while it is offline.")
+    max_wait_ms: PositiveInt | None = Field(
+        default=None, description="Its own `max_wait_ms`, for a client that gives up on a call sooner."
+    )
 
 
 class Rule(Section):
-    """Agent patterns are globs with `*`. A `to` of plain `*` is every agent and every topic."""
+    """`acl`: a list of access rules. With no `acl`, every agent may do everything."""
 
-    source: str = Field(alias="from")
-    to: str
-    actions: list[Action] = Field(min_length=1)
+    source: str = Field(
+        alias="from", description="An agent pattern: a name in which `*` stands for any text."
+    )
+    to: str = Field(
+        description="An agent pattern; or for `publish` and `subscribe`, a topic pattern. A plain `*` is "
+        "every agent and every topic."
+    )
+    actions: list[Action] = Field(
+        min_length=1, description="Any of `ask`, `message`, `call`, `publish` and `subscribe`."
+    )
 
     @property
     def agent_patterns(self) -> dict[str, str]:
@@ -72,34 +89,56 @@ class Rule(Section):
 class Limits(Section):
     """`limits`: how much one message, chain or agent may take."""
 
-    max_message_bytes: Annotated[int, Field(gt=0, le=MAX_TEXT_BYTES)] = 524_288
-    max_file_bytes: PositiveInt = 104_857_600
-    max_files_bytes: PositiveInt = 2_147_483_648
-    max_shares: PositiveInt = 200_000
-    max_open_asks: PositiveInt = 1000
-    max_open_bytes: PositiveInt = 268_435_456
-    max_extra_waits: PositiveInt = 1000
-    max_sessions: PositiveInt = 2000
-    asks_per_minute: PositiveInt = 6000
-    max_depth: PositiveInt = 8
-    max_asks_per_chain: PositiveInt = 100
-    max_unattended_asks: PositiveInt = 25
+    max_message_bytes: Annotated[int, Field(gt=0, le=MAX_TEXT_BYTES)] = Field(
+        default=524_288, description="One message or answer, counted as a JSON string in UTF-8."
+    )
+    max_file_bytes: PositiveInt = Field(default=104_857_600, description="One file.")
+    max_files_bytes: PositiveInt = Field(
+        default=2_147_483_648, description="All files as stored, unfinished uploads included."
+    )
+    max_shares: PositiveInt = Field(
+        default=200_000,
+        description="The records that one agent's messages make: one for each file, and for each reader.",
+    )
+    max_open_asks: PositiveInt = Field(default=1000, description="One agent's open asks, on all bridges.")
+    max_open_bytes: PositiveInt = Field(
+        default=268_435_456,
+        description="The size of one agent's open asks, on all bridges. A quarter of `history.max_bytes` "
+        "applies if that is less.",
+    )
+    max_extra_waits: PositiveInt = Field(
+        default=1000,
+        description="One agent's calls that wait for what another call already waits for, on each bridge.",
+    )
+    max_sessions: PositiveInt = Field(default=2000, description="One agent's sessions, on each bridge.")
+    asks_per_minute: PositiveInt = Field(default=6000, description="One agent's asks, on each bridge.")
+    max_depth: PositiveInt = Field(
+        default=8, description="The depth of a chain, counting its first ask and its questions."
+    )
+    max_asks_per_chain: PositiveInt = Field(default=100, description="All the asks of one chain.")
+    max_unattended_asks: PositiveInt = Field(
+        default=25, description="Asks that follow each other with no person in between."
+    )
 
 
 class Retention(Section):
     """`history`: how much of it is kept."""
 
-    max_age_days: Annotated[float, Field(gt=0)] = 90
-    max_asks: PositiveInt = 500_000
-    max_bytes: PositiveInt = 2_147_483_648
+    max_age_days: Annotated[float, Field(gt=0)] = Field(default=90, description="Older exchanges are purged.")
+    max_asks: PositiveInt = Field(
+        default=500_000, description="The oldest exchanges are purged beyond this number."
+    )
+    max_bytes: PositiveInt = Field(
+        default=2_147_483_648, description="The oldest exchanges are purged beyond this size."
+    )
 
 
 class NatsTls(Section):
     """`nats.tls`: the certificates for reaching NATS."""
 
-    ca: Path | None = None
-    cert: Path | None = None
-    key: Path | None = None
+    ca: Path | None = Field(default=None, description="A PEM file of the authorities to trust.")
+    cert: Path | None = Field(default=None, description="A PEM file of the bridge's client certificate.")
+    key: Path | None = Field(default=None, description="A PEM file of that certificate's key.")
 
     @model_validator(mode="after")
     def _check_key_has_cert(self) -> Self:
@@ -111,12 +150,30 @@ class NatsTls(Section):
 class Nats(Section):
     """`nats`: the server to use, or the port of our own."""
 
-    url: Annotated[str, AfterValidator(check_nats_url)] | None = Field(default=None, repr=False)
-    port: Annotated[int, Field(ge=0, le=65535)] = 4222
-    prefix: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,32}$")] = "hermes"
-    replicas: Annotated[int, Field(ge=1, le=5)] = 1
-    domain: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")] | None = None
-    credentials: Path | None = None
+    url: Annotated[str, AfterValidator(check_nats_url)] | None = Field(
+        default=None,
+        repr=False,
+        description="Your server, or a cluster's with commas between them. By default `NATS_URL`. With "
+        "neither, the bridge runs its own.",
+    )
+    port: Annotated[int, Field(ge=0, le=65535)] = Field(
+        default=4222,
+        description="The port of the bridge's own server. If it is taken, a free one is picked, unless you "
+        "set it. 0 always picks one.",
+    )
+    prefix: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,32}$")] = Field(
+        default="hermes",
+        description="The first word of every subject, and of the names of streams and buckets.",
+    )
+    replicas: Annotated[int, Field(ge=1, le=5)] = Field(
+        default=1, description="Copies of the stored data: 3 on a three-node cluster."
+    )
+    domain: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")] | None = Field(
+        default=None, description="The JetStream domain to store in, for a bridge behind a leaf node."
+    )
+    credentials: Path | None = Field(
+        default=None, description="A NATS `.creds` file, for a server that logs users in by JWT."
+    )
     tls: NatsTls | None = None
 
     @model_validator(mode="after")
@@ -135,8 +192,10 @@ class Nats(Section):
 class Acp(Section):
     """`acp`: where to listen for ACP besides the WebSocket."""
 
-    tcp: Annotated[str, AfterValidator(check_endpoint)] | None = None
-    unix: Path | None = None
+    tcp: Annotated[str, AfterValidator(check_endpoint)] | None = Field(
+        default=None, description="`host:port` for ACP over TCP. An IPv6 host goes in brackets."
+    )
+    unix: Path | None = Field(default=None, description="The path of a Unix socket for ACP.")
 
     @property
     def tcp_address(self) -> tuple[str, int] | None:
@@ -147,49 +206,80 @@ class Acp(Section):
 class Tls(Section):
     """`tls`: the certificate that the bridge serves."""
 
-    cert: Path
-    key: Path
+    cert: Path = Field(description="A PEM file of the certificate for HTTP, WebSocket and `acp.tcp`.")
+    key: Path = Field(description="A PEM file of its key.")
 
 
 class Ui(Section):
     """`ui`: who may read the web page."""
 
-    public: bool = False
+    public: bool = Field(default=False, description="Anyone who can reach the port may read every exchange.")
 
 
 class Database(Section):
     """`db`: the PostgreSQL that gets a copy of history."""
 
-    driver: Literal["postgres"] = "postgres"
-    connection_string: str | None = Field(default=None, repr=False)
+    driver: Literal["postgres"] = Field(default="postgres", description="There is no other.")
+    connection_string: str | None = Field(
+        default=None,
+        repr=False,
+        description="The database's URL. By default `DATABASE_URL`, even with no `db` block.",
+    )
 
 
 class Langfuse(Section):
     """`langfuse`: the project that gets a span for each ask."""
 
-    public_key: str
-    secret_key: str = Field(repr=False)
-    base_url: str | None = None
+    public_key: str = Field(description="The project's public key.")
+    secret_key: str = Field(repr=False, description="The project's secret key.")
+    base_url: str | None = Field(
+        default=None,
+        description="Your own Langfuse. By default `LANGFUSE_BASE_URL`, `LANGFUSE_HOST` or else its cloud.",
+    )
 
 
 class Config(Section):
     """The whole configuration."""
 
     agents: list[Agent] = []
-    public_url: Annotated[str, AfterValidator(check_base_url)] | None = None
-    ask_timeout_ms: PositiveInt = 120_000
-    max_wait_ms: PositiveInt = 280_000
-    max_ask_ms: PositiveInt = 21_600_000
-    reconnect_grace_ms: NonNegativeInt = 30_000
-    queue_ttl_ms: PositiveInt = 86_400_000
-    admin_token: Token | None = Field(default=None, repr=False)
+    public_url: Annotated[str, AfterValidator(check_base_url)] | None = Field(
+        default=None,
+        description="Where others reach the bridge, such as `https://bridge.example.com`. It goes into "
+        "invitations, links and A2A cards.",
+    )
+    ask_timeout_ms: PositiveInt = Field(
+        default=120_000, description="The silence allowed from an ask's target. Each heartbeat restarts it."
+    )
+    max_wait_ms: PositiveInt = Field(
+        default=280_000, description="The longest that a call waits before it returns `pending`."
+    )
+    max_ask_ms: PositiveInt = Field(
+        default=21_600_000,
+        description="The longest that an ask may run from its first delivery, whatever the heartbeats.",
+    )
+    reconnect_grace_ms: NonNegativeInt = Field(
+        default=30_000, description="How long a target that dropped has to come back, on any bridge."
+    )
+    queue_ttl_ms: PositiveInt = Field(
+        default=86_400_000, description="How long an ask waits for a target that is offline or busy."
+    )
+    admin_token: Token | None = Field(
+        default=None,
+        repr=False,
+        description="Opens the web page, `/metrics` and all history. By default it is generated once, and "
+        "shared by the bridges on one NATS.",
+    )
     acl: list[Rule] | None = None
     limits: Limits = Limits()
     history: Retention = Retention()
     nats: Nats = Nats()
     acp: Acp = Acp()
     tls: Tls | None = None
-    allowed_origins: list[str] = []
+    allowed_origins: list[str] = Field(
+        default=[],
+        description="Values of the `Origin` header that `/mcp` and `/a2a` serve besides their own, such as "
+        "`https://chat.example.org`. `*` is any.",
+    )
     ui: Ui = Ui()
     db: Database | None = None
     langfuse: Langfuse | None = None

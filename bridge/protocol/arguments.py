@@ -307,12 +307,16 @@ Names = Annotated[list[Annotated[str, Field(min_length=1, max_length=200)]], Fie
 class History(Arguments):
     """The arguments of `history`."""
 
-    conversation_id: Annotated[Trimmed | None, Blank] = None
-    request_id: Annotated[Trimmed | None, Blank] = None
+    conversation_id: Annotated[Trimmed | None, Blank] = Field(
+        default=None, description="Only this conversation."
+    )
+    request_id: Annotated[Trimmed | None, Blank] = Field(default=None, description="Only this ask.")
     agent: Annotated[Names | None, BeforeValidator(_listed), Empty] = Field(
         default=None, description="From or to this agent. With two names, between them."
     )
-    status: Annotated[Literal["pending", Ending] | None, Blank] = None
+    status: Annotated[Literal["pending", Ending] | None, Blank] = Field(
+        default=None, description="Only those with this status."
+    )
     since: Annotated[Milliseconds | None, Blank] = Field(default=None, description="Made at or after this.")
     until: Annotated[Milliseconds | None, Blank] = Field(default=None, description="Made before this.")
     search: Annotated[Annotated[str, Field(max_length=1000)] | None, Empty] = Field(
@@ -320,12 +324,13 @@ class History(Arguments):
     )
     order: Order = Field(
         default="oldest",
-        description="`ended` gives each exchange once, as it ends; `changed` also as it begins.",
+        description="`oldest` and `newest` go by when the ask was stored. `ended` gives each exchange once, "
+        "as it ends; `changed` also as it begins.",
     )
     cursor: Annotated[Annotated[str, Field(max_length=1000)] | None, Blank] = Field(
         default=None, description="From the last page, to go on with the same filters and order."
     )
-    limit: int = Field(default=100, ge=1, le=1000)
+    limit: int = Field(default=100, ge=1, le=1000, description="The most exchanges in a page.")
     text_bytes: Annotated[Annotated[int, Field(ge=16)] | None, Blank] = Field(
         default=None, description="Cut each text to this size."
     )
@@ -354,47 +359,58 @@ class Stats(Arguments):
         default=None, description="Count the asks made at or after this. By default, all that history has."
     )
     bucket_ms: Annotated[Annotated[int, Field(ge=1000, lt=10**14)] | None, Blank] = Field(
-        default=None, description="The length of a time bucket. By default, one that gives at most 100."
+        default=None,
+        description="The length of a time bucket. There may be up to 1,000, and by default at most 100.",
     )
 
 
 class Subscription(Arguments):
     """The arguments of `subscribe` and `unsubscribe`."""
 
-    pattern: Annotated[str, AfterValidator(check_pattern)]
+    pattern: Annotated[str, AfterValidator(check_pattern)] = Field(
+        description="A topic, in which `*` is one word and a last `>` is one or more."
+    )
 
 
 class UploadStart(Arguments):
     """The arguments of `upload_start`."""
 
-    name: Annotated[Annotated[str, Field(max_length=255)] | None, Empty] = None
-    size: Annotated[int, Field(ge=0, lt=2**63)] | None = None
-    media_type: Annotated[Annotated[str, AfterValidator(check_media_type)] | None, Blank] = None
+    name: Annotated[Annotated[str, Field(max_length=255)] | None, Empty] = Field(
+        default=None, description="The file's name."
+    )
+    size: Annotated[int, Field(ge=0, lt=2**63)] | None = Field(
+        default=None, description="With this, a file that cannot fit is refused at once."
+    )
+    media_type: Annotated[Annotated[str, AfterValidator(check_media_type)] | None, Blank] = Field(
+        default=None, description="By default it is guessed from the name."
+    )
 
 
 class UploadChunk(Arguments):
     """The arguments of `upload_chunk`."""
 
-    id: Trimmed
-    offset: int
-    data: Annotated[bytes, BeforeValidator(_from_base64)]
+    id: Trimmed = Field(description="From upload_start.")
+    offset: int = Field(description="The number of bytes sent before this chunk.")
+    data: Annotated[bytes, BeforeValidator(_from_base64)] = Field(description="The bytes, in base64.")
 
 
 class UploadFinish(Arguments):
     """The arguments of `upload_finish`."""
 
-    id: Trimmed
-    sha256: Trimmed | None = None
+    id: Trimmed = Field(description="From upload_start.")
+    sha256: Trimmed | None = Field(default=None, description="The checksum that the whole file must have.")
 
 
 class DownloadChunk(Arguments):
     """The arguments of `download_chunk`."""
 
-    id: Trimmed
-    position: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    id: Trimmed = Field(description="The file's id.")
+    position: Annotated[int, Field(ge=0, lt=2**63)] = Field(
+        default=0, description="The `next` of the last chunk."
+    )
 
 
 class DeleteFile(Arguments):
     """The arguments of `delete_file`."""
 
-    id: Trimmed
+    id: Trimmed = Field(description="The file's id.")

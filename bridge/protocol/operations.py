@@ -213,7 +213,7 @@ _TABLE = [
     ),
     Operation(
         name="upload_chunk",
-        description="Add `data`, in base64, to an upload. `offset` is the number of bytes sent before it.",
+        description="Add a chunk to an upload. The `chunk_bytes` from upload_start is the best size.",
         arguments=arguments.UploadChunk,
         result=results.Receipt,
         tool=False,

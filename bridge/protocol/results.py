@@ -68,8 +68,8 @@ class FileChunk(Result):
     """A piece of a download."""
 
     file: FileInfo
-    data: str  # base64
-    next: int | None  # the position of the next chunk; None once there is nothing more to read
+    data: str = Field(description="The bytes, in base64.")
+    next: int | None = Field(description="The position of the next chunk. Null at the end.")
 
 
 class Question(Result):
@@ -86,31 +86,44 @@ class Question(Result):
 class Outcome(Result):
     """How an ask ended, why it was refused, or that it goes on."""
 
-    ok: bool
+    ok: bool = Field(description="True only if `status` is `ok`.")
     status: Status | str  # one that a later release adds is an ending with no answer
-    request_id: str | None = None
+    request_id: str | None = Field(
+        default=None, description="Given with `conversation_id` if there is an ask."
+    )
     conversation_id: str | None = None
     answer: str | None = None
     data: Any = None  # a JSON object; or in the client, the model that was given as `answer_schema`
     metadata: Fields | None = None
     usage: Usage | None = None
     files: list[FileInfo] = Field(default_factory=list)
-    error: str | None = None
-    detail: str | None = None
-    reason: str | None = None
-    state: str | None = None  # while pending: queued, working, waiting or disconnected
-    note: str | None = None
+    error: str | None = Field(
+        default=None, description="Repeats `status`, unless that is `ok`, `pending` or `question`."
+    )
+    detail: str | None = Field(
+        default=None, description="What happened, and what to do next. Given unless `status` is `ok`."
+    )
+    reason: str | None = Field(
+        default=None, description="Why it ended with no answer. For `failed`, the target's words."
+    )
+    state: str | None = Field(
+        default=None,
+        description="While `pending`: `queued`, `working`, `waiting` for another agent, or `disconnected`.",
+    )
+    note: str | None = Field(default=None, description="The target's last progress note.")
     question: Question | None = None
     retry_after_ms: int | None = None
-    truncated: bool = False
+    truncated: bool = Field(default=False, description="It was cut to fit. wait_for_answer gives all of it.")
 
 
 class Update(Outcome):
     """An ask's outcome so far, and what its target has written since the last update."""
 
-    text: str = ""
-    replace: bool = False  # the target has started again, so `text` is all that there is
-    cursor: str | None = None
+    text: str = Field(default="", description="What is new. A slow watcher gets larger pieces.")
+    replace: bool = Field(
+        default=False, description="The target has started again, and `text` is all that there is."
+    )
+    cursor: str | None = Field(default=None, description="For the next call.")
 
 
 class Outcomes(Result):
@@ -121,11 +134,17 @@ class Outcomes(Result):
 
 
 class Receipt(Result):
-    """Whether a reply was stored."""
+    """Whether a reply was stored, or another change was made."""
 
     ok: bool
-    error: str | None = None
-    status: str | None = None
+    error: str | None = Field(
+        default=None,
+        description="For a reply: `unknown_request`, `unknown_file`, `invalid_answer`, `message_too_large` "
+        "or `unavailable`.",
+    )
+    status: str | None = Field(
+        default=None, description="With `unknown_request`: the ask's status, if it was yours and has ended."
+    )
     detail: str | None = None
 
 
@@ -135,11 +154,15 @@ class AgentInfo(Result):
     name: str
     online: bool
     description: str
-    instances: list[str]
-    you: bool = False
+    instances: list[str] = Field(description="Those that take asks.")
+    you: bool = Field(default=False, description="True on the caller's own entry.")
     mailbox: bool = False
-    last_seen: int | None = None  # epoch milliseconds; None if it has never connected or called
-    left_reason: str | None = None  # why it went offline
+    last_seen: int | None = Field(
+        default=None,
+        description="When it was last connected or made a call. Null if never. A call through another "
+        "bridge can take 30 s to show.",
+    )
+    left_reason: str | None = Field(default=None, description="Why it went offline.")
 
 
 class Exchange(Result):
@@ -152,12 +175,14 @@ class Exchange(Result):
     message: str
     status: str
     answer: str | None = None
-    error: str | None = None
+    error: str | None = Field(default=None, description="Repeats `status` if the ask ended with no answer.")
     started_at: int
     ended_at: int | None = None
     reason: str | None = None
     parent_id: str | None = None
-    root_id: str | None = None
+    root_id: str | None = Field(
+        default=None, description="The first ask of its chain. Given with `parent_id`."
+    )
     files: list[FileInfo] = []
     answer_files: list[FileInfo] = []
     data: Fields | None = None
@@ -167,9 +192,12 @@ class Exchange(Result):
     answer_metadata: Fields | None = None
     usage: Usage | None = None
     follows: str | None = None
-    archived: bool = False  # read from Postgres
-    erased: bool = False  # only who, when and the status are left
-    truncated: bool = False
+    archived: bool = Field(default=False, description="It was read from Postgres.")
+    erased: bool = Field(default=False, description="Only who, when and the status are left.")
+    truncated: bool = Field(
+        default=False,
+        description="A text was cut. If it exceeds a frame, fetch it by `request_id`, once with each `omit`.",
+    )
 
 
 class HistoryPage(Result):
@@ -177,14 +205,16 @@ class HistoryPage(Result):
 
     exchanges: list[Exchange]
     cursor: str | None
-    more: bool
+    more: bool = Field(
+        description="A page ends when its frame is full, or after about a second of searching."
+    )
     warning: str | None = None
 
 
 class Unreached(Result):
     """A copy that may still hold what was erased."""
 
-    place: str  # NATS, Postgres or Langfuse
+    place: str = Field(description="`NATS`, `Postgres` or `Langfuse`.")
     detail: str
 
 
@@ -192,12 +222,14 @@ class Erased(Result):
     """What `erase` did. `ok` if it found something, and reached every copy. Lists stop at 1,000 ids."""
 
     ok: bool
-    count: int
+    count: int = Field(description="The number of exchanges. `erased` has their request ids.")
     erased: list[str]
-    files: list[str]
-    related: list[str]  # asks that were made on behalf of the erased ones, and are not erased
+    files: list[str] = Field(description="The ids of the deleted files.")
+    related: list[str] = Field(
+        description="Asks that were made on behalf of the erased ones, and are not erased."
+    )
     unreached: list[Unreached]
-    error: str | None = None
+    error: str | None = Field(default=None, description="`unknown_request` or `incomplete`.")
     detail: str | None = None
 
 
@@ -217,11 +249,15 @@ class AgentStats(Result):
     asked: int
     taken: int
     answered: int
-    outcomes: dict[str, int]  # by status, with `pending` for the open ones
-    median_ms: int | None  # of the answered ones
+    outcomes: dict[str, int] = Field(
+        description="The count of each status, with `pending` for the open ones."
+    )
+    median_ms: int | None = Field(
+        description="From ask to answer, time in the queue included. Null if it answered none."
+    )
     p95_ms: int | None
-    usage: Usage
-    buckets: list[Bucket]  # oldest first, and none that is empty
+    usage: Usage = Field(description="The sums of what it reported.")
+    buckets: list[Bucket] = Field(description="Oldest first. Empty ones are left out.")
 
 
 class Stats(Result):
@@ -229,8 +265,13 @@ class Stats(Result):
 
     since: int
     until: int
-    bucket_ms: int
-    agents: list[AgentStats]
+    bucket_ms: int = Field(
+        description="Buckets begin at multiples of this since the epoch, so a day is one in UTC. They are "
+        "made longer if the result would not fit a frame."
+    )
+    agents: list[AgentStats] = Field(
+        description="Those that have left are included, while they are in history."
+    )
 
 
 class AskInfo(Result):

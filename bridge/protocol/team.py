@@ -47,20 +47,22 @@ class Addressed(Arguments):
 class NamedAgent(Arguments):
     """The arguments of `remove_agent`."""
 
-    name: Annotated[Trimmed, AfterValidator(check_name)]
+    name: Annotated[Trimmed, AfterValidator(check_name)] = Field(description="The agent's name.")
 
 
 class AddAgent(Terms):
     """The arguments of `add_agent`."""
 
-    name: NewName
+    name: NewName = Field(description="The new agent's name.")
 
 
 class InviteAgents(Terms, Addressed):
     """The arguments of `invite_agents`."""
 
-    names: list[NewName] = Field(min_length=1, max_length=MAX_TARGETS)
-    expires_seconds: float = Field(default=3600, gt=0, le=MAX_SECONDS)
+    names: list[NewName] = Field(min_length=1, max_length=MAX_TARGETS, description="The agents' names.")
+    expires_seconds: float = Field(
+        default=3600, gt=0, le=MAX_SECONDS, description="How long each invitation is good for."
+    )
 
 
 class RotateToken(NamedAgent):
@@ -79,7 +81,11 @@ class AgentChange(Result):
     """Whether an operation on an agent was carried out. Times are epoch milliseconds."""
 
     ok: bool
-    error: Problem | str | None = None
+    error: Problem | str | None = Field(
+        default=None,
+        description="`name_taken` or `unknown_agent`; `in_config_file` if only the file can change it; "
+        "`conflict` if another change to it was stored first.",
+    )
     detail: str | None = None
     name: str | None = None
 

@@ -34,7 +34,7 @@ from .waiting import Waiting, wait_option
     metavar="ID",
     envvar="HERMES_BRIDGE_REQUEST_ID",
     show_envvar=True,
-    help="The ask that this one is part of. `run` sets it for its command.",
+    help="The ask that this one is part of. `run` sets it for its command; an empty ID turns that off.",
 )
 @url_option
 @token_option

@@ -39,11 +39,11 @@ def _read(path: str) -> bytes:
 
 
 data_option = click.option(
-    "--data", metavar="JSON", callback=_read_object, help="A JSON object to send, or a file that has one."
+    "--data", metavar="JSON", callback=_read_object, help="A JSON object to send, a file that has one, or -."
 )
 schema_option = click.option(
     "--schema",
     metavar="JSON",
     callback=_read_object,
-    help="A JSON Schema that the answer's data must fit, or a file that has one.",
+    help="A JSON Schema that the answer's data must fit, a file that has one, or -.",
 )

@@ -18,5 +18,5 @@ description_option = click.option(
     "--description",
     metavar="TEXT",
     callback=_read,
-    help="What this agent does, for others to choose it by.",
+    help="What this agent does, for others to choose it by. It is kept until changed; empty text clears it.",
 )

@@ -11,7 +11,8 @@ from ...installer import InstallError, profiles
 data_dir_option = click.option(
     "--data-dir",
     metavar="DIRECTORY",
-    help="The Hermes home. Default: HERMES_HOME, else /opt/data if it is one, else ~/.hermes.",
+    help="The Hermes home. Default: HERMES_HOME, else /opt/data if it has a config.yaml or .env, "
+    "else ~/.hermes.",
 )
 
 profile_option = click.option(

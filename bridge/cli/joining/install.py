@@ -31,7 +31,7 @@ _NETWORK_SETTINGS = ("_PROXY", "_CA_BUNDLE", "SSL_CERT_FILE")
     envvar=URL,
     show_envvar=True,
     metavar="URL",
-    help="The bridge, such as wss://bridge.example.com/bridge/connect.",
+    help="The bridge's base URL, or its WebSocket's, such as wss://bridge.example.com/bridge/connect.",
 )
 @description_option
 @data_dir_option
@@ -42,9 +42,12 @@ _NETWORK_SETTINGS = ("_PROXY", "_CA_BUNDLE", "SSL_CERT_FILE")
     metavar="FILE",
     envvar="HERMES_BRIDGE_CA",
     show_envvar=True,
-    help="Also trust the certificate authorities in this PEM file.",
+    help="Also trust the certificate authorities in this PEM file, which the gateway must be able to read. "
+    "An empty FILE drops it.",
 )
-@click.option("--insecure", is_flag=True, help="Allow ws:// beyond loopback, on a network that you trust.")
+@click.option(
+    "--insecure", is_flag=True, help="Allow ws:// beyond loopback. The token then travels unencrypted."
+)
 def install(
     invitation: Invitation | None,
     token: str | None,

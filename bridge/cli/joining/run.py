@@ -45,14 +45,18 @@ _IDLE_SECONDS = 1800
     "--a2a", metavar="URL", help="In place of a command: a remote A2A agent. A2A_TOKEN is its token."
 )
 @click.option(
-    "--capacity", type=click.IntRange(1, 1000), default=4, show_default=True, help="Asks to work on at once."
+    "--capacity",
+    type=click.IntRange(1, 1000),
+    default=4,
+    show_default=True,
+    help="Asks to work on at once. The rest wait at the bridge.",
 )
 @click.option("--instance", metavar="ID", help="A fixed id gets its unfinished asks back after a restart.")
 @click.option(
     "--timeout",
     type=click.FloatRange(0, min_open=True),
     metavar="SECONDS",
-    help="Stop the work, and fail its ask, after this long.",
+    help="Stop the work, and fail its ask, after this long. By default only max_ask_ms ends it.",
 )
 @click.option(
     "--state-dir",

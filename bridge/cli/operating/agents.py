@@ -89,18 +89,28 @@ def _terms(command: Callable[..., Any]) -> Callable[..., Any]:
 @json_option
 @admin_options
 def add(name: str, as_json: bool, **terms: object) -> None:
-    """Add an agent, and print its token."""
+    """Add an agent, and print its token, which cannot be shown again."""
     _show(_change("add_agent", name=name, **terms), "token", as_json)
 
 
 @agents.command()
 @click.argument("names", nargs=-1, required=True, metavar="NAME...")
-@click.option("--expires", type=duration, default="1h", metavar="TIME", show_default=True)
+@click.option(
+    "--expires",
+    type=duration,
+    default="1h",
+    metavar="TIME",
+    show_default=True,
+    help="How long each invitation is good for.",
+)
 @_terms
 @json_option
 @admin_options
 def invite(names: tuple[str, ...], expires: float, as_json: bool, **terms: object) -> None:
-    """Add any of the agents that are new, and print for each the line to run on its machine."""
+    """Add any of the agents that are new, and print for each the line to run on its machine.
+
+    --description, --mailbox and --trusted also change an agent that exists.
+    """
     result = perform_as_admin("invite_agents", names=names, expires_seconds=expires, url=_base_url(), **terms)
     invitations = result["invitations"]
     if not _wants_json(as_json):
@@ -127,7 +137,11 @@ def _print_invitations(invitations: list[Fields], expires: float) -> None:
 @agents.command()
 @click.argument("name")
 @click.option(
-    "--grace", type=duration, default="0", metavar="TIME", help="Keep the old token working, as for 1h."
+    "--grace",
+    type=duration,
+    default="0",
+    metavar="TIME",
+    help="Keep the old token working this long, such as 1h.",
 )
 @json_option
 @admin_options

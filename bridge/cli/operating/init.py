@@ -22,7 +22,10 @@ HEADER = (
 @config_option
 @click.option("--json", "as_json", is_flag=True, help="Print the path, names and tokens as JSON.")
 def init(names: tuple[str, ...], config_path: Path, as_json: bool) -> None:
-    """Write a config with a fresh token for each named agent (by default, alice and bob)."""
+    """Write a config with a fresh token for each named agent (by default, alice and bob).
+
+    Only you can read the file. One that exists is never overwritten.
+    """
     names = names or ("alice", "bob")
     agents = [{"name": name, "token": secrets.token_hex(24)} for name in names]
     try:

@@ -27,9 +27,22 @@ logger = logging.getLogger("bridge")
 
 @click.command()
 @config_option
-@click.option("--host", default="127.0.0.1", envvar="HOST", show_default=True, show_envvar=True)
 @click.option(
-    "--port", type=click.IntRange(0, 65535), default=8787, envvar="PORT", show_default=True, show_envvar=True
+    "--host",
+    default="127.0.0.1",
+    envvar="HOST",
+    show_default=True,
+    show_envvar=True,
+    help="The address to listen on. :: is every interface, for IPv4 and IPv6.",
+)
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=8787,
+    envvar="PORT",
+    show_default=True,
+    show_envvar=True,
+    help="The port for HTTP and WebSocket.",
 )
 @click.option(
     "--public-url",
@@ -41,7 +54,11 @@ logger = logging.getLogger("bridge")
 )
 @data_dir_option
 @click.option(
-    "--log-level", type=click.Choice(["debug", "info", "warning"]), default="info", show_default=True
+    "--log-level",
+    type=click.Choice(["debug", "info", "warning"]),
+    default="info",
+    show_default=True,
+    help="How much to log.",
 )
 def serve(
     config_path: Path, host: str, port: int, public_url: str | None, data_dir: Path, log_level: str

@@ -42,10 +42,19 @@ def moment(text: str) -> int:
 @click.command()
 @click.option("--conversation", "conversation_id", metavar="ID", help="Only this conversation.")
 @click.option("--agent", multiple=True, metavar="NAME", help="From or to this agent. Twice: between the two.")
-@click.option("--status", type=click.Choice(["pending", *get_args(Ending)]))
-@click.option("--since", type=moment, metavar="TIME", help="Such as 2h, 2026-03-30 or 2026-03-30T14:30Z.")
+@click.option(
+    "--status",
+    type=click.Choice(["pending", *get_args(Ending)]),
+    metavar="STATUS",
+    help=f"Only this status: pending, {', '.join(get_args(Ending))}.",
+)
+@click.option("--since", type=moment, metavar="TIME", help="Only asks made at or after this time.")
 @click.option("--until", type=moment, metavar="TIME", help="Only asks made before this time.")
-@click.option("--search", metavar="TEXT", help="In the message, answer or reason, ignoring case.")
+@click.option(
+    "--search",
+    metavar="TEXT",
+    help="Text in the message, answer, reason or data, ignoring case; or a whole id.",
+)
 @click.option("--last", type=click.IntRange(1), metavar="N", help="Only the newest N.")
 @click.option("--follow", "-f", is_flag=True, help="Keep going, and print each exchange once, when it ends.")
 @json_option
@@ -61,7 +70,11 @@ def history(
     insecure: bool,
     **filters: Unpack[Filters],
 ) -> None:
-    """Replay what the agents said, oldest first. An agent sees its own exchanges, the admin all."""
+    """Replay what the agents said, oldest first. An agent sees its own exchanges, the admin all.
+
+    A TIME is 90s, 15m, 2h, 3d or 1w ago; a date such as 2026-03-30; a timestamp such as
+    2026-03-30T14:30:00Z; or epoch seconds or milliseconds. With no zone it is local time.
+    """
     if follow and last:
         raise click.UsageError("--follow goes with --since, not with --last. Try --since 10m.")
     if follow and filters["status"] == "pending":
