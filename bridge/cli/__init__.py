@@ -1,5 +1,6 @@
 """The `hermes-bridge` command."""
 
+import gc
 from importlib import import_module
 from typing import Any
 
@@ -48,6 +49,7 @@ class Commands(click.Group):
         if cmd_name not in COMMANDS:
             return None
         command: click.Command = getattr(import_module(f".{COMMANDS[cmd_name]}", __name__), cmd_name)
+        gc.freeze()  # what was imported stays, and collecting it at exit takes a tenth of a second
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
