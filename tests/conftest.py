@@ -1,5 +1,6 @@
 """A test module shares one nats-server. Each test's bridges have a prefix, and so streams, of their own."""
 
+import gc
 import itertools
 import secrets
 from contextlib import ExitStack
@@ -12,6 +13,13 @@ from bridge.cli.logins import config_home
 from .harness.bridge import BridgeProcess
 from .harness.nats import NatsServer
 from .harness.transports import TRANSPORTS, open_doors
+
+BridgeProcess.may_fork = True
+
+
+def pytest_collection_finish():
+    """The collector would scan all that was imported again and again, and stall a test each time."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -11,7 +11,7 @@ from google.protobuf.json_format import MessageToDict, ParseDict
 
 from bridge import Answer, AskFailed
 
-from ..harness.bridge import token
+from ..harness.bridge import PLAIN_HTTP, token
 
 BINDINGS = ("JSONRPC", "HTTP+JSON")
 
@@ -55,7 +55,7 @@ async def bot(bridge, name="bob"):
 def http(bridge, name="alice"):
     headers = {"A2A-Version": "1.0"} | ({"Authorization": f"Bearer {token(name)}"} if name else {})
     limits = httpx.Limits(max_connections=None)
-    return httpx.AsyncClient(base_url=bridge.url, headers=headers, limits=limits, timeout=60, trust_env=False)
+    return httpx.AsyncClient(base_url=bridge.url, headers=headers, limits=limits, timeout=60, **PLAIN_HTTP)
 
 
 @asynccontextmanager

@@ -129,23 +129,25 @@ async def test_a_blocking_call_writes_line_breaks_so_that_no_proxy_cuts_it_off(w
         assert answer(json.loads(b"".join([chunk async for chunk in chunks]))["task"]) == "Held."
 
 
-async def test_waiting_calls_hold_no_message_and_leave_room_for_the_agents_other_calls(shared_bridge, web):
-    def resident_mb():
-        return psutil.Process(shared_bridge.pid).memory_info().rss / 1e6
+async def test_waiting_calls_hold_no_message_and_leave_room_for_the_agents_other_calls(start_bridge):
+    bridge = start_bridge(fresh=True)
 
-    dave = Rpc(web, "dave")
-    await dave("ListTasks")
-    before = resident_mb()
-    waiting = [asyncio.create_task(dave.send(f"{n} " + "x" * 500_000)) for n in range(150)]
+    def resident_mb():
+        return psutil.Process(bridge.pid).memory_info().rss / 1e6
 
     def made():
-        return re.findall(r"Ask (\S+) 'alice' -> 'dave' accepted", shared_bridge.log)
+        return re.findall(r"Ask (\S+) 'alice' -> 'dave' accepted", bridge.log)
 
-    await eventually(lambda: len(made()) == 150, 90)
-    assert resident_mb() - before < 70  # the messages alone are 75 MB
-    for task_id in made():
-        await web.post("/api/cancel_ask", json={"request_id": task_id})
-    assert {state(task) for task in await asyncio.gather(*waiting)} == {"canceled"}
+    async with http(bridge) as web:
+        dave = Rpc(web, "dave")
+        await dave("ListTasks")
+        before = resident_mb()
+        waiting = [asyncio.create_task(dave.send(f"{n} " + "x" * 500_000)) for n in range(150)]
+        await eventually(lambda: len(made()) == 150, 90)
+        assert resident_mb() - before < 70  # the messages alone are 75 MB
+        for task_id in made():
+            await web.post("/api/cancel_ask", json={"request_id": task_id})
+        assert {state(task) for task in await asyncio.gather(*waiting)} == {"canceled"}
 
 
 async def test_past_its_share_an_agent_is_told_when_to_retry_and_other_endings_are_failed(start_bridge):

@@ -9,7 +9,7 @@ import pytest
 from bridge import Stopped, connect
 from bridge.protocol.invitations import Invitation
 
-from ..harness.bridge import ADMIN_TOKEN, eventually
+from ..harness.bridge import ADMIN_TOKEN, PLAIN_HTTP, eventually
 
 
 async def echo(ask):
@@ -25,7 +25,7 @@ async def is_evicted(client):
 class Door:
     def __init__(self, bridge):
         self.bridge = bridge
-        self.http = httpx2.AsyncClient(base_url=bridge.url, timeout=60, trust_env=False)
+        self.http = httpx2.AsyncClient(base_url=bridge.url, timeout=60, **PLAIN_HTTP)
 
     async def __aenter__(self):
         return self

@@ -6,7 +6,7 @@ import pytest
 from bridge import BridgeError
 from bridge.protocol.operations import OPERATIONS, TOOLS
 
-from ..harness.bridge import ADMIN_TOKEN, NAMES, agent, token
+from ..harness.bridge import ADMIN_TOKEN, NAMES, PLAIN_HTTP, agent, token
 from ..harness.transports import module_loop
 
 pytestmark = module_loop
@@ -18,7 +18,7 @@ ARGUMENTS = {"name": "added", "names": ["added"]}
 
 def http(doors, secret):
     headers = {"Authorization": f"Bearer {secret}", "Accept": "application/json"}
-    return httpx2.AsyncClient(base_url=doors.url, headers=headers, trust_env=False)
+    return httpx2.AsyncClient(base_url=doors.url, headers=headers, **PLAIN_HTTP)
 
 
 async def test_every_operation_on_agents_is_the_admins_and_no_tool():

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError, field_validator
 from bridge import Answer, BridgeError, Usage
 from bridge.protocol.content import read_object
 from tests.harness.bots import mcp_tools, original_bot
-from tests.harness.bridge import eventually, token
+from tests.harness.bridge import PLAIN_HTTP, eventually, token
 from tests.harness.transports import module_loop
 
 pytestmark = module_loop
@@ -239,7 +239,7 @@ async def test_data_that_is_no_portable_object_is_refused_with_the_cause(doors, 
     call = (
         f'{{"type": "call", "id": 1, "to": "$bridge", "payload": {{"method": "ask_agent", "args": {args}}}}}'
     )
-    async with doors["tcp"].raw("alice") as alice, httpx2.AsyncClient(trust_env=False) as http:
+    async with doors["tcp"].raw("alice") as alice, httpx2.AsyncClient(**PLAIN_HTTP) as http:
         error = await alice.exchange(call.encode())
         assert error["type"] == "error" and any(word in error["message"] for word in cause.split("|"))
         assert await alice.is_quiet()
@@ -348,7 +348,7 @@ async def test_list_asks_waits_for_an_ask_to_its_caller(door, doors):
 )
 async def test_media_type_is_given_at_upload_or_guessed_from_the_name(doors, name, given, stored):
     headers = {"Authorization": f"Bearer {token('alice')}"} | ({"Content-Type": given} if given else {})
-    async with httpx2.AsyncClient(base_url=doors.url, headers=headers, trust_env=False) as http:
+    async with httpx2.AsyncClient(base_url=doors.url, headers=headers, **PLAIN_HTTP) as http:
         file = (await http.post("/files", params={"name": name}, content=b"x")).json()
         assert file["media_type"] == stored
         assert (await http.get(f"/files/{file['id']}")).headers["content-type"] == "application/octet-stream"

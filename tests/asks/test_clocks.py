@@ -58,7 +58,7 @@ async def test_a_bridge_whose_clock_is_an_hour_out_judges_by_the_time_of_nats(
         running = await open_ask(alice, bob, "bob")
         queued = await alice.ask_agent(to="carol", message="Later?", queue=True, wait_seconds=0)
         skewed = await asyncio.to_thread(
-            start_bridge, env={"PYTHONPATH": str(tmp_path)}, nats={"url": url}, **LIMITS
+            start_bridge, fresh=True, env={"PYTHONPATH": str(tmp_path)}, nats={"url": url}, **LIMITS
         )
         try:
             async with skewed.connect("alice", capacity=0) as there:

@@ -113,7 +113,7 @@ async def test_nothing_is_ok_until_nats_has_stored_it_and_a_retry_settles_it(tmp
 
 
 async def test_sigterm_answers_waiting_callers_with_pending_and_exits_in_five_seconds(tmp_path):
-    with BridgeProcess(tmp_path) as bridge:
+    with BridgeProcess(tmp_path, fresh=True) as bridge:
         async with AsyncExitStack() as stack:
             enter, calls = stack.enter_async_context, []
             bot = await enter(original_bot(bridge, "bob"))

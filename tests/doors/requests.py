@@ -2,13 +2,13 @@
 
 import httpx2
 
-from ..harness.bridge import ADMIN_TOKEN, token
+from ..harness.bridge import ADMIN_TOKEN, PLAIN_HTTP, token
 
 
 def http_as(bridge, name):
     """A client for `async with`. `name` is an agent or `$admin`."""
     headers = {"Authorization": f"Bearer {ADMIN_TOKEN if name == '$admin' else token(name)}"}
-    return httpx2.AsyncClient(base_url=bridge.url, headers=headers, trust_env=False, timeout=40)
+    return httpx2.AsyncClient(base_url=bridge.url, headers=headers, timeout=40, **PLAIN_HTTP)
 
 
 async def api(http, operation, **args):

@@ -13,13 +13,13 @@ from bridge.protocol import ids
 
 from ..harness.asks import bare_session
 from ..harness.bots import mcp_tools
-from ..harness.bridge import ADMIN_TOKEN, eventually, token
+from ..harness.bridge import ADMIN_TOKEN, PLAIN_HTTP, eventually, token
 from ..harness.store import ask_record, end_record, store_of
 from .secret import Secret, answer_with, ask_with, exchange_with
 
 
 async def get(bridge, path, token=ADMIN_TOKEN):
-    async with httpx2.AsyncClient(trust_env=False, timeout=30) as http:
+    async with httpx2.AsyncClient(timeout=30, **PLAIN_HTTP) as http:
         return await http.get(f"{bridge.url}{path}", headers={"Authorization": f"Bearer {token}"})
 
 
@@ -198,7 +198,7 @@ async def test_no_agent_may_call_it(shared_bridge, operation):
             await alice.perform(operation, {"id": "r-1"})
     async with mcp_tools(shared_bridge, "alice") as tools:
         assert operation not in [tool.name for tool in (await tools.client.list_tools()).tools]
-    async with httpx2.AsyncClient(trust_env=False) as http:
+    async with httpx2.AsyncClient(**PLAIN_HTTP) as http:
         headers = {"Authorization": f"Bearer {token('alice')}"}
         response = await http.post(
             f"{shared_bridge.url}/api/{operation}", headers=headers, json={"id": "r-1"}

@@ -13,7 +13,7 @@ import pytest
 
 from bridge import BridgeError
 
-from ..harness.bridge import eventually, token
+from ..harness.bridge import PLAIN_HTTP, eventually, token
 from ..storage.streams import stream_state
 
 MIB = 1024 * 1024
@@ -21,7 +21,7 @@ MIB = 1024 * 1024
 
 def http(bridge, name):
     headers = {"Authorization": f"Bearer {token(name)}"}
-    return httpx.AsyncClient(base_url=bridge.url, headers=headers, timeout=120, trust_env=False)
+    return httpx.AsyncClient(base_url=bridge.url, headers=headers, timeout=120, **PLAIN_HTTP)
 
 
 async def pieces(count):
@@ -113,7 +113,7 @@ def peak_memory(bridge):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 async def test_100_mb_add_under_50_mb_to_the_bridge_and_asks_go_on_meanwhile(start_bridge, tmp_path):
-    bridge, answered = start_bridge(), []
+    bridge, answered = start_bridge(fresh=True), []
 
     async def echo(ask):
         return ask.message

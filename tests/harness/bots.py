@@ -9,7 +9,7 @@ from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 from websockets.asyncio.client import connect
 
-from .bridge import token
+from .bridge import PLAIN_HTTP, token
 
 
 class Tools:
@@ -32,7 +32,7 @@ async def mcp_tools(bridge, name, **options):
     """Enter and leave this in one task: the SDK holds a task group."""
     headers = {"Authorization": f"Bearer {token(name)}"}
     limits = httpx2.Limits(max_connections=None)
-    async with httpx2.AsyncClient(headers=headers, timeout=120, limits=limits, trust_env=False) as http:
+    async with httpx2.AsyncClient(headers=headers, timeout=120, limits=limits, **PLAIN_HTTP) as http:
         transport = streamable_http_client(f"{bridge.url}/mcp", http_client=http)
         async with Client(transport, **options) as client:
             yield Tools(client)

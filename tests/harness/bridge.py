@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import os
 import signal
+import ssl
 import subprocess
 import sys
 import time
@@ -14,11 +15,14 @@ import yaml
 
 from bridge import connect
 
+from .forks import Forked
 from .ports import free_port
 
 NAMES = ("alice", "bob", "carol", "dave")
 ADMIN_TOKEN = "admin-3f9c1b7e5a2d4c68"
 COMMAND = [sys.executable, "-m", "bridge"]
+# For httpx clients of plain HTTP. Each would otherwise spend 50 ms on loading the system's certificates.
+PLAIN_HTTP = {"trust_env": False, "verify": ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)}
 # The machine's own settings must not reach a bridge under test.
 _AMBIENT = ("NATS_URL", "DATABASE_URL", "HOST", "PORT", "HERMES_BRIDGE_URL", "HERMES_BRIDGE_TOKEN")
 
@@ -37,7 +41,7 @@ def environment(**more):
 
 async def eventually(check, seconds=20):
     """Return the first true result of `check`, which may be async."""
-    deadline = time.monotonic() + seconds
+    deadline, pause = time.monotonic() + seconds, 0.002
     while True:
         result = check()
         if inspect.isawaitable(result):
@@ -45,16 +49,21 @@ async def eventually(check, seconds=20):
         if result:
             return result
         assert time.monotonic() < deadline, f"not true within {seconds} s: {inspect.getsource(check).strip()}"
-        await asyncio.sleep(0.05)
+        await asyncio.sleep(pause := min(2 * pause, 0.05))
 
 
 class BridgeProcess:
-    """`settings` are keys of config.yaml. With no `nats_url`, the bridge runs its own nats-server."""
+    """`settings` are keys of config.yaml. With no `nats_url`, the bridge runs its own nats-server.
+
+    A test's bridge is forked, unless it has its own `command` or session, or is `fresh`. Ask for that to look
+    at its memory or at how Python exits, and to give Python itself a variable in `env`.
+    """
 
     command = COMMAND
     own_session = False
+    may_fork = False  # conftest.py sets it, so the benchmarks never fork
 
-    def __init__(self, directory, nats_url=None, *, env=None, **settings):
+    def __init__(self, directory, nats_url=None, *, env=None, fresh=False, **settings):
         self.directory = directory
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
@@ -63,6 +72,7 @@ class BridgeProcess:
         self.data_dir = directory / "data"
         self.process = None
         self._env = env or {}
+        self._fresh = fresh
         place = {"url": nats_url} if nats_url else {"port": free_port()}
         self.settings = {"agents": [agent(name) for name in NAMES], "admin_token": ADMIN_TOKEN, **settings}
         self.settings["nats"] = place | settings.get("nats", {})
@@ -92,14 +102,18 @@ class BridgeProcess:
         self.config_path.write_text(yaml.safe_dump(self.settings, allow_unicode=True))
 
     def launch(self):
-        files = ["--config", self.config_path, "--data-dir", self.data_dir]
-        with open(self.directory / "bridge.log", "a") as log:
+        args = ["serve", "--port", str(self.port), "--config", self.config_path, "--data-dir", self.data_dir]
+        env, log_path = environment(**self._env), self.directory / "bridge.log"
+        if self.may_fork and self.command == COMMAND and not (self._fresh or self.own_session):
+            self.process = Forked(args, env, log_path)
+            return
+        with open(log_path, "a") as log:
             self.process = subprocess.Popen(
-                [*self.command, "serve", "--port", str(self.port), *files],
+                [*self.command, *args],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                env=environment(**self._env),
+                env=env,
                 start_new_session=self.own_session,
             )
 
@@ -111,7 +125,7 @@ class BridgeProcess:
             if self.process.poll() is not None or time.monotonic() > deadline:
                 self.kill()
                 raise AssertionError(f"The bridge did not start:\n{self.log}")
-            time.sleep(0.05)
+            time.sleep(0.02)
         return self
 
     async def restart(self):

@@ -3,12 +3,12 @@
 import httpx2
 from prometheus_client.parser import text_string_to_metric_families
 
-from .bridge import ADMIN_TOKEN
+from .bridge import ADMIN_TOKEN, PLAIN_HTTP
 
 
 async def scrape(bridge):
     """Return the samples by name, less `hermes_bridge_`, and label value: `asks_total:ok`."""
-    async with httpx2.AsyncClient(trust_env=False, timeout=30) as http:
+    async with httpx2.AsyncClient(timeout=30, **PLAIN_HTTP) as http:
         response = await http.get(f"{bridge.url}/metrics", headers={"Authorization": f"Bearer {ADMIN_TOKEN}"})
     response.raise_for_status()
     return {

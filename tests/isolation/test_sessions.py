@@ -11,7 +11,7 @@ from websockets.exceptions import InvalidStatus
 from bridge.relay.accounts.account import FRAMES_PER_TURN
 
 from ..harness.bots import original_bot
-from ..harness.bridge import eventually, token
+from ..harness.bridge import PLAIN_HTTP, eventually, token
 from ..harness.transports import module_loop
 
 pytestmark = module_loop
@@ -89,7 +89,7 @@ async def test_an_agent_with_many_connections_does_not_have_more_kept_alive(door
 
         async def is_kept_alive(name):
             headers = {"Authorization": f"Bearer {token(name)}"}
-            web = await stack.enter_async_context(httpx.AsyncClient(headers=headers, trust_env=False))
+            web = await stack.enter_async_context(httpx.AsyncClient(headers=headers, **PLAIN_HTTP))
             response = await web.post(f"{doors.url}/api/list_agents")
             return response.raise_for_status().headers.get("connection") != "close"
 

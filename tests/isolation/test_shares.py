@@ -16,7 +16,7 @@ from bridge.relay.callers import Caller
 from bridge.server import Bridge
 
 from ..harness.asks import bare_session
-from ..harness.bridge import ADMIN_TOKEN, agent, eventually, token
+from ..harness.bridge import ADMIN_TOKEN, PLAIN_HTTP, agent, eventually, token
 from ..harness.store import ask_record, store_of
 from ..storage.streams import stream_state
 
@@ -28,7 +28,7 @@ DOORS = ("acp", "mcp", "mcp through the SDK", "api")
 
 def http(bridge, bearer):
     headers, limits = {"Authorization": f"Bearer {bearer}"}, httpx.Limits(max_connections=None)
-    return httpx.AsyncClient(base_url=bridge.url, headers=headers, limits=limits, timeout=60, trust_env=False)
+    return httpx.AsyncClient(base_url=bridge.url, headers=headers, limits=limits, timeout=60, **PLAIN_HTTP)
 
 
 @asynccontextmanager
@@ -92,7 +92,7 @@ async def test_a_refused_ask_is_freed_without_the_garbage_collector(tmp_path):
 @pytest.mark.parametrize("door", DOORS)
 async def test_waiting_calls_hold_no_message_and_are_limited_only_where_they_repeat(start_bridge, door):
     repeats = 200  # their messages come to 100 MB
-    bridge = start_bridge(limits={"max_extra_waits": repeats - 2})
+    bridge = start_bridge(fresh=True, limits={"max_extra_waits": repeats - 2})
     async with caller(bridge, door, "alice") as call, bridge.connect("dave", capacity=0) as dave:
         before = resident_mb(bridge)
         arguments = {**QUEUED, "message": LARGE, "idempotency_key": "same"}
@@ -110,7 +110,7 @@ async def test_waiting_calls_hold_no_message_and_are_limited_only_where_they_rep
 
 
 async def test_results_that_are_not_read_hold_up_only_their_agent_and_none_is_lost(start_bridge):
-    bridge, count = start_bridge(), 300  # 150 MB of results
+    bridge, count = start_bridge(fresh=True), 300  # 150 MB of results
     async with store_of(bridge) as store:
         (request_id,) = await store.answered([ask_record("?")], lambda _: LARGE)
     before, most = resident_mb(bridge), 0
@@ -183,7 +183,7 @@ async def test_sending_a_file_again_makes_no_new_share_and_an_agents_shares_have
 
 
 async def test_the_state_of_large_exchanges_is_sent_whole_and_never_built_whole(start_bridge):
-    bridge = start_bridge()
+    bridge = start_bridge(fresh=True)
     messages = [f"{number} {LARGE}" if number % 10 else "small" for number in range(110)]  # 100 MB, both ways
     async with store_of(bridge) as store:
         for message in messages:

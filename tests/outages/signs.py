@@ -6,12 +6,12 @@ import subprocess
 
 import httpx2
 
-from ..harness.bridge import COMMAND, environment
+from ..harness.bridge import COMMAND, PLAIN_HTTP, environment
 
 
 async def why_not_ready(bridge):
     """Return the reason that /ready gives, or None if the bridge is ready."""
-    async with httpx2.AsyncClient(trust_env=False, timeout=30) as http:
+    async with httpx2.AsyncClient(timeout=30, **PLAIN_HTTP) as http:
         response = await http.get(f"{bridge.url}/ready")
     return None if response.status_code == 200 else response.json()["reason"]
 
