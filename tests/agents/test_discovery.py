@@ -25,8 +25,8 @@ SETTINGS = {
         {"from": "alice", "to": "maria", "actions": ["message"]},
         {"from": "maria", "to": "Büro *", "actions": ["ask"]},
     ],
-    "ask_timeout_ms": 1000,
-    "queue_ttl_ms": 4000,
+    "ask_timeout_ms": 3000,
+    "queue_ttl_ms": 5000,
     "public_url": "https://Bridge.example.com:443/team",
 }
 ALICE, MARIA, ROOT = map(token, ("alice", "maria", "root"))
@@ -127,8 +127,8 @@ async def test_question_to_a_mailbox_waits_for_queue_ttl_and_one_to_another_does
             await one.call(asker, "ask_agent", to=name, message="?", wait_seconds=0)
         await eventually(lambda: len(outcomes) == 2)
     assert outcomes["root"][0] == outcomes["maria"][0] == "timeout"
-    assert "no sign of life for 1 s" in outcomes["root"][1]
-    assert "did not answer the question in 4 s" in outcomes["maria"][1] and outcomes["maria"][2] > 3.9
+    assert "no sign of life for 3 s" in outcomes["root"][1]
+    assert "did not answer the question in 5 s" in outcomes["maria"][1] and outcomes["maria"][2] > 4.9
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 import asyncio
 
+from ..harness.bridge import eventually
 from .stage import echo
 
 
@@ -19,7 +20,13 @@ async def test_every_target_is_working_before_any_has_answered(stage, door):
 
 async def test_slow_offline_and_unknown_targets_spoil_nothing_for_the_rest(stage, door):
     asker, quick, slow = await stage.caller(door), await stage.bot(echo), await stage.bot()
-    result = await ask_all(asker, [slow.name, stage.name(), "nobody", quick.name], wait_seconds=2)
+    names = [slow.name, stage.name(), "nobody", quick.name]
+
+    async def has_the_quick_answer():
+        result = await ask_all(asker, names, wait_seconds=1, idempotency_key="once")
+        return result["results"][quick.name]["status"] != "pending" and result
+
+    result = await eventually(has_the_quick_answer)
     statuses = [outcome["status"] for outcome in result["results"].values()]
     assert (result["ok"], statuses) == (False, ["pending", "agent_offline", "unknown_agent", "ok"])
     (await slow.job()).finish("at last")

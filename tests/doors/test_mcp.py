@@ -243,6 +243,7 @@ async def test_retry_of_a_dropped_fan_out_asks_nobody_twice(bridge, host, target
         quick.on_ask(answer)
         request_id = await drop(host, "ask_agents", ask, bot)
         results = (await host.call("ask_agents", **ask, wait_seconds=1))["results"]
+        await eventually(lambda: asked)
     assert (results[target]["request_id"], [results[third]["request_id"]]) == (request_id, asked)
 
 
