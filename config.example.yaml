@@ -1,5 +1,5 @@
 # Copy this to config.yaml, or let `hermes-bridge init NAME...` write one with fresh tokens.
-# Nothing is required; but for `agents`, the values shown are the defaults. See docs/reference/settings.md.
+# Nothing is required. The values shown are the defaults, except for `agents`. See docs/reference/settings.md.
 
 agents:
   - name: daniel-bot

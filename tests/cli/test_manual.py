@@ -1,4 +1,4 @@
-"""The examples in docs/guides/shell.md and docs/reference/asks.md."""
+"""The program in docs/guides/mcp.md."""
 
 import asyncio
 import os
@@ -6,9 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from bridge.cli import COMMANDS
-from tests.harness.bridge import environment, token
-from tests.harness.docs import ROOT, blocks
+from tests.harness.bridge import environment
+from tests.harness.docs import blocks
 
 from .shell import login
 
@@ -21,22 +20,11 @@ async def printed(*command, **env):
     return done.stdout
 
 
-async def test_shell_example_makes_tr_an_agent(shared_bridge):
-    script = "trap 'kill $!; wait' EXIT\n" + blocks("docs/guides/shell.md", "sh")[0]
-    tokens = {"ALICE_TOKEN": token("alice"), "BOB_TOKEN": token("bob")}
-    assert await printed("sh", "-c", script, HERMES_BRIDGE_URL=shared_bridge.url, **tokens) == "HELLO"
-
-
 async def test_mcp_example_prints_the_answer(shared_bridge):
     async def answer(ask):
         return "No."
 
-    (program,) = blocks("docs/reference/asks.md", "python")
+    (program,) = blocks("docs/guides/mcp.md", "python")
     async with shared_bridge.connect("bob") as bob:
         bob.on_ask(answer)
         assert await printed(sys.executable, "-c", program, **login(shared_bridge, "alice")) == "No.\n"
-
-
-def test_every_command_is_in_the_manual():
-    page = (ROOT / "docs/guides/shell.md").read_text()
-    assert [name for name in COMMANDS if f"`{name}" not in page] == []

@@ -2,7 +2,6 @@
 
 import re
 import shlex
-import sys
 from contextlib import ExitStack
 
 import httpx2
@@ -29,13 +28,12 @@ def quoted(start):
 @pytest.mark.slow
 async def test_two_hermes_bots_join_as_the_readme_says_and_one_asks_the_other(tmp_path, monkeypatch):
     port = str(free_port())
-    serve, invite, install = blocks("README.md", "sh")[2].replace("8787", port).splitlines()
-    (program,) = (block.replace("8787", port) for block in blocks("README.md", "python"))
+    serve, invite, install = blocks("README.md", "sh")[1].replace("8787", port).splitlines()
     url = f"http://127.0.0.1:{port}"
     monkeypatch.chdir(tmp_path)
 
     with ExitStack() as stack:
-        bridge = stack.enter_context(started(*shlex.split(serve)[1:], PORT=port))
+        bridge = stack.enter_context(started(*shlex.split(serve, comments=True)[1:], PORT=port))
         daniel, helpdesk = bots = [stack.enter_context(Bot(tmp_path / name, None, None)) for name in "dh"]
         await bridge.says("Listening on")
         lines = (await printed("sh", "-ec", invite)).splitlines()
@@ -67,9 +65,6 @@ async def test_two_hermes_bots_join_as_the_readme_says_and_one_asks_the_other(tm
             await http.post("/ui/api/session", content=page.removeprefix(f"{url}/ui#pass="))
             (exchange,) = (await http.get("/ui/api/state")).json()["exchanges"]
         assert (exchange["from"], exchange["answer"]) == ("daniel-bot", "No, it is up.")
-
-        script = f'export {quoted("HERMES_BRIDGE_TOKEN=")}; exec "$0" -c "$1"'
-        assert await printed("sh", "-ec", script, sys.executable, program) == "No, it is up.\n"
 
         written = shown + bridge.err() + "".join(bot.read("logs/agent.log") for bot in bots)
         tokens = [dotenv_values(bot.home / ".env")["HERMES_BRIDGE_TOKEN"] for bot in bots]

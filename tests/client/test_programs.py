@@ -54,7 +54,7 @@ def login(bridge, name):
 
 
 async def test_examples_and_the_client_pages_programs_work_together(bridge):
-    first, pool = blocks("docs/reference/client.md", "python")
+    (pool,) = blocks("docs/reference/client.md", "python")
     alice = login(bridge, "alice")
     async with (
         python(ROOT / "examples/answer.py", **login(bridge, "helpdesk-bot")) as answering,
@@ -67,8 +67,25 @@ async def test_examples_and_the_client_pages_programs_work_together(bridge):
         )
         assert printed == "alice, that was 2 words.\nalice, that was 3 words.\n"
         assert re.fullmatch(r"alice -> helpdesk-bot: ok in \d+ ms\n", await line(watching))
-        assert re.search(r"\d+ bytes free\nalice, that was 4 words.\n", await output("-c", first, **alice))
         assert await output("-c", pool, **alice) == "['ok', 'ok', 'ok']\n"
+
+
+async def test_python_guide_asks_answers_calls_and_publishes(bridge):
+    asking, answering, reporting = blocks("docs/guides/python.md", "python")
+    example, events = {}, asyncio.Queue()
+    exec(reporting, example)
+    async with (
+        python(ROOT / "examples/answer.py", **login(bridge, "helpdesk-bot")) as helpdesk,
+        python("-c", answering, **login(bridge, "bob")),
+        bridge.connect("alice", capacity=0) as alice,
+        bridge.connect("Équipe RH", capacity=0) as listener,
+    ):
+        await line(helpdesk)
+        assert await output("-c", asking, **login(bridge, "alice")) == "alice, that was 4 words.\n"
+        assert (await alice.ask("bob@prod-1", "Hi", queue=True)).answer == "alice asked: Hi"
+        await listener.subscribe("disk.*", events.put_nowait)
+        await example["report"](alice)
+        assert (await asyncio.wait_for(events.get(), 60)).data["free"] > 0
 
 
 async def test_embedded_example_runs_its_own_bridge():
@@ -98,15 +115,16 @@ def test_acp_page_explains_every_error_code():
 
 
 async def test_nats_pages_watcher_replay_and_bot_work_and_the_bot_outlives_a_restart(bridge):
-    watcher, replay, bot = blocks("docs/reference/nats.md", "python")
-    subject = shlex.split(blocks("docs/reference/nats.md", "sh")[0])[-1]
+    watcher, replay = blocks("docs/guides/nats.md", "python")
+    bot = ROOT / "examples/nats_bot.py"
+    subject = shlex.split(blocks("docs/guides/nats.md", "sh")[0])[-1]
     assert f'subscribe("{subject}")' in watcher
     printed = await bridge.cli("nats", "url", "--config", bridge.config_path, "--data-dir", bridge.data_dir)
     observer = {"NATS_OBSERVER": printed.stdout.decode().strip()}
     server, name = f"nats://127.0.0.1:{bridge.settings['nats']['port']}", "Équipe RH"
     async with (
         python("-c", watcher, **observer) as watching,
-        python("-c", bot, NATS_SERVER=server, BOT_NAME=name, BOT_TOKEN=token(name)) as answering,
+        python(bot, NATS_SERVER=server, BOT_NAME=name, BOT_TOKEN=token(name)) as answering,
         bridge.connect("alice") as alice,
     ):
         online = await line(answering)

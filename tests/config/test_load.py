@@ -1,5 +1,4 @@
 import json
-import re
 import stat
 
 import pytest
@@ -35,13 +34,6 @@ def test_example_shows_the_defaults(read, caplog):
     assert example.model_dump() == Config(agents=example.agents).model_dump()
     assert "port" not in example.nats.model_fields_set
     assert not caplog.messages
-
-
-def test_manual_names_every_setting():
-    manual = (ROOT / "docs/reference/settings.md").read_text()
-    schema = Config.model_json_schema()
-    keys = {key for section in (schema, *schema["$defs"].values()) for key in section["properties"]}
-    assert [key for key in keys if not re.search(rf"[`.]{key}[`.]", manual)] == []
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

@@ -121,7 +121,7 @@ async def test_manuals_curl_example_gets_its_answer(bridge, asker, target):
     async def answer(ask):
         return "No."
 
-    script = blocks("docs/reference/http.md", "sh")[0].replace('"bob"', f'"{target}"')
+    script = blocks("docs/guides/curl.md", "sh")[0].replace('"bob"', f'"{target}"')
     env = environment(URL=bridge.url, TOKEN=token(asker), no_proxy="*")
     async with bridge.connect(target) as bot:
         bot.on_ask(answer)

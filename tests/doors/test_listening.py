@@ -23,7 +23,7 @@ def test_host_of_two_colons_takes_both_families():
 
 def test_compose_passes_on_the_variables_that_the_manual_names_for_langfuse():
     service = yaml.safe_load((ROOT / "compose.yaml").read_text())["services"]["bridge"]
-    named = set(re.findall(r"LANGFUSE_\w+", (ROOT / "docs/guides/monitoring.md").read_text()))
+    named = set(re.findall(r"LANGFUSE_\w+", (ROOT / "docs/guides/sinks.md").read_text()))
     assert named and named <= set(service["environment"])
 
 

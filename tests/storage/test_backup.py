@@ -24,7 +24,7 @@ async def echo(ask):
 
 
 async def test_a_backup_restored_elsewhere_has_history_open_asks_files_and_the_admin_token(tmp_path):
-    back_up, restore = blocks("docs/reference/storage.md", "sh")
+    back_up, restore = blocks("docs/guides/backup.md", "sh")
     with bridge_in(tmp_path / "old") as old:
         admin = await admin_token(old)
         async with old.connect("alice") as alice, old.connect("bob") as bob:
