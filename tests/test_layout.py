@@ -1,4 +1,4 @@
-"""The shape of the tree: which way imports go, what is pinned, and where the manual's links lead."""
+"""The shape of the tree: which way imports go, and what is pinned."""
 
 import ast
 import re
@@ -8,7 +8,6 @@ from graphlib import TopologicalSorter
 from importlib.metadata import distributions, requires
 from importlib.util import resolve_name
 
-import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
@@ -80,7 +79,7 @@ def test_the_client_can_be_copied_into_hermes():
 
 # Code that runs in another environment: Hermes' own modules.
 PROVIDED_ELSEWHERE = {"agent", "gateway", "hermes_cli", "hermes_constants", "tools"}
-OURS = {"adapter", "benchmarks", "bridge", "system", "tests"}
+OURS = {"adapter", "benchmarks", "bridge", "scripts", "system", "tests"}
 
 
 def undeclared(folders, requirements):
@@ -131,26 +130,6 @@ def test_the_constraints_pin_every_dependency():
                 ]
     pins = re.findall(r"^(\S+)==", (ROOT / "constraints.txt").read_text(), re.MULTILINE)
     assert {name for name, _ in seen} - set(map(canonicalize_name, pins)) == {"hermes-bridge"}
-
-
-def anchors(page):
-    titles = re.findall(r"^#+ (.*)$", page.read_text(), re.MULTILINE)
-    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
-
-
-@pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))], ids=lambda page: page.name
-)
-def test_links_in_the_manual_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
-        place = page.parent / target if target else page
-        assert place.exists(), target
-        assert not anchor or anchor in anchors(place), f"{target}#{anchor}"
-
-
-def test_the_readme_lists_every_page():
-    listed = set(re.findall(r"\((docs/[\w/]+\.md)\)", (ROOT / "README.md").read_text()))
-    assert listed == {str(page.relative_to(ROOT)) for page in ROOT.glob("docs/**/*.md")}
 
 
 def sources(folder):

@@ -1,0 +1,116 @@
+"""The manual against the code: its links, its generated pages, and the names that the others use."""
+
+import re
+import shlex
+import subprocess
+import typing
+
+import click
+import pytest
+import yaml
+from pydantic import Field
+
+from bridge.cli import main
+from bridge.config import load
+from bridge.config.settings import Section
+from bridge.protocol.results import Status
+from bridge.sinks.postgres import JSON_COLUMNS
+from scripts import reference
+from tests.harness.docs import ROOT, blocks
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+
+
+def anchors(page):
+    titles = re.findall(r"^#+ (.*)$", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_in_the_manual_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        place = page.parent / target if target else page
+        assert place.exists(), target
+        assert not anchor or anchor in anchors(place), f"{target}#{anchor}"
+
+
+def test_the_readme_lists_every_page():
+    listed = set(re.findall(r"\((docs/[\w/-]+\.md)\)", (ROOT / "README.md").read_text()))
+    assert listed == {str(page.relative_to(ROOT)) for page in ROOT.glob("docs/**/*.md")}
+
+
+@pytest.mark.parametrize("name", ["commands.md", "operations.md", "settings.md"])
+def test_generated_page_is_not_stale(name):
+    page = reference.FOLDER / name
+    assert page.read_text() == reference.pages()[page], "Run scripts/docs, and commit what it changes."
+
+
+def test_setting_with_no_description_stops_the_generator():
+    class Colours(Section):
+        front: str = Field(default="red", description="Of the text.")
+        back: str = "blue"
+
+    with pytest.raises(reference.Undescribed, match=r"colours\.back has no description"):
+        list(reference.section_of_settings(Colours, "colours."))
+
+
+def test_option_with_no_help_stops_the_generator():
+    command = click.Command("paint", params=[click.Option(["--colour"])])
+    context = click.Context(command, parent=click.Context(main), info_name="paint")
+    with pytest.raises(reference.Undescribed, match="--colour of paint has no description"):
+        reference.option_rows(context)
+
+
+def unknown_words(line):
+    """Return the subcommand or the options, of a line that follows `hermes-bridge`, that do not exist."""
+    words, command = shlex.split(line, comments=True), main
+    while isinstance(command, click.Group) and words and words[0][0].islower():
+        if (command := command.get_command(click.Context(command), name := words.pop(0))) is None:
+            return [name]
+    known = {"--help", *(name for option in command.params for name in option.opts + option.secondary_opts)}
+    own = words[: words.index("--")] if "--" in words else words
+    return [word for word in own if word.startswith("--") and word.partition("=")[0] not in known]
+
+
+def test_commands_and_options_that_the_manual_shows_exist():
+    start = r"(?:`|^\$ |^|\$\(|&& |\| |=\S+ )"
+    lines = [
+        line
+        for page in PAGES
+        for line in re.findall(rf"{start}hermes-bridge ([a-z][^`|)\n]*)", page.read_text(), re.MULTILINE)
+        if not line.startswith(("cannot start", "replaces"))  # a log line, and a sentence
+    ]
+    assert unknown_words("agents add bob --mailbx") == ["--mailbx"] and unknown_words("sever") == ["sever"]
+    assert len(lines) > 50
+    assert {line: wrong for line in lines if (wrong := unknown_words(line))} == {}
+
+
+def test_config_files_in_the_guides_load_without_a_warning(tmp_path, monkeypatch, caplog):
+    files = [block for page in PAGES for block in blocks(page, "yaml")]
+    files = [text for text in files if "scrape_configs" not in yaml.safe_load(text)]  # that is Prometheus'
+    assert len(files) > 5
+    for text in files:
+        for variable in re.findall(r"\$\{(\w+)\}", text):
+            monkeypatch.setenv(variable, f"k7-{variable}")
+        (tmp_path / "config.yaml").write_text(text)
+        load(tmp_path / "config.yaml")
+    assert caplog.messages == []
+
+
+def test_every_status_is_explained():
+    statuses = {status for kind in typing.get_args(Status) for status in typing.get_args(kind)}
+    outcomes = (ROOT / "docs/reference/asks.md").read_text().partition("## Outcomes")[2].partition("## ")[0]
+    explained = {word for row in outcomes.splitlines() if row for word in re.findall(r"`(\w+)`", row)}
+    assert statuses - explained == {"invalid_answer"}  # which only `reply` gives
+
+
+def test_upgrade_guide_adds_the_columns_that_the_sink_writes():
+    (statement,) = blocks("docs/guides/upgrading.md", "sql")
+    assert re.findall(r"IF NOT EXISTS (\w+) json", statement) == list(JSON_COLUMNS)
+
+
+def test_pages_that_the_code_and_configs_point_to_exist():
+    command = ["git", "grep", "-ohE", r"docs/[a-z0-9/-]+\.md", "--", ":!tests"]
+    named = set(subprocess.check_output(command, cwd=ROOT, text=True).split())
+    assert "docs/guides/deployment.md" in named
+    assert [page for page in named if not (ROOT / page).exists()] == []
