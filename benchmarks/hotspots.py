@@ -35,7 +35,7 @@ async def main(path, by, seconds):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("path", choices=["acp", "mcp"])
+    parser.add_argument("path", choices=["acp", "mcp", "mcp_2026", "a2a"])
     parser.add_argument("--by", choices=["file", "function"], default="file")
     parser.add_argument("--seconds", type=int, default=15)
     run(main(**vars(parser.parse_args())))

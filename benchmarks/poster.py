@@ -40,11 +40,11 @@ class Poster:
 
     def __init__(self, port, path, headers):
         lines = [f"POST {path} HTTP/1.1", "Host: 127.0.0.1", "Content-Type: application/json", *headers]
-        self._head = "\r\n".join(lines).encode() + b"\r\nContent-Length: %d\r\n\r\n%s"
+        self._head = "\r\n".join(lines).encode() + b"\r\n%sContent-Length: %d\r\n\r\n%s"
         self._port = port
         self._idle = []
 
-    async def call(self, method, params):
+    async def call(self, method, params, more_headers=""):
         while self._idle and self._idle[-1].transport.is_closing():
             self._idle.pop()
         if self._idle:
@@ -53,7 +53,7 @@ class Poster:
             loop = asyncio.get_running_loop()
             _, connection = await loop.create_connection(Connection, "127.0.0.1", self._port)
         body = encode({"jsonrpc": "2.0", "id": 1, "method": method, "params": params})
-        answer = await connection.exchange(self._head % (len(body), body))
+        answer = await connection.exchange(self._head % (more_headers.encode(), len(body), body))
         self._idle.append(connection)
         return decode(answer if answer.startswith(b"{") else answer.partition(b"data: ")[2])["result"]
 

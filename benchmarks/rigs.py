@@ -14,7 +14,7 @@ from websockets.asyncio.client import connect as connect_websocket
 
 from bridge.protocol.ids import random_id
 from bridge.protocol.sizes import decode, encode
-from tests.harness.bridge import environment, eventually, token
+from tests.harness.bridge import agent, environment, eventually, token
 from tests.harness.nats import NatsServer, binary
 from tests.harness.ports import free_port
 from tests.harness.tools import TOOLS
@@ -23,6 +23,14 @@ from tests.released.versions import TODAY
 from .poster import Poster
 
 RAISED = {"max_open_asks": 10**6, "asks_per_minute": 10**9}
+SERVERS = {"newest": "synced", "oldest": "not synced"}  # the bridge has its own server sync if that can
+AGENTS = [agent(name) for name in ("alice", "bob", "carol", "dave", "erin", "frank", "grace", "heidi")]
+# What the official client puts in each request of MCP 2026-07-28.
+ENVELOPE = {
+    "io.modelcontextprotocol/protocolVersion": "2026-07-28",
+    "io.modelcontextprotocol/clientInfo": {"name": "benchmark", "version": "1"},
+    "io.modelcontextprotocol/clientCapabilities": {},
+}
 
 
 @dataclass
@@ -37,13 +45,14 @@ def bridge_process(server="oldest", *, version=TODAY, **settings):
     env = {"HERMES_BRIDGE_NATS_SERVER": str(binary(server))}
     with (
         tempfile.TemporaryDirectory() as directory,
-        version.bridge(Path(directory), env=env, limits=RAISED, **settings) as bridge,
+        version.bridge(Path(directory), env=env, agents=AGENTS, limits=RAISED, **settings) as bridge,
     ):
         yield bridge
 
 
 def pids(bridge):
-    return {"bridge": bridge.pid, "nats": bridge.nats_pid}
+    has_own_server = "url" not in bridge.settings["nats"]
+    return {"bridge": bridge.pid} | ({"nats": bridge.nats_pid} if has_own_server else {})
 
 
 async def reverse(ask):
@@ -63,19 +72,23 @@ async def acp(bridge, asker="alice", target="bob", handler=reverse):
 
 
 class McpCaller(Poster):
-    def __init__(self, bridge, name):
-        headers = ["Accept: application/json, text/event-stream", "MCP-Protocol-Version: 2025-11-25"]
+    def __init__(self, bridge, name, revision="2025-11-25"):
+        headers = ["Accept: application/json, text/event-stream", f"MCP-Protocol-Version: {revision}"]
         super().__init__(bridge.port, "/mcp", [*headers, f"Authorization: Bearer {token(name)}"])
+        self._has_envelope = revision == "2026-07-28"
 
     async def tool(self, name, **arguments):
-        result = await self.call("tools/call", {"name": name, "arguments": arguments})
+        params, headers = {"name": name, "arguments": arguments}, ""
+        if self._has_envelope:
+            params["_meta"], headers = ENVELOPE, f"Mcp-Method: tools/call\r\nMcp-Name: {name}\r\n"
+        result = await self.call("tools/call", params, headers)
         return decode(result["content"][0]["text"])
 
 
 @asynccontextmanager
-async def mcp(bridge, asker="carol", target="dave", hold=None):
+async def mcp(bridge, asker="carol", target="dave", hold=None, revision="2025-11-25"):
     """An MCP caller, and a bot of the original protocol that replies over MCP once `hold()` lets it."""
-    caller, bot = McpCaller(bridge, asker), McpCaller(bridge, target)
+    caller, bot = McpCaller(bridge, asker, revision), McpCaller(bridge, target, revision)
     replying = asyncio.Semaphore(64)
 
     async def answer(wake):
@@ -102,13 +115,17 @@ async def mcp(bridge, asker="carol", target="dave", hold=None):
     bot.close()
 
 
+def mcp_2026(bridge, hold=None):
+    return mcp(bridge, "erin", "frank", hold, "2026-07-28")
+
+
 async def send_message(poster, message):
     sent = {"messageId": random_id(), "role": "ROLE_USER", "parts": [{"text": message}]}
     return await poster.call("SendMessage", {"message": sent})
 
 
 @asynccontextmanager
-async def a2a(bridge, asker="alice", target="bob"):
+async def a2a(bridge, asker="grace", target="heidi"):
     """An A2A caller over JSON-RPC, and the Python client as the bot."""
     poster = Poster(
         bridge.port, f"/a2a/{target}/", ["A2A-Version: 1.0", f"Authorization: Bearer {token(asker)}"]

@@ -7,20 +7,17 @@ from contextlib import AsyncExitStack
 from . import rigs
 from .load import interleave, rate, run, spread, table
 
+PATHS = {"ACP": rigs.acp, "MCP 2025-11-25": rigs.mcp, "MCP 2026-07-28": rigs.mcp_2026, "A2A": rigs.a2a}
+
 
 async def main(rounds, asks):
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context
-        old, new = (stack.enter_context(rigs.bridge_process(server)) for server in ("oldest", "newest"))
-        measured = {
-            "Peer": await enter(rigs.peer()),
-            "ACP": await enter(rigs.acp(old)),
-            "MCP": await enter(rigs.mcp(old)),
-            "A2A": await enter(rigs.a2a(stack.enter_context(rigs.bridge_process()))),
-            "ACP, newest server, fsync": await enter(rigs.acp(new)),
-            "MCP, newest server, fsync": await enter(rigs.mcp(new)),
-            "Floor": await enter(rigs.floor()),
-        }
+        measured = {"Peer": await enter(rigs.peer())}
+        for server, kind in rigs.SERVERS.items():
+            bridge = stack.enter_context(rigs.bridge_process(server))
+            measured |= {f"{path}, {kind}": await enter(rig(bridge)) for path, rig in PATHS.items()}
+        measured["Floor, not synced"] = await enter(rigs.floor())
         single = await interleave(measured, rounds, asks // 10, 1)
         busy = await interleave(measured, rounds, asks, 64)
 
