@@ -1,4 +1,4 @@
-"""Logging for events that someone else can cause at will."""
+"""Logging for events that come by the thousand."""
 
 import logging
 import math
@@ -7,10 +7,25 @@ import time
 logger = logging.getLogger("bridge")
 
 _SECONDS = 10
+_INFO_RECORD = vars(logging.LogRecord(logger.name, logging.INFO, __file__, 0, "", (), None))
+
+
+def log_routine(line: str) -> None:
+    """Like `logger.info`, for a line that every ask writes.
+
+    It fills in only the text and the time. The caller, thread and process took longer than all the rest.
+    """
+    if logger.isEnabledFor(logging.INFO):
+        record, now = logging.LogRecord.__new__(logging.LogRecord), time.time()
+        record.__dict__ = {**_INFO_RECORD, "msg": line, "created": now, "msecs": now % 1 * 1000}
+        logger.handle(record)
 
 
 class ThrottledLog:
-    """Writes at most `burst` lines in ten seconds. The next line says how many were left out."""
+    """For events that someone else can cause at will. Writes at most `burst` lines in ten seconds.
+
+    The next line says how many were left out.
+    """
 
     def __init__(self, level: int, burst: int = 1) -> None:
         self._level = level

@@ -5,10 +5,12 @@ import io
 import logging
 import sys
 import threading
+import time
 
 import pytest
 
 from bridge.cli.terminal import BatchingHandler
+from bridge.logs import log_routine
 
 
 @pytest.fixture
@@ -59,3 +61,15 @@ async def test_a_line_from_a_thread_is_not_lost_to_a_flush(logger, capsys):
     flushed.set()
     thread.join(10)
     assert capsys.readouterr().err == "from the loop\nfrom a thread\n"
+
+
+def test_a_routine_line_reaches_any_handler_with_its_time_and_heeds_the_level(caplog):
+    with caplog.at_level(logging.WARNING, "bridge"):
+        log_routine("unheard")
+    with caplog.at_level(logging.INFO, "bridge"):
+        began = time.time()
+        log_routine("100% of %s")
+    (record,) = caplog.records
+    formatter = logging.Formatter("%(name)s %(levelname)s %(filename)s %(message)s")
+    assert formatter.format(record) == "bridge INFO logs.py 100% of %s"
+    assert began <= record.created <= time.time()

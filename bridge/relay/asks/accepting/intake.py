@@ -6,11 +6,12 @@ from ....bus.bus import Bus
 from ....bus.errors import Unavailable
 from ....bus.records import AskRecord, EndRecord, Entry, RefusalRecord
 from ....config import Config
+from ....logs import log_routine
 from ....protocol import ids
 from ....protocol.addresses import Address, fold
 from ....protocol.arguments import AskAgent
 from ....protocol.content import Content
-from ....protocol.results import Refusal
+from ....protocol.results import FileInfo, Refusal
 from ....protocol.tools import JOIN_AFTER_SECONDS
 from ...agents.directory import Directory
 from ...agents.events import Events
@@ -28,8 +29,8 @@ from .guards import Guards, check_both_forms, check_size
 logger = logging.getLogger("bridge")
 
 
-def _content(args: AskAgent) -> Content:
-    return Content(args.message, args.data, args.answer_schema, args.metadata)
+def _content(args: AskAgent, files: list[FileInfo] | None = None) -> Content:
+    return Content(args.message, args.data, args.answer_schema, args.metadata, files)
 
 
 def _fingerprint(asker: str, args: AskAgent, content: Content) -> str:
@@ -158,7 +159,7 @@ class Intake:
         _check_same(entry, fingerprint)
         if args.conversation_id:
             await self._bus.index.add_turn(entry)
-        ours = AskRecord.of(entry, _content(args)._replace(files=files))
+        ours = AskRecord.of(entry, _content(args, files))
         record = await self._bus.history.begin(ours)
         if record is not ours:
             return await self._lost_to(record, fingerprint)
@@ -185,9 +186,11 @@ class Intake:
             self._asks.discard(ask)
 
     def _announce(self, record: AskRecord) -> None:
-        logger.info("Ask %s %r -> %r accepted", record.request_id, record.sender, record.to)
-        parent = {"parent_id": record.parent_id} if record.parent_id else {}
-        self._events.announce("ask.started", outcomes.summary(record) | parent)
+        log_routine(f"Ask {record.request_id} {record.sender!r} -> {record.to!r} accepted")
+        started = outcomes.summary(record)
+        if record.parent_id:
+            started["parent_id"] = record.parent_id
+        self._events.announce("ask.started", started)
 
     def _report_refusal(self, caller: Caller, args: AskAgent, status: Refusal, detail: str) -> None:
         if status == "idempotency_conflict" and caller.door_makes_keys:

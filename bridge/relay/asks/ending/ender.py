@@ -1,20 +1,18 @@
 """The one place where an ask ends. Every way of ending calls `Ender.end`."""
 
 import asyncio
-import logging
 
 from ....bus.bus import Bus
 from ....bus.channels import Ended
 from ....bus.deadlines import EntryRemoved
 from ....bus.records import Claim, EndRecord, Entry
+from ....logs import log_routine
 from ....protocol.sizes import Fields, decode
 from ...agents.events import Events
 from .. import outcomes
 from ..ask import Ask
 from ..open_asks import OpenAsks
 from ..state import Phase
-
-logger = logging.getLogger("bridge")
 
 _REMOVAL_SECONDS = 2  # an entry that outlasts its ask by this long is deleted again
 
@@ -101,9 +99,7 @@ class Ender:
         self._events.announce(
             "ask.ended", outcomes.summary(end) | {"status": end.status, "duration_ms": took}
         )
-        logger.info(
-            "Ask %s %r -> %r ended %s after %d ms", end.request_id, end.sender, end.to, end.status, took
-        )
+        log_routine(f"Ask {end.request_id} {end.sender!r} -> {end.to!r} ended {end.status} after {took} ms")
 
     def _outcome_heard(self, ended: Ended) -> None:
         if ask := self._asks.get(ended.request_id):
