@@ -7,6 +7,8 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from ..emitter import Emitter
 from ..protocol.addresses import Address
 from ..protocol.escaping import unescape
@@ -16,14 +18,14 @@ from .nats.wire import Wire
 from .subjects import Subjects
 
 
-class AddressedFrame(NamedTuple):
+class AddressedFrame(Struct, frozen=True):
     """An encoded ACP frame for one instance."""
 
     to: Address
     data: bytes
 
 
-class Ended(NamedTuple):
+class Ended(Struct, frozen=True):
     """An ask's encoded outcome, from the bridge that stored it."""
 
     request_id: str
@@ -59,6 +61,12 @@ def _name(token: str) -> str:
         return unescape(token)
     except ValueError:
         return ""
+
+
+@lru_cache(maxsize=4096)
+def _addressee(subject: str) -> Address:
+    _, _, agent, instance = subject.split(".")
+    return Address(_name(agent), _name(instance))
 
 
 class Channels:
@@ -111,8 +119,7 @@ class Channels:
             self.collections.emit(Collection(*(fields[name] for name in Collection._fields)))
 
     def _frame_heard(self, delivery: Delivery) -> None:
-        _, _, agent, instance = delivery.subject.split(".")
-        self.frames.emit(AddressedFrame(Address(_name(agent), _name(instance)), delivery.data))
+        self.frames.emit(AddressedFrame(_addressee(delivery.subject), delivery.data))
 
     def _outcome_heard(self, delivery: Delivery) -> None:
         self.outcomes.emit(Ended(delivery.subject.rpartition(".")[2], delivery.data))

@@ -70,7 +70,9 @@ class Deadlines:
         return stored is not None and stored.order == entry.order
 
     def claims(self, entry: Entry) -> list[Claim]:
-        stored = map(self.bucket.values.get, self._claim_keys.get(entry.request_id, ()))
+        if not (keys := self._claim_keys.get(entry.request_id)):
+            return []
+        stored = map(self.bucket.values.get, keys)
         claims = (Claim.decode_or_none(one.data) for one in stored if one)
         return [claim for claim in claims if claim and not reuse.is_leftover_claim(claim, entry)]
 

@@ -98,8 +98,13 @@ class Heading(Record, frozen=True, kw_only=True):
     started_at: int
 
     def heading(self) -> Fields:
-        ids = {"request_id": self.request_id, "conversation_id": self.conversation_id}
-        return ids | {"sender": self.sender, "to": self.to, "started_at": self.started_at}
+        return {
+            "request_id": self.request_id,
+            "conversation_id": self.conversation_id,
+            "sender": self.sender,
+            "to": self.to,
+            "started_at": self.started_at,
+        }
 
 
 class Entry(Heading, frozen=True, kw_only=True):

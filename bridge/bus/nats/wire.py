@@ -251,10 +251,13 @@ class Wire:
         if size > self._max_payload:  # the server would close the connection
             logger.error("Dropped %d bytes for %s: too large for NATS", size, subject)
             return
-        verb, sizes = ("HPUB", f"{len(block)} {size}") if block else ("PUB", size)
+        if block:
+            head = f"HPUB {subject} {reply} {len(block)} {size}\r\n{block}"
+        else:
+            head = f"PUB {subject} {reply} {size}\r\n"
         if not self._outgoing:
             self._has_outgoing.set()
-        self._outgoing += f"{verb} {subject} {reply} {sizes}\r\n{block}".encode("ascii"), data, b"\r\n"
+        self._outgoing += head.encode("ascii"), data, b"\r\n"
         self._backlog += size
 
     async def drained(self, *, bulk: bool = False) -> None:

@@ -40,7 +40,7 @@ class AgentMetrics:
         return name
 
     def _count(self, event: Announcement) -> None:
-        topic, data = event
+        topic, data = event.topic, event.data
         if topic == "ask.started":
             self._counts[self._label(data["from"])].asked += 1
         elif topic == "ask.ended":

@@ -60,7 +60,7 @@ class Metrics:
         relay.events.from_this_bridge.subscribe(self._count)
 
     def _count(self, event: Announcement) -> None:
-        topic, data = event
+        topic, data = event.topic, event.data
         if topic == "ask.started":
             self._accepted.inc()
         elif topic == "ask.ended":

@@ -1,7 +1,9 @@
 """Events: published on NATS, and passed to the sessions here that subscribe to them."""
 
 import logging
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from ...bus.bus import Bus
 from ...emitter import Emitter
@@ -17,7 +19,7 @@ logger = logging.getLogger("bridge")
 _MAX_PATTERNS = 256
 
 
-class Announcement(NamedTuple):
+class Announcement(Struct, frozen=True):
     """An event that a bridge published about its own work. It never holds an agent's text."""
 
     topic: str
@@ -66,7 +68,8 @@ class Events:
         frame = stamped("event", sender, payload={"topic": topic, "data": data})
         encoded = sized(frame)
         self._bus.channels.publish_event(topic, encoded)
-        self._fan_out(topic, frame, encoded)
+        if self._patterns:
+            self._fan_out(topic, frame, encoded)
 
     def _heard(self, encoded: bytes) -> None:
         try:
@@ -75,8 +78,8 @@ class Events:
             frame = None
         match frame:
             case {"type": "event", "from": str(sender), "payload": {"topic": str(topic), "data": data}}:
-                # Encoded afresh only if it has line breaks, which would split it on TCP.
-                self._fan_out(topic, frame, encode(frame) if b"\n" in encoded else encoded)
+                if self._patterns:  # it is encoded afresh if it has line breaks, which would split it on TCP
+                    self._fan_out(topic, frame, encode(frame) if b"\n" in encoded else encoded)
                 if sender == BRIDGE:
                     self.from_other_bridges.emit(Announcement(topic, data))
             case _:

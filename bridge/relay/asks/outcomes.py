@@ -19,14 +19,23 @@ def listed(files: list[FileInfo] | None) -> Fields:
 
 
 def _about(ask: Heading, status: str) -> Fields:
-    ids = {"request_id": ask.request_id, "conversation_id": ask.conversation_id}
-    return {"ok": status == "ok", "status": status, **ids}
+    return {
+        "ok": status == "ok",
+        "status": status,
+        "request_id": ask.request_id,
+        "conversation_id": ask.conversation_id,
+    }
 
 
 def summary(ask: Heading) -> Fields:
     """Return what events say of an ask."""
-    ids = {"request_id": ask.request_id, "conversation_id": ask.conversation_id}
-    return ids | {"from": ask.sender, "to": ask.to, "started_at": ask.started_at}
+    return {
+        "request_id": ask.request_id,
+        "conversation_id": ask.conversation_id,
+        "from": ask.sender,
+        "to": ask.to,
+        "started_at": ask.started_at,
+    }
 
 
 def ended(end: EndRecord) -> Fields:
