@@ -153,24 +153,28 @@ class Sender:
         return self._isolated in self._asks.ancestors(ask.entry)
 
     async def _send(self, batch: list[Ask]) -> None:
+        """The claims are made together. Each ask goes in its turn, so the bot need not wait for the last."""
+        if len(batch) == 1:  # the usual case, which needs no task
+            return await self._hand_over(batch[0], await self._prepare(batch[0]))
+        preparing = [asyncio.create_task(self._prepare(ask)) for ask in batch]
+        try:
+            for ask, frame in zip(batch, preparing, strict=True):
+                await self._hand_over(ask, await frame)
+        except BaseException:
+            await asyncio.gather(*preparing, return_exceptions=True)
+            raise
+
+    async def _hand_over(self, ask: Ask, frame: AskFrame | None) -> None:
         session = self._session
-        frames: list[AskFrame | BaseException | None]
-        if len(batch) == 1:  # the usual case, and `gather` would cost it a task
-            frames = [await self._prepare(batch[0])]
-        else:
-            frames = await asyncio.gather(*map(self._prepare, batch), return_exceptions=True)
-        for ask, frame in zip(batch, frames, strict=True):
-            if isinstance(frame, BaseException):
-                raise frame
-            await session.connection.drained()
-            if not self._asks.is_open(ask):
-                self.claims.forget(ask)
-            elif frame and self._is_current():
-                self.claims.forget(ask)
-                session.in_hand.add(ask.id)
-                self._asks.delivered(ask)
-                sent = frame if session.takes_data else frame.as_text()
-                session.connection.deliver(sent.fields, sent.encoded)
+        await session.connection.drained()
+        if not self._asks.is_open(ask):
+            self.claims.forget(ask)
+        elif frame and self._is_current():
+            self.claims.forget(ask)
+            session.in_hand.add(ask.id)
+            self._asks.delivered(ask)
+            sent = frame if session.takes_data else frame.as_text()
+            session.connection.deliver(sent.fields, sent.encoded)
 
     async def _prepare(self, ask: Ask) -> AskFrame | None:
         """Claim the ask for this session and return its frame; None if it is not ours to deliver."""
