@@ -26,7 +26,9 @@ _GONE = (RuntimeError, OSError)
 class WebSocketLink:
     """A link over an accepted ASGI WebSocket."""
 
-    def __init__(self, receive: Receive, send: Send) -> None:
+    def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        # It is gone if the client has left already.
+        self._try_send = scope["extensions"][TRAFFIC].get("try_send", lambda _: False)
         self._receive = receive
         self._send = send
 
@@ -41,7 +43,8 @@ class WebSocketLink:
 
     async def send(self, frame: bytes) -> None:
         try:
-            await self._send({"type": "websocket.send", "text": frame.decode()})
+            if not self._try_send(frame):
+                await self._send({"type": "websocket.send", "text": frame.decode()})
         except _GONE:
             raise LinkClosed("the connection closed") from None
 
@@ -58,7 +61,7 @@ def _traffic(socket: WebSocket) -> Emitter[int]:
 
 
 async def connect(relay: Relay, scope: Scope, receive: Receive, send: Send) -> None:
-    socket, link = WebSocket(scope, receive, send), WebSocketLink(receive, send)
+    socket, link = WebSocket(scope, receive, send), WebSocketLink(scope, receive, send)
     token = bearer(socket)
     name = authenticate(relay, socket)
     if SUBPROTOCOL in socket.scope["subprotocols"] and (name or token is None):
