@@ -22,6 +22,7 @@ from typing import Literal
 from ..logs import ThrottledLog
 from ..protocol.errors import BridgeError
 from ..protocol.frames import HELLO_SECONDS
+from ..relay.callers import Caller
 from ..tasks import Tasks
 
 # Longer than the wait for a hello, so that a session can still say why it is closing.
@@ -61,6 +62,8 @@ class Peer:
         self.agent = ""  # whose token it showed first
         self.may_idle = False
         self.bytes_held = 0
+        self.is_gone = False
+        self.callers: list[Caller] = []  # of its HTTP requests under way; they leave when it goes
         self._listeners = listeners
         self._socket = sock
         self._transport: asyncio.Transport | None = None
@@ -109,6 +112,9 @@ class Peer:
         self._deadline.cancel()
         self._transport = None
         self._listeners.forget(self)
+        self.is_gone = True
+        for caller in self.callers:
+            caller.leave()
 
 
 class Listeners:

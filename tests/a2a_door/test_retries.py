@@ -5,8 +5,6 @@ import json
 
 import pytest
 
-from bridge.edge.http.disconnect import WATCH_AFTER_SECONDS
-
 from ..harness.bridge import eventually
 from .peers import Rpc, answer, bot, http, message, state, text
 
@@ -68,7 +66,6 @@ async def drop(web, sent, has_arrived):
     reader, writer = await asyncio.open_connection(web.base_url.host, web.base_url.port)
     writer.write(f"POST /a2a/bob/message:send HTTP/1.1\r\n{head}\r\n".encode() + body)
     await has_arrived()
-    await asyncio.sleep(2 * WATCH_AFTER_SECONDS)  # the bridge does not look for a disconnect before
     writer.write_eof()
     await asyncio.wait_for(reader.read(), 20)
     writer.close()

@@ -61,13 +61,11 @@ async def test_client_of_the_2025_revision_asks_through_the_shortcut(bridge, sdk
     assert calls(sdk_bodies) == 0
 
 
-@pytest.mark.parametrize(
-    ("mode", "revision", "through_sdk"), [("legacy", "2025-11-25", 0), ("auto", "2026-07-28", 2)]
-)
-async def test_current_python_client_asks_in_either_revision(bridge, sdk_bodies, mode, revision, through_sdk):
+@pytest.mark.parametrize(("mode", "revision"), [("legacy", "2025-11-25"), ("auto", "2026-07-28")])
+async def test_current_python_client_asks_in_either_revision(bridge, sdk_bodies, mode, revision):
     async with mcp_tools(SimpleNamespace(url=bridge.urls["http"]), "alice", mode=mode) as alice:
         assert alice.client.protocol_version == revision
         await alice.client.list_tools()
         answers = [(await alice.ask_agent(to="bob", message=message))["answer"] for message in MESSAGES]
     assert answers == MESSAGES
-    assert calls(sdk_bodies) == through_sdk
+    assert calls(sdk_bodies) == 0

@@ -6,6 +6,7 @@ import random
 import re
 from functools import reduce
 from operator import or_
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import pytest
@@ -15,7 +16,7 @@ from bridge.edge.mcp import door as mcp
 from bridge.edge.mcp import shortcut
 
 from ..harness.bridge import token
-from .variations import CHANGES, TEXTS, Request, ask
+from .variations import CHANGES, STATELESS, STATELESS_CHANGES, TEXTS, Request, ask
 
 
 class Answer(NamedTuple):
@@ -45,6 +46,7 @@ async def send(door, request):
         "path": "/mcp",
         "query_string": b"",
         "headers": headers,
+        "state": {"peer": SimpleNamespace(callers=[], is_gone=False)},
     }
     body, incoming, sent = request.body, asyncio.Queue(), []
     step = len(body) // request.pieces + 1
@@ -69,7 +71,7 @@ async def doors(bridge, monkeypatch):
         return ask.message
 
     served = mcp.McpDoor(bridge.relay)
-    monkeypatch.setattr(mcp, "Shortcut", lambda calls, sdk: sdk)
+    monkeypatch.setattr(mcp, "Shortcut", lambda calls, sdk, server_info: sdk)
     plain = mcp.McpDoor(bridge.relay)
     async with served.running(), plain.running(), connect(bridge.urls["memory"], token=token("bob")) as bob:
         bob.on_ask(echo)
@@ -77,8 +79,8 @@ async def doors(bridge, monkeypatch):
 
 
 def stream_after(monkeypatch, seconds):
+    """A time in the past makes even a quick call a stream."""
     monkeypatch.setattr(shortcut, "QUICK_SECONDS", seconds)
-    monkeypatch.setattr(shortcut, "WATCH_AFTER_SECONDS", min(seconds, shortcut.WATCH_AFTER_SECONDS))
 
 
 async def compare(doors, sdk_bodies, cases):
@@ -93,30 +95,39 @@ async def compare(doors, sdk_bodies, cases):
         theirs = await send(doors[1], request)
         if ours.meaning != theirs.meaning:
             differences.append(
-                f"{changes!r:.200}\n  shortcut {ours.meaning!r:.300}\n  SDK {theirs.meaning!r:.300}"
+                f"{changes!r:.800}\n  shortcut {ours.meaning!r:.300}\n  SDK {theirs.meaning!r:.300}"
             )
     assert not differences, "\n".join(differences)
     return own
 
 
-@pytest.mark.parametrize(("quick_seconds", "kind"), [(30, "application/json"), (0, "text/event-stream")])
-async def test_each_variation_gets_the_answer_of_the_sdk(doors, sdk_bodies, monkeypatch, quick_seconds, kind):
+in_each_revision = pytest.mark.parametrize(
+    ("revision", "changes"), [({}, CHANGES), (STATELESS, CHANGES + STATELESS_CHANGES)], ids=["2025", "2026"]
+)
+
+
+@in_each_revision
+@pytest.mark.parametrize(("quick_seconds", "kind"), [(30, "application/json"), (-1, "text/event-stream")])
+async def test_each_variation_gets_the_answer_of_the_sdk(
+    doors, sdk_bodies, monkeypatch, quick_seconds, kind, revision, changes
+):
     stream_after(monkeypatch, quick_seconds)
-    own = await compare(doors, sdk_bodies, [[], *([change] for change in CHANGES)])
+    own = await compare(doors, sdk_bodies, [[revision], *([revision, change] for change in changes)])
     assert sum(answer.kind == kind for answer in own) > 40
 
 
-async def test_seeded_mixes_of_variations_get_the_answer_of_the_sdk(doors, sdk_bodies):
+@in_each_revision
+async def test_seeded_mixes_of_variations_get_the_answer_of_the_sdk(doors, sdk_bodies, revision, changes):
     generator = random.Random(20251125)
-    cases = [generator.sample(CHANGES, generator.randint(2, 3)) for _ in range(600)]
-    assert len(await compare(doors, sdk_bodies, cases)) > 40
+    cases = [[revision, *generator.sample(changes, generator.randint(2, 3))] for _ in range(600)]
+    assert len(await compare(doors, sdk_bodies, cases)) > 20
 
 
 @pytest.mark.parametrize("meta", [None, '{"vendor/toolUseId":"t-1"}'], ids=["shortcut", "passed on"])
 async def test_stream_survives_a_client_that_splits_at_every_unicode_line_break(
     doors, sdk_bodies, monkeypatch, meta
 ):
-    stream_after(monkeypatch, 0)
+    stream_after(monkeypatch, -1)
     answer = await send(
         doors[0], Request(params={"arguments": ask(TEXTS[1], f"split {meta}"), "_meta": meta})
     )

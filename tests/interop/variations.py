@@ -120,3 +120,37 @@ CHANGES = [
     *({"encoding": encoding} for encoding in ("utf-16", "latin-1")),
     {"pieces": 7},
 ]
+
+
+def _envelope(progress=None, more=None, **changes):
+    usual = {"protocolVersion": '"2026-07-28"', "clientCapabilities": "{}", "clientInfo": _CLIENT % ""}
+    named = {f"io.modelcontextprotocol/{key}": text for key, text in (usual | changes).items()}
+    return {"params": {"_meta": _object(named | {"progressToken": progress} | (more or {}))}}
+
+
+_CLIENT = '{"name":"host","version":"1"%s}'
+_CAPABILITIES = ("roots", "sampling", "elicitation", "experimental", "extensions", "unknown")
+
+# Makes a request one of revision 2026-07-28.
+STATELESS = _envelope() | {
+    "headers": {"mcp-protocol-version": "2026-07-28", "mcp-method": "tools/call", "mcp-name": "ask_agent"}
+}
+STATELESS_CHANGES = [
+    *(_envelope(protocolVersion=text) for text in (*ANY, '"2025-11-25"', '"2099-01-01"')),
+    *(_envelope(clientCapabilities=text) for text in ANY),
+    *(_envelope(clientCapabilities=_object({name: text})) for name in _CAPABILITIES for text in ANY[1:]),
+    *(_envelope(clientCapabilities=f'{{"experimental":{{"a":{{"b":{n}}}}}}}') for n in ("1e999", "1.5")),
+    *(_envelope(clientInfo=text) for text in (*ANY, '{"name":"host"}', '{"name":5,"version":"1"}')),
+    *(_envelope(clientInfo=_CLIENT % f',"title":{text}') for text in (*ANY[1:], "1e999", f'"{"x" * 5000}"')),
+    *(_envelope(progress=text) for text in (*ANY[1:], "1.0", str(10**30))),
+    *(_envelope(logLevel=text) for text in ('"debug"', '"loud"')),
+    _envelope(more={"vendor/toolUseId": '"t-1"'}),
+    *_each("headers", "mcp-method", None, "", "Tools/Call", ["tools/call", "tools/call"]),
+    *_each("headers", "mcp-name", None, "", "=?base64?YXNrX2FnZW50?=", ["ask_agent", "ask_agent"]),
+    *_each("headers", "mcp-protocol-version", ["2026-07-28", "2026-07-28"]),
+    *_each("headers", "mcp-param-to", "bob", "carol", "=?base64?!?="),
+    *(
+        {"headers": {"mcp-name": name}, "params": {"name": f'"{name}"'}}
+        for name in ("list_agents", "reply", "history", "nothing")
+    ),
+]

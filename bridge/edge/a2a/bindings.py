@@ -14,7 +14,7 @@ from starlette.types import Message, Receive, Scope, Send
 from ...relay.callers import Caller
 from ...relay.relay import Relay
 from ..http.auth import bearer
-from ..http.disconnect import leaving_on_disconnect
+from ..http.disconnect import LeavingOnDisconnect
 from ..http.metering import CALL
 from . import cards
 from .calls import A2aCall
@@ -82,7 +82,7 @@ class Bindings:
                     self._relay.authenticator.confirm(caller)
             except Failure as failure:
                 return await failure.response(jsonrpc=jsonrpc)(scope, receive, send)
-            with leaving_on_disconnect(caller, receive):
+            with LeavingOnDisconnect(caller, scope):
                 try:
                     await route.app(inner, _replaying(body, caller), responder.send)
                 except* A2AError:  # a stream of 0.3's HTTP+JSON has no way to tell of one
@@ -102,4 +102,6 @@ def _replaying(body: bytes, caller: Caller) -> Receive:
     messages: asyncio.Queue[Message] = asyncio.Queue()
     messages.put_nowait({"type": "http.request", "body": body})
     caller.on_leave.add(lambda: messages.put_nowait({"type": "http.disconnect"}))
+    if caller.gone:
+        messages.put_nowait({"type": "http.disconnect"})
     return messages.get

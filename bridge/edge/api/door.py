@@ -18,7 +18,7 @@ from ...relay.callers import Caller
 from ...relay.relay import Relay
 from ..http.auth import authenticate, bearer, unauthorized
 from ..http.bodies import read_body
-from ..http.disconnect import leaving_on_disconnect
+from ..http.disconnect import LeavingOnDisconnect
 from ..http.errors import error_response
 from ..http.metering import CALL, serve_metered
 from .openapi import IGNORED_HEADER, document
@@ -58,7 +58,7 @@ class ApiDoor:
         caller = Caller(name=agent, token=bearer(request))
         running = self._relay.tasks.spawn(self._perform(caller, name, args, scope[CALL]))
         del args  # a waiting call should not hold its message
-        with leaving_on_disconnect(caller, receive):
+        with LeavingOnDisconnect(caller, scope):
             await asyncio.wait([running], timeout=KEEP_ALIVE_SECONDS)
             if not running.done():
                 return await _stream(running, headers, send)

@@ -1,5 +1,6 @@
 """The HTTP routes."""
 
+from collections.abc import Awaitable
 from functools import partial
 
 from starlette.applications import Starlette
@@ -54,7 +55,7 @@ def create_app(relay: Relay, mcp: McpDoor, feeds: list[Feed], listeners: Listene
         ("websocket", "/bridge/connect"): partial(websocket.connect, relay),
     }
 
-    async def app(scope: Scope, receive: Receive, send: Send) -> None:
-        await direct.get((scope["type"], scope["path"]), routed)(scope, receive, send)
+    def app(scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+        return direct.get((scope["type"], scope["path"]), routed)(scope, receive, send)
 
     return app

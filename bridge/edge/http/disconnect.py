@@ -1,35 +1,25 @@
 """Ending an operation's wait when its HTTP client goes away."""
 
-import asyncio
-from collections.abc import Iterator
-from contextlib import contextmanager
-
-from starlette.types import Receive
+from starlette.types import Scope
 
 from ...relay.callers import Caller
-
-# Most calls are over by then, and so never pay for a watching task.
-WATCH_AFTER_SECONDS = 0.1
+from ..listeners import Peer
 
 
-@contextmanager
-def leaving_on_disconnect(
-    caller: Caller, receive: Receive, after: float = WATCH_AFTER_SECONDS
-) -> Iterator[None]:
-    """The caller leaves when the client disconnects, or this block ends. Read the request's body first."""
-    watchers: list[asyncio.Task[None]] = []
+class LeavingOnDisconnect:
+    """A context manager. The caller leaves when the client disconnects, or the block ends."""
 
-    async def watch() -> None:
-        await receive()
-        caller.leave()
+    __slots__ = ("_caller", "_peer")
 
-    timer = asyncio.get_running_loop().call_later(
-        after, lambda: watchers.append(asyncio.create_task(watch()))
-    )
-    try:
-        yield
-    finally:
-        timer.cancel()
-        for watcher in watchers:
-            watcher.cancel()
-        caller.leave()
+    def __init__(self, caller: Caller, scope: Scope) -> None:
+        self._caller = caller
+        self._peer: Peer = scope["state"]["peer"]
+
+    def __enter__(self) -> None:
+        self._peer.callers.append(self._caller)
+        if self._peer.is_gone:
+            self._caller.leave()
+
+    def __exit__(self, *_: object) -> None:
+        self._peer.callers.remove(self._caller)
+        self._caller.leave()

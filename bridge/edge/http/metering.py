@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable
 from contextlib import suppress
+from functools import partial
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -37,6 +38,12 @@ async def serve_metered(account: Account, app: ASGIApp, scope: Scope, receive: R
         detail = f"{account.incoming.waiting} of your requests are waiting to be read. Retry in 1 s."
         refusal = BridgeError("RATE_LIMITED", detail, {"retry_after_ms": 1000})
         return await error_response(refusal)(scope, receive, send)
+    with await Call.admit(account, _CONNECTION_BYTES + size) as call:
+        scope[CALL] = call
+        await app(scope, receive if scope.get(RECEIVED) else _in_time(receive), partial(_send, send))
+
+
+def _in_time(receive: Receive) -> Receive:
     has_body = False
 
     async def receive_in_time() -> Message:
@@ -50,15 +57,15 @@ async def serve_metered(account: Account, app: ASGIApp, scope: Scope, receive: R
         has_body = not message.get("more_body")
         return message
 
-    def send_or_drain(message: Message) -> Awaitable[None]:
-        return send(message) if len(message.get("body", b"")) < LARGE_BYTES else drain(message)
+    return receive_in_time
 
-    async def drain(message: Message) -> None:
-        await send({**message, "more_body": True})
-        with suppress(TimeoutError):
-            async with asyncio.timeout(STALL_SECONDS):  # uvicorn waits for its buffer to drain, then writes
-                await send({**message, "body": b""})
 
-    with await Call.admit(account, _CONNECTION_BYTES + size) as call:
-        scope[CALL] = call
-        await app(scope, receive if scope.get(RECEIVED) else receive_in_time, send_or_drain)
+def _send(send: Send, message: Message) -> Awaitable[None]:
+    return send(message) if len(message.get("body", b"")) < LARGE_BYTES else _send_and_drain(send, message)
+
+
+async def _send_and_drain(send: Send, message: Message) -> None:
+    await send({**message, "more_body": True})
+    with suppress(TimeoutError):
+        async with asyncio.timeout(STALL_SECONDS):  # uvicorn waits for its buffer to drain, then writes
+            await send({**message, "body": b""})

@@ -54,6 +54,9 @@ class _Refused(Exception):
 class HttpProtocol(HttpToolsProtocol):
     """Caps every request's head, and holds a connection to a stranger's limits until it shows a token."""
 
+    # In the instance's dict these would pass Python's limit on shared keys, which costs a connection 1 KB.
+    __slots__ = ("_discarded_bytes", "_peer", "_sender_of", "_unparsed_bytes")
+
     def __init__(
         self,
         config: Config,
@@ -136,6 +139,8 @@ class HttpProtocol(HttpToolsProtocol):
     def on_message_complete(self) -> None:
         cast(Any, self.scope)[RECEIVED] = True
         super().on_message_complete()
+        if self.flow.read_paused and not self.pipeline:  # a socket that is not read shows no disconnect
+            self.flow.resume_reading()
 
     def handle_websocket_upgrade(self) -> None:
         super().handle_websocket_upgrade()

@@ -2,17 +2,20 @@
 
 import asyncio
 import ssl
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from functools import partial
+from typing import Any, cast
 
 import uvicorn
 from starlette.requests import HTTPConnection
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Receive, Scope, Send
+from uvicorn.middleware.proxy_headers import ProxyHeadersMiddleware
 
 from ...protocol.sizes import MAX_INPUT_BYTES
 from ..listeners import Listeners
 from ..sockets import bind, url_of
+from .headers import headers_of
 from .protocols import HttpProtocol, WebSocketProtocol
 
 
@@ -23,6 +26,18 @@ class _Server(uvicorn.Server):
     def capture_signals(self) -> Iterator[None]:
         """Leave signals to the bridge: it must answer waiting callers before their requests are cut."""
         yield
+
+
+def _heeding_proxies(app: ASGIApp, trusted: list[str] | str) -> ASGIApp:
+    """Apply uvicorn's handling of X-Forwarded headers, but only to the requests that have one."""
+    proxied = cast(ASGIApp, ProxyHeadersMiddleware(cast(Any, app), trusted))
+
+    def choose(scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+        headers = headers_of(scope)
+        is_proxied = b"x-forwarded-for" in headers or b"x-forwarded-proto" in headers
+        return (proxied if is_proxied else app)(scope, receive, send)
+
+    return choose
 
 
 @asynccontextmanager
@@ -37,6 +52,8 @@ async def http_door(
     """Serve `app`, and yield its URL. `sender_of` names a request's sender, if that is known."""
     config = uvicorn.Config(
         app,
+        interface="asgi3",
+        proxy_headers=False,
         ws=WebSocketProtocol,
         lifespan="off",
         log_config=None,
@@ -50,6 +67,7 @@ async def http_door(
         ws_ping_timeout=60,
     )
     config.load()
+    config.loaded_app = _heeding_proxies(app, config.forwarded_allow_ips)
     server = _Server(config)
     with bind(host, port, "--port or PORT") as listener:
         url = url_of(listener, "https" if tls else "http")

@@ -1,7 +1,7 @@
 """`/mcp`: the operations as MCP tools, on the official SDK."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager, suppress
 from importlib.metadata import version
 from typing import Any
@@ -20,7 +20,7 @@ from ...protocol.sizes import MAX_INPUT_BYTES, decode
 from ...protocol.tools import INSTRUCTIONS, SERVER_NAME, listing, no_such_tool
 from ...relay.callers import Caller
 from ...relay.relay import Relay
-from ..http.auth import authenticate, bearer, unauthorized
+from ..http.auth import address_of, bearer, unauthorized
 from ..http.metering import CALL, serve_metered
 from ..http.origins import refuse_origin
 from . import events
@@ -53,7 +53,7 @@ class McpDoor:
             # The SDK would check Host too, and a proxy may send any. We check Origin ourselves.
             security_settings=TransportSecuritySettings(enable_dns_rebinding_protection=False),
         )
-        self._app = Negotiation(Shortcut(self._calls, self._through_sdk))
+        self._app = Negotiation(Shortcut(self._calls, self._through_sdk, server.server_info_stamp))
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -73,15 +73,16 @@ class McpDoor:
             done.set()
             await task
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
         request = HTTPConnection(scope)
         if refusal := refuse_origin(request, self._relay.config):
-            return await refusal(scope, receive, send)
-        name = authenticate(self._relay, request)
+            return refusal(scope, receive, send)
+        token = bearer(request)
+        name = self._relay.authenticator.owner(token, address_of(request))
         if name is None or name == ADMIN:
-            return await unauthorized()(scope, receive, send)
-        scope[CALLER] = Caller(name=name, token=bearer(request), joins_repeats=True)
-        await serve_metered(self._relay.accounts[name], self._app, scope, receive, send)
+            return unauthorized()(scope, receive, send)
+        scope[CALLER] = Caller(name=name, token=token, joins_repeats=True)
+        return serve_metered(self._relay.accounts[name], self._app, scope, receive, send)
 
     async def _through_sdk(self, scope: Scope, receive: Receive, send: Send) -> None:
         """Pass a request on, and act on `notifications/cancelled`, which a stateless SDK server drops."""
