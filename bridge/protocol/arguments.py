@@ -320,7 +320,9 @@ class History(Arguments):
     since: Annotated[Milliseconds | None, Blank] = Field(default=None, description="Made at or after this.")
     until: Annotated[Milliseconds | None, Blank] = Field(default=None, description="Made before this.")
     search: Annotated[Annotated[str, Field(max_length=1000)] | None, Empty] = Field(
-        default=None, description="Text in the message, answer, reason or data, ignoring case; or a whole id."
+        default=None,
+        description='Words or "phrases" that must all be in the message, answer, reason, data or file names, '
+        "ignoring case and accents; or a whole id.",
     )
     order: Order = Field(
         default="oldest",

@@ -1,11 +1,10 @@
-"""What an ask or an answer carries. Its size, JSON, cutting and searching are all defined here."""
+"""What an ask or an answer carries. Its size, JSON and cutting are all defined here."""
 
 import re
 from typing import Any, NamedTuple
 
 from pydantic_core import to_json
 
-from .addresses import fold
 from .results import FileInfo, Usage
 from .sizes import MAX_TEXT_BYTES, Fields, decode, encode
 
@@ -153,9 +152,3 @@ def with_data_as_text(ask: Fields) -> Fields:
         return ask
     content = Content(ask["message"], ask.get("data"), ask.get("answer_schema"))
     return without(ask, ASK_KEYS) | {"message": content.as_text()}
-
-
-def mentions(fields: Fields, folded: str) -> bool:
-    """Say whether the texts or objects of a result hold a text, which has been through `fold`."""
-    values = (fields[key] for key in (*ASK_KEYS, *ANSWER_KEYS) if key in fields)
-    return any(folded in fold(value if isinstance(value, str) else json_text(value)) for value in values)

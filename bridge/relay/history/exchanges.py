@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from ...bus.records import AskRecord, EndRecord
-from ...protocol.content import mentions
 from ...protocol.sizes import Fields
 from ..asks.outcomes import summary
+from .search import Search
 
 
 def exchange(ask: AskRecord, end: EndRecord | None) -> Fields:
@@ -40,7 +40,7 @@ class Selection:
     status: str | None = None
     since: int | None = None
     until: int | None = None
-    search: str | None = None  # folded
+    search: Search | None = None
 
     def takes(self, fields: Fields) -> bool:
         return (
@@ -50,11 +50,7 @@ class Selection:
             and (self.since is None or fields["started_at"] >= self.since)
             and (self.until is None or fields["started_at"] < self.until)
             and self.parties <= {fields["from"], fields["to"]}
-            and (
-                self.search is None
-                or self.search in (fields["request_id"], fields["conversation_id"])
-                or mentions(fields, self.search)
-            )
+            and (self.search is None or self.search.finds(fields))
         )
 
 

@@ -11,7 +11,6 @@ from ...bus.history.scanner import Extent, Pair, Scanner
 from ...bus.history.stream import is_copy, original_seq
 from ...config import Config
 from ...protocol import arguments, ids
-from ...protocol.addresses import fold
 from ...protocol.content import cut, without
 from ...protocol.sizes import MAX_FRAME_BYTES, Fields, encode
 from ..agents.directory import Directory
@@ -20,6 +19,7 @@ from ..callers import Caller
 from . import cursors
 from .cursors import Position
 from .exchanges import Archive, ArchiveDown, RowKey, Selection, exchange
+from .search import Search
 
 PAGE_BYTES = MAX_FRAME_BYTES - 4096
 # A page is returned after this long even if it is empty, so a search never holds up a caller or a stop.
@@ -149,7 +149,7 @@ class Replay:
             status=args.status,
             since=since,
             until=args.until,
-            search=args.search and fold(args.search),
+            search=Search(args.search) if args.search else None,
         )
 
     async def _steps(self, reading: _Reading) -> AsyncGenerator[Step]:
