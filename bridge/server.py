@@ -31,7 +31,8 @@ class Bridge:
     """An async context manager. Entering it raises StartupError, whose text is for the operator.
 
     With no `port` it serves no HTTP. `urls` has the address of each open door: `memory` always, and
-    `http`, `tcp` and `unix` as configured.
+    `http`, `tcp` and `unix` as configured. `sign_in_advice` replaces what the web page's sign-in form
+    says about getting in.
     """
 
     relay: Relay
@@ -43,12 +44,14 @@ class Bridge:
         data_dir: Path = Path(".hermes-bridge"),
         host: str = "127.0.0.1",
         port: int | None = None,
+        sign_in_advice: str | None = None,
     ) -> None:
         self.config = config
         self.urls: dict[str, str] = {}
         self._data_dir = data_dir
         self._host = host
         self._port = port
+        self._sign_in_advice = sign_in_advice
         self._own_server: OwnServer | None = None
         self._stack = AsyncExitStack()
 
@@ -102,7 +105,7 @@ class Bridge:
         if self._port is not None:
             mcp = McpDoor(relay)
             await stack.enter_async_context(mcp.running())
-            app = create_app(relay, mcp, feeds, listeners)
+            app = create_app(relay, mcp, feeds, listeners, self._sign_in_advice)
             door = http_door(app, listeners, partial(sender_of, relay), self._host, self._port, tls)
             self.urls["http"] = await stack.enter_async_context(door)
         await NatsDoor(relay).open()

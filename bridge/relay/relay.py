@@ -92,9 +92,9 @@ class Relay:
         self.bus = bus
         self.tasks = tasks = Tasks()
         self.directory = directory = Directory(config, shared_admin_token, bus.roster, bus.clock)
-        self.authenticator = Authenticator(directory, bus.refused_tokens)
-        self.events = events = Events(bus, directory)
         self.passes = Passes(directory, bus.clock)
+        self.authenticator = Authenticator(directory, self.passes, bus.refused_tokens)
+        self.events = events = Events(bus, directory)
         self.invitations = Invitations(bus.roster, directory, bus.clock)
         self._sightings = sightings = Sightings(bus, directory)
         self.discovery = Discovery(bus, directory, sightings)

@@ -44,5 +44,7 @@ async def test_api_and_mcp_refuse_them_to_an_agent_of_the_file_and_to_an_added_o
                 params = {"name": name, "arguments": ARGUMENTS}
                 call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
                 assert (await client.post("/mcp", json=call)).json()["error"]["code"] == -32602
-            assert (await client.post("/ui/api/session", content=secret)).status_code == 401
+            assert (await client.post("/ui/api/session", content=secret)).status_code == 200
+            for name in FOR_THE_ADMIN:
+                assert (await client.post(f"/ui/api/operations/{name}", json=ARGUMENTS)).status_code == 403
     assert doors.plain.relay.directory.owner(added) == "added"

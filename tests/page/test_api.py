@@ -68,13 +68,13 @@ async def test_cookie_is_guarded_and_does_not_hold_the_token(shared_bridge):
         assert "Secure" in proxied.headers["set-cookie"]
 
 
-async def test_only_the_admin_token_or_a_fresh_link_signs_in(shared_bridge):
+async def test_only_a_token_or_a_fresh_link_signs_in(shared_bridge):
     now = int(time.time())
     fresh, expired = (pass_of(link_for(ADMIN_TOKEN, "", at)) for at in (now, now - 3700))
     extended = f"{now + 10**6}.{expired.partition('.')[2]}"
     foreign = pass_of(link_for("another bridge's token", "", now))
     async with browser(shared_bridge, headers=FROM_PAGE) as http:
-        for wrong in (expired, extended, foreign, token("alice"), "", "é.é", b"\xff", "x" * 100_000):
+        for wrong in (expired, extended, foreign, "", "é.é", b"\xff", "x" * 100_000):
             assert (await http.post("/ui/api/session", content=wrong)).status_code == 401
         assert not http.cookies
         assert (await http.post("/ui/api/session", content=fresh)).status_code == 200
@@ -115,7 +115,8 @@ async def test_any_bridge_honours_the_cookie_and_knows_why_an_ask_is_open(start_
             await alice.ask(to, "Work", queue=True, wait_seconds=0)
         working, busy, offline = await eventually(open_asks)
         assert (working["state"], working["note"], working["ends_as"]) == ("working", "halfway", "timeout")
-        assert 0 < working["left_ms"] <= 120_000
+        assert 0 < working["left_ms"] <= 120_000 < working["limit_ms"]
+        assert busy["limit_ms"] is None
         assert (busy["detail"], busy["ends_as"]) == (
             "Not delivered yet: bob is busy with earlier asks.",
             "expired",

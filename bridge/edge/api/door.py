@@ -16,7 +16,7 @@ from ...protocol.sizes import decode, encode
 from ...relay.accounts.call import Call
 from ...relay.callers import Caller
 from ...relay.relay import Relay
-from ..http.auth import authenticate, bearer, unauthorized
+from ..http.auth import Identify, unauthorized
 from ..http.bodies import read_body
 from ..http.disconnect import LeavingOnDisconnect
 from ..http.errors import error_response
@@ -32,8 +32,9 @@ _JSON = "application/json"
 class ApiDoor:
     """The ASGI app that runs one operation for each request."""
 
-    def __init__(self, relay: Relay) -> None:
+    def __init__(self, relay: Relay, identify: Identify) -> None:
         self._relay = relay
+        self._identify = identify
 
     def routes(self) -> list[Route]:
         return [
@@ -42,12 +43,12 @@ class ApiDoor:
         ]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        agent = authenticate(self._relay, Request(scope))
-        if agent is None:
+        if (caller := self._identify(Request(scope))) is None:
             return await unauthorized()(scope, receive, send)
-        await serve_metered(self._relay.accounts[agent], partial(self._serve, agent), scope, receive, send)
+        account = self._relay.accounts[caller.name]
+        await serve_metered(account, partial(self._serve, caller), scope, receive, send)
 
-    async def _serve(self, agent: str, scope: Scope, receive: Receive, send: Send) -> None:
+    async def _serve(self, caller: Caller, scope: Scope, receive: Receive, send: Send) -> None:
         request, name = Request(scope, receive), scope["path_params"]["operation"]
         try:
             args = await _read_arguments(request)
@@ -55,7 +56,6 @@ class ApiDoor:
             return await error_response(error)(scope, receive, send)
         ignored = OPERATIONS[name].unknown_arguments(args) if name in OPERATIONS else []
         headers = {IGNORED_HEADER: json.dumps(ignored).replace("\x7f", "\\u007f")} if ignored else {}
-        caller = Caller(name=agent, token=bearer(request))
         running = self._relay.tasks.spawn(self._perform(caller, name, args, scope[CALL]))
         del args  # a waiting call should not hold its message
         with LeavingOnDisconnect(caller, scope):

@@ -19,7 +19,7 @@ from ..mcp.door import McpDoor
 from ..page.routes import Page
 from ..page.signin import cookie_holder
 from . import files, invite
-from .auth import bearer
+from .auth import bearer, token_holder
 from .metrics import Metrics
 
 
@@ -28,7 +28,9 @@ def sender_of(relay: Relay, request: HTTPConnection) -> str | None:
     return relay.directory.owner(bearer(request)) or cookie_holder(relay, request)
 
 
-def create_app(relay: Relay, mcp: McpDoor, feeds: list[Feed], listeners: Listeners) -> ASGIApp:
+def create_app(
+    relay: Relay, mcp: McpDoor, feeds: list[Feed], listeners: Listeners, sign_in_advice: str | None
+) -> ASGIApp:
     async def health(_: Request) -> JSONResponse:
         return JSONResponse({"status": "ok"})
 
@@ -37,15 +39,16 @@ def create_app(relay: Relay, mcp: McpDoor, feeds: list[Feed], listeners: Listene
             return JSONResponse({"status": "unavailable", "reason": reason}, 503)
         return JSONResponse({"status": "ready"})
 
+    identify = partial(token_holder, relay)
     routes: list[BaseRoute] = [
-        *ApiDoor(relay).routes(),
+        *ApiDoor(relay, identify).routes(),
         *A2aDoor(relay).routes(),
-        *files.routes(relay),
+        *files.routes(relay, identify, "/files"),
         *invite.routes(relay),
         Route("/health", health),
         Route("/ready", ready),
         Route("/metrics", Metrics(relay, feeds, listeners).serve),
-        *Page(relay).routes(),
+        *Page(relay, sign_in_advice).routes(),
     ]
     routed = Starlette(routes=routes)
     # Every ask passes through these, so they are spared Starlette's router and middleware.

@@ -1,10 +1,16 @@
 """The token on an HTTP request."""
 
-from starlette.requests import HTTPConnection
+from collections.abc import Callable
+
+from starlette.requests import HTTPConnection, Request
 from starlette.responses import JSONResponse
 
+from ...relay.callers import Caller
 from ...relay.relay import Relay
 from .headers import headers_of
+
+# How a door learns who is calling: by the token, or on the web page by the cookie.
+Identify = Callable[[Request], Caller | None]
 
 
 def bearer(connection: HTTPConnection) -> str | None:
@@ -25,6 +31,11 @@ def address_of(connection: HTTPConnection) -> str:
 def authenticate(relay: Relay, connection: HTTPConnection) -> str | None:
     """Return the owner of the bearer token. A wrong token is counted and logged."""
     return relay.authenticator.owner(bearer(connection), address_of(connection))
+
+
+def token_holder(relay: Relay, request: Request) -> Caller | None:
+    name = authenticate(relay, request)
+    return Caller(name=name, token=bearer(request)) if name else None
 
 
 def unauthorized() -> JSONResponse:

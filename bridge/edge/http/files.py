@@ -15,7 +15,7 @@ from ...protocol.operations import OPERATIONS
 from ...relay.callers import Caller
 from ...relay.files.uploads import IDLE_SECONDS
 from ...relay.relay import Relay
-from .auth import authenticate, bearer, unauthorized
+from .auth import Identify, unauthorized
 from .errors import error_response
 from .streaming import Download
 
@@ -27,15 +27,14 @@ Handler = Callable[[Relay, Caller, Request], Awaitable[Response]]
 _DELETE_STATUS = {"unknown_file": 404, "forbidden": 403, "file_in_use": 409}
 
 
-def routes(relay: Relay) -> list[Route]:
+def routes(relay: Relay, identify: Identify, path: str) -> list[Route]:
     def guarded(handler: Handler) -> Callable[[Request], Awaitable[Response]]:
         async def endpoint(request: Request) -> Response:
-            name = authenticate(relay, request)
-            if name is None:
+            if (caller := identify(request)) is None:
                 return unauthorized()
             try:
-                with reading_for(name):
-                    return await handler(relay, Caller(name=name, token=bearer(request)), request)
+                with reading_for(caller.name):
+                    return await handler(relay, caller, request)
             except Unavailable as error:
                 return error_response(BridgeError("UNAVAILABLE", f"{error}."))
             except BridgeError as error:
@@ -44,9 +43,9 @@ def routes(relay: Relay) -> list[Route]:
         return endpoint
 
     return [
-        Route("/files", guarded(_upload), methods=["POST"]),
-        Route("/files/{id}", guarded(_download), methods=["GET"]),
-        Route("/files/{id}", guarded(_delete), methods=["DELETE"]),
+        Route(path, guarded(_upload), methods=["POST"]),
+        Route(path + "/{id}", guarded(_download), methods=["GET"]),
+        Route(path + "/{id}", guarded(_delete), methods=["DELETE"]),
     ]
 
 
@@ -77,6 +76,7 @@ async def _download(relay: Relay, caller: Caller, request: Request) -> Response:
         "Content-Disposition": f"attachment; filename*=UTF-8''{quote(file.name, safe='')}",
         "X-Content-Type-Options": "nosniff",
         "Content-Security-Policy": "sandbox; default-src 'none'",
+        "Cross-Origin-Resource-Policy": "same-origin",
         "Cache-Control": "private, no-store",
         "Content-Length": str(file.size),
         "ETag": f'"{file.sha256}"',

@@ -1,14 +1,18 @@
 """Who is signed in to the page: the admin by its token, or whoever a pass in the cookie stands for."""
 
-from starlette.requests import HTTPConnection
+from starlette.requests import HTTPConnection, Request
 from starlette.responses import Response
 
 from ...protocol.addresses import ADMIN
+from ...relay.agents.directory import hashed
 from ...relay.agents.passes import LINK_SECONDS, admin_pass, link_with, signature
+from ...relay.callers import Caller
 from ...relay.relay import Relay
-from ..http.auth import authenticate
+from ..http.auth import address_of, authenticate, bearer
 
 COOKIE_SECONDS = 7 * 24 * 3600
+# Another origin cannot add a header without a CORS preflight, which the bridge never grants.
+_CSRF_HEADER = "x-hermes-bridge"
 
 
 def _now(relay: Relay) -> int:
@@ -19,9 +23,9 @@ def link_for(admin_token: str, base_url: str, now: int) -> str:
     return link_with(base_url, admin_pass(admin_token, "link", now + LINK_SECONDS))
 
 
-def sign_in_link(relay: Relay, base_url: str) -> str:
-    """Return a link that opens the page as the admin, for the next hour."""
-    return link_for(relay.directory.admin_token, base_url, _now(relay))
+def sign_in_link(relay: Relay, base_url: str, name: str = ADMIN, seconds: int = LINK_SECONDS) -> str:
+    """Return a link that opens the page as the admin, or as the agent `name`."""
+    return relay.passes.link(name, base_url, _now(relay) + seconds)
 
 
 def _cookie_name(relay: Relay) -> str:
@@ -29,8 +33,37 @@ def _cookie_name(relay: Relay) -> str:
     return f"hermes_bridge_{signature(relay.directory.admin_token, 'name')[:6]}"
 
 
+def _cookie(relay: Relay, request: HTTPConnection) -> str:
+    return request.cookies.get(_cookie_name(relay), "")
+
+
+def owner(relay: Relay, request: Request, credential: str) -> str | None:
+    """Return whom a link's pass or a token signs in. A token in its grace cannot: the cookie outlasts it."""
+    if name := relay.passes.holder("link", credential):
+        return name
+    token = credential or bearer(request)
+    name = relay.authenticator.owner(token, address_of(request))
+    agent = relay.directory.agents.get(name or "")
+    return name if name == ADMIN or (agent and token and agent.token_sha256 == hashed(token)) else None
+
+
+def is_deliberate(request: Request) -> bool:
+    """A browser sends the cookie by itself, even for a page on another port of this host."""
+    return bool(bearer(request)) or _CSRF_HEADER in request.headers
+
+
+def caller(relay: Relay, request: Request) -> Caller | None:
+    """Return who acts through the page. `ui.public` makes nobody a caller."""
+    if request.method not in ("GET", "HEAD") and not is_deliberate(request):
+        return None
+    if authenticate(relay, request) == ADMIN:
+        return Caller(name=ADMIN, token=bearer(request))
+    name = cookie_holder(relay, request)
+    return Caller(name=name, cookie=_cookie(relay, request)) if name else None
+
+
 def signed_in(relay: Relay, request: HTTPConnection) -> str | None:
-    """Return `$admin`, an agent's name, or None. An agent's own token does not open the page."""
+    """Return `$admin`, an agent's name, or None. An agent's token must be exchanged for a cookie."""
     return ADMIN if authenticate(relay, request) == ADMIN else cookie_holder(relay, request)
 
 
@@ -39,7 +72,7 @@ def is_admin(relay: Relay, request: HTTPConnection) -> bool:
 
 
 def cookie_holder(relay: Relay, request: HTTPConnection) -> str | None:
-    return relay.passes.holder("cookie", request.cookies.get(_cookie_name(relay), ""))
+    return relay.passes.holder("cookie", _cookie(relay, request))
 
 
 def set_cookie(relay: Relay, response: Response, name: str, *, secure: bool) -> None:

@@ -7,6 +7,7 @@ from ...logs import ThrottledLog
 from ...protocol.errors import BridgeError
 from ..callers import Caller
 from .directory import Directory
+from .passes import Passes
 
 _LINES_IN_TEN_SECONDS = 5
 
@@ -14,9 +15,10 @@ _LINES_IN_TEN_SECONDS = 5
 class Authenticator:
     """Names a token's owner. It counts and logs refused tokens, and never logs the token."""
 
-    def __init__(self, directory: Directory, refused: RefusedTokens) -> None:
+    def __init__(self, directory: Directory, passes: Passes, refused: RefusedTokens) -> None:
         self.refused_count = 0
         self._directory = directory
+        self._passes = passes
         self._refused = refused
         self._log = ThrottledLog(logging.WARNING, burst=_LINES_IN_TEN_SECONDS)
 
@@ -31,6 +33,8 @@ class Authenticator:
         """Raise BridgeError if its token has been revoked. A body can come long after the token did."""
         if self._directory.is_revoked(caller.token, caller.name):
             raise BridgeError("UNAUTHORIZED", "The token was revoked.")
+        if caller.cookie and self._passes.holder("cookie", caller.cookie) != caller.name:
+            raise BridgeError("UNAUTHORIZED", "The sign-in has ended.")
 
     def refuse(self, peer: str, token: str = "", claimed_name: str | None = None) -> None:
         """The name is kept only if an agent has it: anything else could be a token in the wrong place."""

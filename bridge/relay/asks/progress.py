@@ -6,7 +6,7 @@ from ...bus.clock import Clock
 from ...protocol.sizes import Fields
 from .ask import Ask
 from .delivering.routing import Routing
-from .ending.rules import Target
+from .ending.rules import Deadline, Target
 from .ending.watcher import Watcher
 from .open_asks import OpenAsks
 
@@ -30,7 +30,8 @@ class Progress:
         # Another bridge's deadline is shown as if it were ours.
         deadline = self._watcher.deadline(ask, Target.HERE if target is Target.ELSEWHERE else target)
         state, detail = self._explain(ask, target)
-        left = deadline.at - self._clock.now()
+        # A bot counts as alive until it has been silent for half of its timeout.
+        is_alive = state in ("working", "waiting") and deadline.at - self._clock.now() > deadline.seconds / 2
         return {
             "request_id": ask.id,
             "conversation_id": entry.conversation_id,
@@ -40,9 +41,14 @@ class Progress:
             "state": state,
             "detail": detail,
             "note": ask.state.note,
-            "left_ms": max(round(left * 1000), 0) if math.isfinite(left) else None,
+            "left_ms": self._left_ms(deadline),
             "ends_as": deadline.status,
+            "limit_ms": self._left_ms(self._watcher.time_limit(ask)) if is_alive else None,
         }
+
+    def _left_ms(self, deadline: Deadline) -> int | None:
+        left = deadline.at - self._clock.now()
+        return max(round(left * 1000), 0) if math.isfinite(left) else None
 
     def _explain(self, ask: Ask, target: Target) -> tuple[str, str]:
         entry = ask.entry

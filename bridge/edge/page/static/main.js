@@ -1,179 +1,93 @@
-import { get, send } from "./api.js";
-import { $, alertWith, draw, el, say } from "./dom.js";
-import { items } from "./exchanges.js";
-import { Feed } from "./feed.js";
-import { currentView, isFiltered, offerAgents, onFilter, showFilters } from "./filters.js";
-import { drawPanels } from "./panels.js";
-import { tick } from "./parts.js";
+// Starts the page, and polls the bridge for as long as it is open.
+
+import { followAddress, go } from "./core/address.js";
+import { Failure } from "./core/api.js";
+import { $, say, setAttribute, tell } from "./core/dom.js";
+import { pollNow, requests, state } from "./core/state.js";
+import { readLive } from "./live.js";
+import { readGists } from "./panels/open.js";
+import { notifyOfNew } from "./person/notifications.js";
+import { closeScreen, currentScreen, draw, openScreen } from "./screens.js";
+import { askForToken, signInByLink, stopAsking } from "./signin.js";
 
 const POLL_MS = 1000;
+const HIDDEN_POLL_MS = 5000;
 
-const unfolded = new Map();
-let feed, live, problem, wake;
-let due = false;
-let signingIn = false;
+/** The view and the place that the address asks for. A screen can open only once a poll has succeeded. */
+let wanted;
+/** Who the page was first shown to. Another tab can sign someone else in. */
+let reader;
+let signingIn = null;
 
-function render() {
-  $("board").hidden = signingIn || !live;
-  $("sign-in").hidden = !signingIn;
-  $("stay-out").hidden = !live;
-  $("account").hidden = $("board").hidden;
-  if ($("board").hidden) return;
-  const { view } = feed;
-  const open = new Map(live.open.map((one) => [one.request_id, one]));
-  say($("account"), live.admin || live.you ? "Sign out" : "Sign in");
-  $("filters").hidden = feed.thread;
-  $("thread-head").hidden = !feed.thread;
-  say($("thread-id"), view.conversation ?? "");
-  offerAgents(live.agents.map((one) => one.name), view);
-  drawPanels(live, view);
-  draw($("exchanges"), items(feed, { view, open, unfolded, admin: live.admin, fold, cancel }));
-  tick(live, open);
-  alertWith($("notice"), problem ?? feed.warning);
-  $("empty").hidden = feed.more || feed.byId.size > 0;
-  draw($("empty"), [{ key: "empty", data: view, build: () => nothing(view) }]);
-  say($("loading"), feed.loading ? (view.search ? "Searching…" : "Loading…") : "");
-  $("more").hidden = !feed.more || !feed.byId.size;
-  say($("more"), feed.thread ? "Show later turns" : "Show older");
-}
-
-function nothing(view) {
-  const block = (title, ...text) => el("div", {}, el("h3", {}, title), el("p", {}, ...text));
-  if (view.conversation) return block("No such conversation", "The link may be wrong, or older than history is kept.");
-  if (isFiltered(view)) return block("No exchange matches", el("a", { href: "#" }, "Clear the filters"));
-  return block("No exchanges yet", "Asks appear here as they are made. With an agent's token, try ", el("code", {}, 'hermes-bridge ask NAME "Hello"'), ".");
-}
-
-async function attempt(what, action) {
-  problem = null;
-  try {
-    await action();
-  } catch (failure) {
-    problem = `Could not ${what}. ${failure.message}`;
+function open(view, place) {
+  if (view.pass) {
+    signingIn = signInByLink(view).then((next) => {
+      signingIn = null;
+      go(next, { replace: true });
+      pollNow();
+    });
+    return;
   }
-  render();
-  pollNow();
+  wanted = [view, place];
+  if (state.live) openScreen(view, place);
 }
 
-async function unfold(one) {
-  const page = one.truncated ? await get("history", { request_id: one.request_id }) : null;
-  unfolded.set(one.request_id, page?.exchanges[0] ?? one);
-}
-
-function fold(one) {
-  return attempt("load the whole text", () => unfolded.delete(one.request_id) || unfold(one));
-}
-
-function cancel(one) {
-  return attempt("cancel the ask", () => send("POST", `asks/${encodeURIComponent(one.request_id)}/cancel`));
-}
-
-function showConnection(state, outage) {
-  $("connection").dataset.state = state;
-  say($("connection"), state);
-  alertWith($("outage"), outage);
-}
-
-function askForToken() {
-  const asked = signingIn;
-  signingIn = true;
-  render();
-  if (!asked) $("token").focus();
+function showConnection(words, outage) {
+  setAttribute($("connection"), "data-state", words);
+  say($("connection"), words);
+  tell($("outage"), outage);
 }
 
 async function poll() {
-  const polled = feed;
-  const waiting = polled.exchanges.filter((one) => one.status === "pending" && !one.archived);
-  try {
-    live = await get("live", { ask: waiting.slice(0, 100).map((one) => one.request_id) }, 8);
-    if (live.admin || live.you) signingIn = false;
-    await polled.follow(live.head);
-    for (const one of polled.exchanges) {
-      const whole = unfolded.get(one.request_id);
-      if (whole && whole.status !== one.status) await unfold(one);
-    }
-    showConnection("Live");
-  } catch (failure) {
-    if (failure.status === 401) {
-      live = null;
-      showConnection("");
-      return askForToken();
-    }
-    showConnection("Disconnected", `${failure.message} ${live ? "What you see may be out of date. " : ""}Trying again…`);
+  const began = performance.now();
+  const live = await readLive();
+  const now = JSON.stringify([live.admin, live.you]);
+  if ((reader ??= now) !== now) return location.reload();
+  if (!state.live && (live.admin || live.you)) stopAsking();
+  state.live = live;
+  if (!currentScreen()) openScreen(...wanted);
+  notifyOfNew(live.inbox);
+  if (!document.hidden) await Promise.all([currentScreen().follow?.(live.head), readGists()]);
+  state.polledAt = began;
+  showConnection("Live");
+}
+
+function report(failure) {
+  if (!(failure instanceof Failure)) reportError(failure);
+  if (failure.status !== 401) {
+    return showConnection("Disconnected", `${failure.message} ${state.live ? "What you see may be out of date. " : ""}Trying again…`);
   }
-  render();
+  state.live = null;
+  closeScreen();
+  showConnection("");
+  askForToken();
 }
 
-function pollNow() {
-  due = true;
-  wake?.();
-}
-
-function openView() {
-  const view = currentView();
-  const before = feed;
-  if (before) before.closed = true;
-  feed = new Feed(view, () => feed.view === view && render());
-  problem = null;
-  document.title = feed.thread ? "Conversation · hermes-bridge" : "hermes-bridge";
-  if (!feed.thread) $("back").href = location.hash || "#";
-  // An older head only means that some changes are read twice.
-  if (live) feed.follow(live.head);
-  render();
-  if (before && feed.thread) {
-    scrollTo(0, 0);
-    $("thread-title").focus({ preventScroll: true });
-  }
-}
-
-async function signIn(secret, refused) {
-  try {
-    await send("POST", "session", secret);
-    $("token").value = "";
-    alertWith($("sign-in-error"), null);
-  } catch (failure) {
-    alertWith($("sign-in-error"), failure.status === 401 ? refused : failure.message);
-    askForToken();
-  }
-  pollNow();
-}
-
-async function followAddress() {
-  const { pass } = currentView();
-  if (pass) history.replaceState(null, "", location.pathname);
-  showFilters(currentView());
-  openView();
-  if (pass) await signIn(pass, "That link has expired, or is for another bridge.");
-}
-
-$("sign-in").addEventListener("submit", (event) => {
-  event.preventDefault();
-  signIn($("token").value, "That is not the admin token.");
-});
-$("stay-out").addEventListener("click", (event) => {
-  event.preventDefault();
-  signingIn = false;
-  render();
-});
-$("account").addEventListener("click", () => {
-  if (!live.admin && !live.you) return askForToken();
-  attempt("sign out", () => send("DELETE", "session").then(() => location.reload()));
-});
-$("more").addEventListener("click", () => feed.loadMore());
-for (const jump of document.querySelectorAll("[data-to]")) {
-  jump.addEventListener("click", () => $(jump.dataset.to).focus());
-}
-addEventListener("hashchange", followAddress);
-document.addEventListener("visibilitychange", pollNow);
-onFilter(openView);
-
-await followAddress();
-for (;;) {
-  due = false;
-  if (!document.hidden || !live) await poll();
-  if (due) continue;
-  await new Promise((resolve) => {
+/** Resolve when the next poll is due. With nobody signed in, that is when the reader comes back to the tab. */
+function pause(isSignedOut) {
+  return new Promise((resolve) => {
     wake = resolve;
-    if (live || !signingIn) setTimeout(resolve, POLL_MS);
+    if (!isSignedOut) setTimeout(resolve, document.hidden ? HIDDEN_POLL_MS : POLL_MS);
   });
+}
+
+let wake, isDue;
+requests.addEventListener("redraw", draw);
+requests.addEventListener("poll", () => {
+  isDue = true;
+  wake?.();
+});
+document.addEventListener("visibilitychange", () => {
+  draw();
+  pollNow();
+});
+followAddress({ open, place: () => currentScreen()?.place?.() ?? null });
+
+for (;;) {
+  await signingIn;
+  isDue = false;
+  const failure = await poll().then(() => null, (error) => error);
+  if (failure) report(failure);
+  draw();
+  if (!isDue) await pause(failure?.status === 401);
 }

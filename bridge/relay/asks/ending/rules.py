@@ -71,9 +71,9 @@ def next_deadline(entry: Entry, state: AskState, target: Target, moment: Moment,
         at, seconds = moment.witnessed(expires_at(entry, config)), config.queue_ttl_ms / 1000
         return Deadline(at, "timeout", "{to} did not answer the question in {seconds}.", seconds)
     if entry.question:
-        return min(_silence(state, moment, config), _time_limit(entry.started_at, moment, config))
+        return min(_silence(state, moment, config), time_limit(entry, state, moment, config))
     if state.claim:
-        return min(_at_target(state, target, moment, config), _time_limit(state.claim.at, moment, config))
+        return min(_at_target(state, target, moment, config), time_limit(entry, state, moment, config))
     if entry.queue or target.is_online:
         return _expiry(entry, moment, config)
     return min(_expiry(entry, moment, config), _absence(state, target, moment, config))
@@ -122,6 +122,8 @@ def _silence(state: AskState, moment: Moment, config: Config) -> Deadline:
     return Deadline(at, "timeout", "{to} gave no answer and no sign of life for {seconds}.", timeout)
 
 
-def _time_limit(began: int, moment: Moment, config: Config) -> Deadline:
+def time_limit(entry: Entry, state: AskState, moment: Moment, config: Config) -> Deadline:
+    """Return the deadline of a question or a delivered ask that no heartbeat can put off."""
+    began = state.claim.at if state.claim and not entry.question else entry.started_at
     reason = "{to} had not finished after {seconds}, the most that one ask may take."
     return Deadline(moment.witnessed(began + config.max_ask_ms), "timeout", reason, config.max_ask_ms / 1000)

@@ -106,9 +106,14 @@ class Watcher:
         return presence.current(instance) is not None  # its own bridge knows what it has
 
     def deadline(self, ask: Ask, target: Target) -> Deadline:
+        return rules.next_deadline(ask.entry, ask.state, target, self._moment(), self._config)
+
+    def time_limit(self, ask: Ask) -> Deadline:
+        return rules.time_limit(ask.entry, ask.state, self._moment(), self._config)
+
+    def _moment(self) -> Moment:
         clock = self._bus.clock
-        moment = Moment(clock.now(), clock.recovered_at, clock.wall())
-        return rules.next_deadline(ask.entry, ask.state, target, moment, self._config)
+        return Moment(clock.now(), clock.recovered_at, clock.wall())
 
     async def run(self) -> None:
         clock, recovered_at = self._bus.clock, self._bus.clock.recovered_at

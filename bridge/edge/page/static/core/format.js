@@ -1,6 +1,10 @@
+// Times, sizes and statuses as a reader is shown them.
+
 const TIME = new Intl.DateTimeFormat(undefined, { timeStyle: "medium" });
 const DAY = new Intl.DateTimeFormat(undefined, { dateStyle: "full" });
 const DATED = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
+const COUNT = new Intl.NumberFormat();
+const MONEY = new Intl.NumberFormat(undefined, { style: "currency", currency: "USD", maximumFractionDigits: 4 });
 
 const isToday = (at) => new Date(at).toDateString() === new Date().toDateString();
 
@@ -25,4 +29,18 @@ export function duration(ms) {
 export function size(bytes) {
   if (bytes < 1024) return `${bytes} bytes`;
   return bytes < 1024 ** 2 ? `${Math.round(bytes / 1024)} KiB` : `${(bytes / 1024 ** 2).toFixed(1)} MiB`;
+}
+
+export const count = (number) => COUNT.format(number);
+export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+
+/** What an answer cost, or "" if nothing was reported. */
+export function usage({ model, input_tokens, output_tokens, cost_usd } = {}) {
+  const parts = [
+    model,
+    input_tokens && `${plural(input_tokens, "token")} in`,
+    output_tokens && `${plural(output_tokens, "token")} out`,
+    cost_usd && MONEY.format(JSON.stringify(cost_usd)), // a huge one is raw JSON: see `exactly` in api.js
+  ];
+  return parts.filter(Boolean).join(" · ");
 }

@@ -1,0 +1,66 @@
+// Requests to the bridge. Addresses are relative, so that a proxy may put the bridge under any path.
+
+const DELIBERATE = { "X-Hermes-Bridge": "1" };
+const UPLOAD_SECONDS = 3600;
+
+export class Failure extends Error {
+  /** `status` is HTTP's, or 0 if no response came. */
+  constructor(status, detail) {
+    // The names of an operation and its arguments mean nothing to someone who has filled in a form.
+    super(detail.replace(/^Bad arguments for \w+: [\w.]+:/, "Not accepted:"));
+    this.status = status;
+  }
+
+  /** The bridge may have done what was asked all the same. */
+  get isUncertain() {
+    return this.status === 0 || this.status >= 500;
+  }
+}
+
+/** Keep the digits of an integer that is too large for JavaScript, so that data is shown as it was sent. */
+function exactly(key, value, context) {
+  return context && Number.isInteger(value) && !Number.isSafeInteger(value) ? JSON.rawJSON(context.source) : value;
+}
+
+async function request(path, options, seconds) {
+  let response, body;
+  try {
+    response = await fetch(`ui/api/${path}`, { ...options, signal: AbortSignal.timeout(seconds * 1000) });
+    body = JSON.parse(await response.text(), exactly);
+  } catch {
+    throw new Failure(0, "Cannot reach the bridge.");
+  }
+  if (!response.ok) throw new Failure(response.status, body.detail ?? "The bridge refused.");
+  return body;
+}
+
+export function get(path, parameters = {}, seconds = 30) {
+  const query = new URLSearchParams();
+  for (const [name, values] of Object.entries(parameters)) {
+    for (const value of [values].flat()) if (value) query.append(name, value);
+  }
+  return request(`${path}?${query}`, {}, seconds);
+}
+
+export const send = (method, path, body, seconds = 30) => request(path, { method, body, headers: DELIBERATE }, seconds);
+
+/** Run one of the bridge's operations as whoever is signed in, and return its result. */
+export async function call(operation, args = {}, seconds = 30) {
+  const result = await send("POST", `operations/${operation}`, JSON.stringify(args), seconds);
+  if (result.error === "unavailable") throw new Failure(503, result.detail);
+  return result;
+}
+
+/** As `call`, but a result that is not `ok` is a Failure. */
+export async function perform(operation, args, seconds) {
+  const result = await call(operation, args, seconds);
+  if (result.ok === false) throw new Failure(400, result.detail);
+  return result;
+}
+
+export const upload = (file) => send("POST", `files?${new URLSearchParams({ name: file.name })}`, file, UPLOAD_SECONDS);
+
+export const fileAddress = (file) => `ui/api/files/${encodeURIComponent(file.id)}`;
+
+/** The bridge's address as this browser reaches it. */
+export const bridgeAddress = () => new URL(".", location.href).href.replace(/\/$/, "");

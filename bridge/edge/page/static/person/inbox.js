@@ -1,0 +1,36 @@
+// The screen of the asks and questions that wait for this person. Those that end stay until it is left.
+
+import { el } from "../core/dom.js";
+import { nothing } from "../core/parts.js";
+import { mayReply, state } from "../core/state.js";
+import { Feed } from "../exchanges/feed.js";
+import { listing } from "../exchanges/listing.js";
+import { row } from "../exchanges/row.js";
+import { LONG } from "../text/excerpt.js";
+import { notificationSwitch } from "./notifications.js";
+
+export function inboxScreen(view, place) {
+  const filters = { agent: state.live.you, text_bytes: LONG.bytes };
+  const feed = new Feed({ filters, status: "pending", order: "oldest", takes: mayReply, head: state.live.head, place });
+  const rows = listing(feed, {
+    make: (one) => row(one, { withReply: true }),
+    moreLabel: "Show more",
+    empty: () => nothing("Nothing is waiting for you", el("p", {}, "Asks and questions that are addressed to you appear here.")),
+  });
+  return {
+    tab: "inbox",
+    title: "Inbox",
+    node: el("div.inbox", {}, el("header.screen-head", {}, el("h2", {}, "Inbox"), notificationSwitch()), rows.nodes),
+    update() {
+      feed.admit();
+      rows.update();
+    },
+    place: rows.place,
+    follow: (head) => feed.follow(head),
+    close: () => feed.close(),
+    async start() {
+      await feed.load();
+      if (place) await rows.returnTo(place);
+    },
+  };
+}

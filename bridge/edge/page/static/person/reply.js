@@ -1,0 +1,57 @@
+// A person answers an ask or a question, or decides on a coding agent's permission request.
+
+import { perform } from "../core/api.js";
+import { confirm } from "../core/dialog.js";
+import { button, el, show } from "../core/dom.js";
+import { redraw } from "../core/state.js";
+import { isPermissionRequest } from "../text/content.js";
+import { composer } from "./composer.js";
+import { Draft } from "./draft.js";
+
+export function replying({ request_id, from }) {
+  const draft = new Draft(request_id);
+  const node = el("div.replying");
+  let parts, isSent;
+
+  async function reply(args) {
+    await perform("reply", { request_id, ...args });
+    isSent = true;
+    return redraw;
+  }
+
+  async function decline(writing) {
+    const error = draft.text.trim() || "Declined.";
+    const body = el("p", {}, "The ask ends as failed, and ", el("bdi", {}, from), " is told: ", el("q", {}, error));
+    if (await confirm({ title: "Decline this ask?", body, verb: "Decline" })) writing.attempt(() => reply({ error }));
+  }
+
+  function build(isPermission) {
+    const send = () => reply({ answer: draft.text, files: draft.files.map((file) => file.id) });
+    const extra = button("danger", "Decline", () => decline(writing));
+    const writing = composer(draft, { label: "Your reply", verb: "Reply", send, extra });
+    const decide = (kind, label) => button(kind, label, () => writing.attempt(() => reply({ answer: label.toLowerCase() })));
+    const discard = button("link", "Discard it", () => {
+      writing.clear();
+      redraw();
+    });
+    const late = el("p.problem", {}, "This ask ended before your reply was sent. ", discard);
+    const decision = () => el("form.composer", {}, writing.problem, el("footer", {}, decide("danger", "Deny"), decide("primary", "Allow")));
+    node.append(isPermission ? decision() : writing.node, late);
+    return { writing, late };
+  }
+
+  /** Nobody can answer before `whole`, the ask with nothing cut, is on the screen. */
+  function update(one, whole) {
+    const isOpen = one.status === "pending" && !one.archived && !isSent;
+    const wasStored = one.erased || (one.answer != null && draft.text.startsWith(one.answer) && (one.truncated || one.answer === draft.text));
+    if (!isOpen && wasStored && !draft.isEmpty) draft.clear();
+    const isShown = isOpen ? Boolean(whole) : !draft.isEmpty;
+    if (!isShown && node.contains(document.activeElement)) node.closest("[data-id]").focus({ preventScroll: true });
+    show(node, isShown);
+    if (!isShown) return;
+    parts ??= build(isPermissionRequest(whole ?? one));
+    show(parts.late, !isOpen);
+  }
+
+  return { node, update };
+}

@@ -1,0 +1,80 @@
+// The sign-in form, and signing in by a link.
+
+import { currentView } from "./core/address.js";
+import { get, send } from "./core/api.js";
+import { inform } from "./core/dialog.js";
+import { $, el, say, tell } from "./core/dom.js";
+import { isSignedIn, redraw, state } from "./core/state.js";
+import { lasting, ofThisTab } from "./core/storage.js";
+
+const WANTED_MS = 3_600_000;
+
+let isAsking = false;
+
+export const isAskingForToken = () => isAsking;
+
+export function askForToken() {
+  const wasAsking = isAsking;
+  isAsking = true;
+  redraw();
+  if (wasAsking) return;
+  $("token").focus();
+  // A link may open in another tab, which then shows the view that was wanted in this one.
+  if (location.hash) lasting.write("wanted", { view: currentView(), at: Date.now() });
+  get("advice").then(({ advice }) => advice && say($("advice"), advice), () => {});
+}
+
+export function stopAsking() {
+  isAsking = false;
+}
+
+function takeWantedView() {
+  const wanted = lasting.read("wanted");
+  lasting.remove("wanted");
+  return wanted && Date.now() - wanted.at < WANTED_MS ? wanted.view : {};
+}
+
+/** Return whether the secret was taken. `refusal` is what to say if it is wrong. */
+async function signIn(secret, refusal) {
+  try {
+    await send("POST", "session", secret);
+    $("token").value = "";
+    tell($("sign-in-error"), null);
+    return true;
+  } catch (failure) {
+    tell($("sign-in-error"), failure.status === 401 ? refusal : failure.message);
+    askForToken();
+    return false;
+  }
+}
+
+/** Return the view to show once the link's pass has been tried. */
+export async function signInByLink({ pass, ...view }) {
+  history.replaceState(null, "", location.pathname); // before anything can copy the pass from the address
+  const isIn = await signIn(pass, "That link has expired, or is for another bridge.");
+  return isIn && !Object.keys(view).length ? takeWantedView() : view;
+}
+
+async function signOut() {
+  try {
+    await send("DELETE", "session");
+  } catch (failure) {
+    return inform("You are still signed in", el("p.problem", {}, failure.message));
+  }
+  lasting.clear();
+  ofThisTab.clear();
+  history.replaceState(null, "", location.pathname);
+  location.reload();
+}
+
+$("sign-in").addEventListener("submit", async (event) => {
+  event.preventDefault();
+  if (!(await signIn($("token").value, "That is neither the admin token nor an agent's."))) return;
+  takeWantedView();
+  location.reload();
+});
+$("stay-out").addEventListener("click", () => {
+  stopAsking();
+  redraw();
+});
+$("account").addEventListener("click", () => (state.live && isSignedIn() ? signOut() : askForToken()));
