@@ -25,6 +25,11 @@ from .tour import tour
 _HOST = "127.0.0.1"
 _USUAL_PORT = 8787
 _TOUR_SECONDS = 60
+# The links must outlast any demo. They end with it, since its admin token does.
+_LINK_SECONDS = 365 * 86_400
+_SIGN_IN_ADVICE = (
+    "This is the demo. To get back in, open one of the two links that it printed in its terminal."
+)
 
 
 @click.command()
@@ -55,8 +60,12 @@ def _usual_or_free_port() -> int:
 async def _demo(directory: Path, port: int, once: bool) -> None:
     descriptions = {"you": "Whoever runs the demo"} | {name: agent.__doc__ for name, agent in SAMPLES.items()}
     tokens = {name: secrets.token_hex(16) for name in descriptions}
-    agents = [Agent(name=name, token=tokens[name], description=descriptions[name] or "") for name in tokens]
-    bridge = Bridge(Config(agents=agents, nats=Nats(port=0)), data_dir=directory, host=_HOST, port=port)
+    agents = [
+        Agent(name=name, token=tokens[name], description=descriptions[name] or "", mailbox=name == "you")
+        for name in tokens
+    ]
+    config = Config(agents=agents, nats=Nats(port=0))
+    bridge = Bridge(config, data_dir=directory, host=_HOST, port=port, sign_in_advice=_SIGN_IN_ADVICE)
     async with bridge, AsyncExitStack() as clients:
         url = bridge.urls["http"]
         for name, agent in SAMPLES.items():
@@ -69,7 +78,8 @@ async def _demo(directory: Path, port: int, once: bool) -> None:
             click.echo(f"\nEvery ask ended as it should. Without --once, the page stays up at {url}/ui")
             return
         click.echo(
-            f"\nSee it all on the page: {sign_in_link(bridge.relay, url)}\n"
+            f"\nAsk them yourself on the page: {sign_in_link(bridge.relay, url, 'you', _LINK_SECONDS)}\n"
+            f"See the whole team as the admin: {sign_in_link(bridge.relay, url, seconds=_LINK_SECONDS)}\n"
             "\nOr ask from another terminal:\n"
             f"  export HERMES_BRIDGE_URL={url} HERMES_BRIDGE_TOKEN={tokens['you']}\n"
             '  hermes-bridge ask travel "Plan my trip."\n'

@@ -2,9 +2,10 @@
 
 import asyncio
 import re
+import shlex
 from collections import Counter
 
-from ...client import Ask, AskFailed, Client
+from ...client import Answer, Ask, AskFailed, Client
 
 _totals = Counter[str]()
 
@@ -49,4 +50,32 @@ async def backup(client: Client, ask: Ask) -> str:
     return f"Copied {len(volumes)} volumes."
 
 
-SAMPLES = {agent.__name__: agent for agent in (tally, helpdesk, network, travel, backup)}
+async def scribe(client: Client, ask: Ask) -> str:
+    """Writes how to ask from a shell, a word at a time"""
+    command = f"hermes-bridge ask tally {shlex.quote(ask.message[:60])}"
+    answer = f"To send that to tally, run:\n\n```sh\n{command}\n```\n\nIts answer is all that is printed."
+    for word in re.findall(r"\S+\s*", answer):
+        ask.write(word)
+        await asyncio.sleep(0.15)
+    return answer
+
+
+async def census(client: Client, ask: Ask) -> Answer:
+    """Counts the agents, as data and as a file"""
+    agents = await client.list_agents()
+    roster = await client.upload("".join(f"{agent.name}\n" for agent in agents).encode(), "agents.txt")
+    counts = {"agents": len(agents), "online": sum(agent.online for agent in agents)}
+    return Answer(data=counts, files=[roster])
+
+
+async def janitor(client: Client, ask: Ask) -> str:
+    """Asks for your permission, as a coding agent does, and runs nothing"""
+    command = "rm -r ./build"
+    request = f"janitor wants to run this command:\n\n    {command}\n\nAnswer `allow` to allow it this once."
+    verdict = await client.ask(ask.sender, request, data={"permission": {"command": command}})
+    return "You allowed it." if verdict.answer == "allow" else "You did not allow it."
+
+
+SAMPLES = {
+    agent.__name__: agent for agent in (tally, helpdesk, network, travel, backup, scribe, census, janitor)
+}

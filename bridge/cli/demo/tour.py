@@ -3,12 +3,17 @@
 from typing import Any
 
 import click
+from pydantic import BaseModel
 
 from ...client import Client, Outcome
 
 
+def _heading(sender: str, to: str) -> str:
+    return f"  {sender:>8} -> {to:<8}  "
+
+
 def say(sender: str, to: str, text: str) -> None:
-    click.echo(f"  {sender:>8} -> {to:<8}  {text}")
+    click.echo(_heading(sender, to) + text)
 
 
 def _expect(name: str, outcome: Outcome, status: str, text: str) -> Outcome:
@@ -72,8 +77,38 @@ async def slow_ask(you: Client) -> None:
     _expect("backup", outcome, "ok", "Copied")
 
 
+async def streaming(you: Client) -> None:
+    """An answer, as it is written"""
+    asked, written = await _ask(you, "scribe", "Add 2 and 3.", wait_seconds=0), ""
+    assert asked.request_id
+    click.echo(_heading("scribe", "you"), nl=False)
+    async for update in you.watch(asked.request_id):
+        piece = (update.answer or "").removeprefix(written) if update.ok else update.text
+        click.echo(piece.replace("\n", "\n" + " " * len(_heading("", ""))), nl=False)
+        written += piece
+    click.echo()
+    if not update.ok or written != update.answer:
+        raise click.ClickException(f"Expected scribe's pieces to make its answer, but got {written!r}.")
+
+
+class Census(BaseModel):
+    """The schema that the answer of `census` must fit."""
+
+    agents: int
+    online: int
+
+
+async def data_and_file(you: Client) -> None:
+    """Data that fits a schema, and a file"""
+    outcome = _expect("census", await _ask(you, "census", "Count us.", answer_schema=Census), "ok", "online")
+    names = (await you.download(outcome.files[0])).decode().split()
+    say("census", "you", f"[{outcome.files[0].name}] {', '.join(names)}")
+    if len(names) != outcome.data.agents:
+        raise click.ClickException(f"Expected {outcome.data.agents} names in the file of census.")
+
+
 async def tour(you: Client) -> None:
     """Raises ClickException at the first outcome that is not as it should be."""
-    for step in (conversation, chain, question, fan_out, failure, slow_ask):
+    for step in (conversation, chain, question, fan_out, failure, slow_ask, streaming, data_and_file):
         click.secho(f"\n{step.__doc__}", bold=True)
         await step(you)
