@@ -3,6 +3,7 @@
 import fcntl
 import hashlib
 import os
+import platform
 import subprocess
 import sys
 from collections.abc import Callable
@@ -102,6 +103,19 @@ def chromium() -> None:
         wrap(binary, tree, BIN / "chromium")
 
 
+def firefox() -> None:
+    if find("firefox-esr"):
+        return
+    announce("Firefox")
+    if not find("apt-get") or platform.freedesktop_os_release()["ID"] != "debian":
+        raise NoSource("the tests drive Debian's Firefox, and this system is not Debian")
+    if os.geteuid() == 0:
+        run(*apt(), "install", "--yes", "--no-install-recommends", "firefox-esr")
+    else:
+        tree = unpack("firefox-esr")
+        wrap(tree / "usr/lib/firefox-esr/firefox-esr", tree, BIN / "firefox-esr")
+
+
 def npm_package(place: Path, package: str) -> None:
     stamp = place / f".installed-{package.rpartition('@')[2]}"
     if stamp.exists():
@@ -170,6 +184,7 @@ RECIPES: dict[str, Callable[[], None]] = {
     "nats-newest": partial(nats_release, "newest", "sid"),
     "postgres": postgres,
     "chromium": chromium,
+    "firefox": firefox,
     "nginx": partial(program, "nginx", "nginx", "usr/sbin/nginx", "nginx"),
     "systemd-analyze": systemd_analyze,
     "hermes": partial(environment, TOOLS / "hermes", HERMES),

@@ -28,6 +28,10 @@ def chromium():
     return require("chromium", _program("chromium"))
 
 
+def firefox():
+    return require("firefox", _program("firefox-esr"))
+
+
 def nginx():
     return require("nginx", _program("nginx"))
 

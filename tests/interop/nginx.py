@@ -18,7 +18,7 @@ pid nginx.pid;
 error_log error.log;
 events {}
 http {
-    log_format timed '$request_method $uri $status $request_time';
+    log_format timed '$request_method $uri $status $request_time $upstream_addr';
     access_log access.log timed;
     client_body_temp_path spool; proxy_temp_path spool; fastcgi_temp_path spool;
     uwsgi_temp_path spool; scgi_temp_path spool;
@@ -28,13 +28,17 @@ http {
 
 
 class Nginx:
-    def __init__(self, directory, upstream_port):
+    """With a `path`, such as /tools/bridge, it serves the bridges under that."""
+
+    def __init__(self, directory, *upstream_ports, path=""):
         self.directory, self.port = directory, free_port()
-        self.url = f"https://{NAME}:{self.port}"
-        self.ws_url = f"wss://{NAME}:{self.port}/bridge/connect"
+        self.url = f"https://{NAME}:{self.port}{path}"
+        self.ws_url = f"wss://{NAME}:{self.port}{path}/bridge/connect"
         self.site = (tools.ROOT / "deploy/nginx.conf").read_text()
         for shipped, ours in {
-            "127.0.0.1:8787": f"127.0.0.1:{upstream_port}",
+            "server 127.0.0.1:8787;": " ".join(f"server 127.0.0.1:{port};" for port in upstream_ports),
+            "location / ": f"location {path}/ ",
+            "http://hermes_bridge;": f"http://hermes_bridge{path and '/'};",
             "listen 443": f"listen 127.0.0.1:{self.port}",
             "bridge.example.com": NAME,
             "/etc/ssl/hermes-bridge/": "",
@@ -52,8 +56,15 @@ class Nginx:
 
     def requests(self):
         """Return each finished request's method, path, status and seconds."""
-        lines = map(str.split, (self.directory / "access.log").read_text().splitlines())
-        return [(method, path, int(status), float(seconds)) for method, path, status, seconds in lines]
+        lines = self._log_lines()
+        return [(method, path, int(status), float(seconds)) for method, path, status, seconds, *_ in lines]
+
+    def upstreams(self, path):
+        """Return the ports of the bridges that have served `path`."""
+        return {int(line[-1].rpartition(":")[2]) for line in self._log_lines() if line[1] == path}
+
+    def _log_lines(self):
+        return map(str.split, (self.directory / "access.log").read_text().splitlines())
 
     def __enter__(self):
         command = [tools.nginx(), "-p", self.directory, "-c", "nginx.conf", "-e", "error.log"]

@@ -3,7 +3,9 @@
 import asyncio
 import json
 import subprocess
+import sys
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
@@ -11,6 +13,8 @@ from tests.cli.shell import login
 from tests.harness.bridge import COMMAND, environment, eventually
 
 PATIENCE = 90
+
+CODER = (sys.executable, Path(__file__).with_name("coder.py"))
 
 
 class Run:
@@ -90,6 +94,10 @@ class Run:
         """Wait for it to give up, and return what it said."""
         assert await asyncio.to_thread(self.process.wait, PATIENCE) in (1, 2), self.log
         return self.log
+
+
+def coder(bridge, name, directory, *options, quirks=()):
+    return Run(bridge, name, directory, "--agent-client", *options, "--", *CODER, *quirks)
 
 
 def until(check):

@@ -3,7 +3,6 @@
 import asyncio
 import base64
 import json
-import sys
 from pathlib import Path
 
 import pytest
@@ -14,14 +13,9 @@ from tests.harness.asks import CAST
 from tests.harness.bridge import token
 from tests.hosts.host import error_of, started
 
-from .running import Run, script, seen, until
+from .running import CODER, Run, coder, script, seen, until
 
-CODER = (sys.executable, Path(__file__).with_name("coder.py"))
 SHARED, APPROVED, APPROVER = CAST[-3:]
-
-
-def coder(bridge, name, directory, *options, quirks=()):
-    return Run(bridge, name, directory, "--agent-client", *options, "--", *CODER, *quirks)
 
 
 def calls(run):

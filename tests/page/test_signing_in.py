@@ -1,0 +1,111 @@
+"""Who gets in, and what they see and can do once in."""
+
+import asyncio
+import re
+
+from playwright.async_api import expect
+
+from bridge.edge.page.signin import link_for
+
+from ..cli.shell import started
+from ..harness.bridge import ADMIN_TOKEN, token
+from ..harness.ports import free_port
+from ..harness.store import ask_record
+from .steps import admin_link, asked, button, enter, in_a_browser, queued
+
+pytestmark = in_a_browser
+
+
+async def test_sign_in_by_keyboard_keeps_the_linked_view_and_hides_the_cookie(page, bridge, store):
+    ask = ask_record("Behind the door")
+    await store.answered([ask])
+    await page.goto(f"{bridge.url}/ui#conversation={ask.conversation_id}")
+    await expect(page.get_by_label("Token")).to_be_focused()
+    await page.keyboard.type("wrong\n")
+    await expect(page.get_by_text("That is neither the admin token nor an agent's.")).to_be_visible()
+    assert "Behind the door" not in await page.content()
+    await page.get_by_label("Token").fill(ADMIN_TOKEN)
+    await page.keyboard.press("Enter")
+    await expect(page.locator(".bubble .text")).to_have_text(["Behind the door", "re: Behind the door"])
+    assert await page.evaluate("document.cookie") == ""
+    await page.reload()
+    await page.get_by_role("button", name="Sign out").click()
+    await expect(page.get_by_label("Token")).to_be_visible()
+    await page.goto(link_for(ADMIN_TOKEN, bridge.url, 0))
+    await expect(page.get_by_text("That link has expired")).to_be_visible()
+
+
+async def test_link_that_opens_in_another_tab_shows_the_view_that_was_shared(page, bridge, store):
+    await store.answered([ask_record("printer"), ask_record("vpn")])
+    await page.goto(f"{bridge.url}/ui#search=vpn")
+    await expect(page.get_by_label("Token")).to_be_visible()
+    other = await page.context.new_page()
+    await other.goto(admin_link(bridge.url))
+    await expect(other.get_by_role("searchbox")).to_have_value("vpn")
+    await expect(asked(other)).to_have_text(["vpn"])
+
+
+async def test_agents_link_or_token_shows_only_its_own_exchanges(page, bridge):
+    asks = {}
+    for asker in ("alice", "carol"):
+        async with bridge.connect(asker, capacity=0) as client:
+            asks[asker] = await queued(client, f"From {asker}")
+    await page.goto((await bridge.cli("agents", "link", "alice")).stdout.decode().strip())
+    await expect(asked(page)).to_have_text(["From alice"])
+    assert "From carol" not in await page.content()
+    await expect(page.get_by_role("link", name="Team")).to_be_hidden()
+    await page.goto(f"{bridge.url}/ui#conversation={asks['carol'].conversation_id}")
+    await expect(page.get_by_text("No such conversation")).to_be_visible()
+    await button(page, "Sign out").click()
+    await page.get_by_label("Token").fill(token("carol"))
+    await page.keyboard.press("Enter")
+    await expect(asked(page)).to_have_text(["From carol"])
+
+
+async def test_page_on_another_port_cannot_act_or_read_with_the_cookie(page, bridge):
+    """A cookie ignores ports, so the browser does send it."""
+
+    async def serve(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(b"HTTP/1.0 200 OK\r\nContent-Type: text/html\r\n\r\n<p>Another site</p>")
+        writer.close()
+
+    attempts = """async ([api, id]) => {
+        const body = JSON.stringify({ to: "bob", message: "Forged", queue: true, wait_seconds: 0 });
+        const cookie = { credentials: "include" };
+        const ways = [{ mode: "no-cors" }, { headers: { "X-Hermes-Bridge": "1" } }];
+        for (const way of ways) {
+            for (const path of ["operations/ask_agent", `asks/${id}/cancel`]) {
+                await fetch(api + path, { method: "POST", body, ...cookie, ...way }).catch(() => {});
+            }
+        }
+        return fetch(`${api}history`, cookie).then((read) => read.text(), () => "unreadable");
+    }"""
+    port = free_port()
+    async with bridge.connect("alice") as alice, await asyncio.start_server(serve, "127.0.0.1", port):
+        ask = await queued(alice, "Mine")
+        await enter(page, bridge, name="alice")
+        await page.goto(f"http://127.0.0.1:{port}")
+        assert await page.evaluate(attempts, [f"{bridge.url}/ui/api/", ask.request_id]) == "unreadable"
+        assert [(one.message, one.status) for one in (await alice.history()).exchanges] == [
+            ("Mine", "pending")
+        ]
+        await page.goto(f"{bridge.url}/ui")
+        assert "Forged" in await page.evaluate(attempts, [f"{bridge.url}/ui/api/", ask.request_id])
+
+
+async def test_demo_lets_you_ask_and_says_how_to_get_back_in(page, tmp_path):
+    with started("demo", "--port", str(free_port()), TMPDIR=str(tmp_path)) as demo:
+        await demo.says("Ctrl-C ends the demo")
+        yours, admins = re.findall(r"\S+#pass=\S+", demo.out())
+        await page.goto(yours)
+        await page.get_by_role("link", name="Ask", exact=True).click()
+        await page.get_by_label("To", exact=True).select_option("janitor")
+        await page.get_by_label("Your message").fill("Tidy up.")
+        await button(page, "Send").click()
+        await button(page, "Allow").click()
+        await expect(page.get_by_text("You allowed it.")).to_be_visible()
+        await button(page, "Sign out").click()
+        await expect(page.locator("#advice")).to_contain_text("one of the two links that it printed")
+        await page.goto(admins)
+        await expect(page.locator("#who")).to_have_text("admin")

@@ -1,0 +1,108 @@
+"""The admin runs the team from the page."""
+
+import re
+
+import pytest
+from playwright.async_api import expect
+
+from bridge import Answer, AskFailed, Stopped, Usage, connect
+
+from ..harness.store import ask_record
+from .steps import HOSTILE, PHONE, button, dialog, enter, fits_its_width, in_a_browser, pasted
+
+pytestmark = in_a_browser
+
+
+def card(page, name):
+    return page.locator(f'.member[data-id="{name}"]')
+
+
+async def copied(page):
+    await button(dialog(page), "Copy").click()
+    text = await pasted(page)
+    await button(page, "Done").click()
+    return text
+
+
+async def test_card_shows_an_agents_presence_outcomes_usage_and_chart(new_page, bridge):
+    async def work(ask):
+        if ask.message == "fail":
+            raise AskFailed("No.")
+        return Answer("Yes", usage=Usage(input_tokens=600, output_tokens=5, cost_usd=0.25))
+
+    page = await new_page(**PHONE)
+    async with bridge.connect("bob", instance="laptop", description=HOSTILE) as bob:
+        bob.on_ask(work)
+        async with bridge.connect("alice") as alice:
+            for message in ("one", "two", "fail"):
+                await alice.ask("bob", message)
+        await enter(page, bridge, "screen=team")
+        bobs = card(page, "bob")
+        await expect(bobs.locator(".about")).to_have_text(HOSTILE)
+        await expect(bobs.locator(".seen")).to_have_text("Online: laptop")
+        await expect(bobs.locator("dd")).to_have_text(
+            ["3", "0", re.compile(r"\d m?s"), re.compile(r"\d m?s")]
+        )
+        assert sorted(await bobs.locator(".outcomes a").all_text_contents()) == ["1 failed", "2 ok"]
+        await expect(bobs.locator(".usage")).to_have_text("1,200 tokens in · 10 tokens out · $0.50")
+        await expect(bobs.locator(".chart .answered").first).to_be_visible()
+        await expect(card(page, "alice").locator(".chart .asked").first).to_be_visible()
+        await expect(card(page, "alice").locator(".seen")).to_contain_text("Last seen")
+        await expect(card(page, "carol")).to_contain_text("Has never connected")
+        await expect(button(bobs, "Remove")).to_be_hidden()
+        assert await fits_its_width(page)
+        await bobs.get_by_text("1 failed").tap()
+        await expect(page.locator(".exchange .text")).to_have_text(["fail", "No."])
+
+
+async def test_first_agent_is_invited_linked_rotated_and_removed(new_page, start_bridge):
+    bridge, page, hers = start_bridge(agents=[]), await new_page(), await new_page()
+    await enter(page, bridge)
+    await expect(page.locator(".empty")).to_contain_text("hermes-bridge agents invite NAME")
+    await button(page, "Invite an agent").click()
+    await dialog(page).get_by_label("Name").fill("$admin")
+    await button(dialog(page), "Invite").click()
+    await expect(dialog(page).locator(".problem")).to_contain_text("Not accepted: a name cannot")
+    await dialog(page).get_by_label("Name").fill("maria")
+    await dialog(page).get_by_label("What it does").fill("Signs things off")
+    await button(dialog(page), "Invite").dblclick()
+    program, command, invitation = (await copied(page)).split()
+    assert (program, command) == ("hermes-bridge", "install")
+    joined = await bridge.cli("join", invitation)
+    assert joined.returncode == 0, joined.stderr
+
+    await page.get_by_role("link", name="Team").click()
+    await expect(card(page, "maria")).to_contain_text("Signs things off")
+    await button(page, "Sign-in link").click()
+    await hers.goto(await copied(page))
+    await expect(hers.locator("#who")).to_have_text("maria")
+
+    await button(page, "Rotate token").click()
+    await button(page, "Rotate the token").click()
+    async with connect(bridge.ws_url, token=await copied(page)) as maria:
+        await expect(hers.get_by_label("Token")).to_be_visible()
+        await button(page, "Remove").click()
+        await page.keyboard.press("Escape")
+        await expect(card(page, "maria").locator(".seen")).to_contain_text("Online")
+        await button(page, "Remove").click()
+        await button(page, "Remove the agent").click()
+        await expect(page.get_by_text("No agents yet")).to_be_visible()
+        with pytest.raises(Stopped):
+            await maria.wait_closed()
+
+
+async def test_conversation_is_erased_only_after_a_confirmation(page, bridge, store):
+    first = ask_record("The password is swordfish")
+    await store.answered([first, ask_record("Swordfish?", conversation_id=first.conversation_id)])
+    await enter(page, bridge, f"conversation={first.conversation_id}")
+    async with bridge.admin() as admin:
+        await button(page, "Erase").dblclick()
+        await expect(dialog(page)).to_contain_text("The password is swordfish")
+        await button(dialog(page), "Cancel").click()
+        assert len((await admin.history(search="swordfish")).exchanges) == 2
+        await button(page, "Erase").click()
+        await button(page, "Erase for good").click()
+        await expect(dialog(page)).to_contain_text("Erased 2 exchanges")
+        assert (await admin.history(search="swordfish")).exchanges == []
+    await expect(page.locator(".bubble .text")).to_have_text(["Erased"] * 4)
+    assert "swordfish" not in (await page.content()).lower()
