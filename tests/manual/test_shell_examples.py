@@ -10,6 +10,7 @@ import pytest
 
 from tests.cli.shell import started
 from tests.cli.test_manual import printed
+from tests.harness.bridge import eventually
 from tests.harness.docs import ROOT, blocks
 from tests.harness.ports import free_port
 from tests.runners.peers import TOKEN as PEER_TOKEN
@@ -80,13 +81,16 @@ async def test_readmes_mcp_line_prints_a_block_for_that_login(place):
 
 
 async def test_readmes_a2a_line_brings_the_agent_online(place, tmp_path):
+    async def is_online():
+        return re.search(r"weather +online", await place.sh("hermes-bridge agents"))
+
     await place.join("weather")
     (run,) = lines_that_join("An A2A agent", "weather")
     with Peer(tmp_path / "peer") as peer:
         run = run.replace("https://agent.example.com", peer.url)
         with place.running(run, A2A_TOKEN=PEER_TOKEN) as runner:
             await runner.says("weather@")
-            assert re.search(r"weather +online", await place.sh("hermes-bridge agents"))
+            await eventually(is_online, 60)
 
 
 async def test_readmes_person_has_a_mailbox_and_a_link(place):
