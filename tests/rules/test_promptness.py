@@ -1,6 +1,8 @@
-"""How soon an ask ends. In virtual time, a busy machine cannot make it late."""
+"""How soon an ask ends, or a bot shows as offline. In virtual time, a busy machine cannot make it late."""
 
 import asyncio
+
+from bridge.edge.acp.liveness import Liveness
 
 from .test_races import ask, in_a_world
 from .world import SILENCE
@@ -31,3 +33,11 @@ async def test_youngest_of_crossed_asks_ends_within_ten_seconds(world, _):
     youngest = await ask(there, "carol", "bob@1", parent_id=carols)
     await asyncio.sleep(10)
     assert endings(world) == [(youngest["request_id"], "deadlock")]
+
+
+@in_a_world
+async def test_silent_bot_is_reported_within_thirty_seconds(*_):
+    reports = []
+    Liveness(reports.append, ping=lambda: None)
+    await asyncio.sleep(30)
+    assert reports == [False]
