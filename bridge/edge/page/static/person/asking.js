@@ -1,55 +1,68 @@
 // A person asks: on the screen that begins a conversation, or at the foot of one.
+//
+// Whom a draft goes to is part of the draft. Once it is begun, only its writer changes that.
 
 import { go } from "../core/address.js";
 import { Failure, call } from "../core/api.js";
 import { el, keyed, say, setAttribute, show, tell } from "../core/dom.js";
 import { nothing } from "../core/parts.js";
-import { agentNamed, state } from "../core/state.js";
+import { agentNamed, redraw, state } from "../core/state.js";
+import { randomKey } from "../core/storage.js";
 import { composer } from "./composer.js";
-import { Draft } from "./draft.js";
+import { draftOf } from "./draft.js";
 
 /** Return the outcome so far, if the ask was accepted. An offline agent gets it when it comes back. */
-async function ask(to, draft, conversation_id) {
-  if (!draft.text.trim()) throw new Failure(400, "Write a message to go with the files.");
+async function ask(draft, conversation_id) {
+  const { to, text: message, key: idempotency_key } = draft;
+  if (!message.trim()) throw new Failure(400, "Write a message to go with the files.");
   const files = draft.files.map((file) => file.id);
-  const args = { to, message: draft.text, files, conversation_id, idempotency_key: draft.key, queue: true, wait_seconds: 0 };
-  const outcome = await call("ask_agent", args);
+  const outcome = await call("ask_agent", { to, message, files, conversation_id, idempotency_key, queue: true, wait_seconds: 0 });
+  if (outcome.status === "idempotency_conflict") {
+    draft.change({ key: randomKey() });
+    throw new Failure(400, "An earlier version of this message has arrived. Send again if this one should follow it.");
+  }
   if (!outcome.conversation_id) throw new Failure(400, outcome.detail);
   return outcome;
 }
 
-function choice(first) {
-  const node = el("option", { value: first.name });
-  return { node, update: (agent) => say(node, agent.online ? agent.name : `${agent.name} (offline)`) };
-}
+const optionText = ({ name, online, isGone }) => (online ? name : `${name} (${isGone ? "gone" : "offline"})`);
 
 export function askScreen(view) {
-  const draft = new Draft("new");
+  const draft = draftOf("new");
   const target = el("select", { id: "target", change: choose });
-  const offer = keyed(target, (agent) => agent.name, choice);
+  const offer = keyed(target, (agent) => agent.name, option);
   const [about, absence] = [el("p.about"), el("p.quiet")];
   const writing = composer(draft, { label: "Your message", verb: "Send", send });
   const form = el("div.card.asking", {}, el("label", { for: "target" }, "To"), target, about, absence, writing.node);
   const nobody = nothing("There is nobody to ask", el("p", {}, "No other agent is within your reach."));
-  const others = () => state.live.agents.filter((agent) => !agent.you);
+  if (!draft.isBegun) draft.to = "";
+
+  function option({ name }) {
+    const node = el("option", { value: name, selected: name === draft.to });
+    return { node, update: (agent) => say(node, optionText(agent)) };
+  }
 
   async function send() {
-    const { conversation_id } = await ask(target.value, draft);
+    const { conversation_id } = await ask(draft);
     return () => form.isConnected && go({ conversation: conversation_id });
   }
 
   function choose() {
-    if (draft.to !== target.value) draft.change({ to: target.value });
-    update();
+    draft.change({ to: target.value, problem: null });
+    redraw();
   }
 
   function update() {
-    offer(others());
-    show(form, others().length);
-    show(nobody, !others().length);
-    const agent = agentNamed(target.value);
+    const others = state.live.agents.filter((one) => !one.you);
+    const named = (name) => others.find((one) => one.name === name);
+    draft.to ||= (named(view.to) ?? others.find((one) => one.online) ?? others[0])?.name ?? "";
+    const agent = named(draft.to);
+    offer(draft.to && !agent ? [...others, { name: draft.to, isGone: true }] : others);
+    show(form, draft.to);
+    show(nobody, !draft.to);
     tell(about, agent?.description);
     tell(absence, agent && !agent.online && "It is offline. Your ask will wait for it.");
+    writing.update();
   }
 
   return {
@@ -57,29 +70,30 @@ export function askScreen(view) {
     title: "Ask",
     node: el("div", {}, el("header.screen-head", {}, el("h2", {}, "Ask an agent")), form, nobody),
     update,
-    start() {
-      const wanted = [draft.isEmpty ? null : draft.to, view.to, others().find((agent) => agent.online)?.name];
-      target.value = wanted.find(agentNamed) ?? target.value;
-      choose();
-    },
   };
 }
 
-/** The box at the foot of a conversation. It asks the other party of the last turn. */
+/** The box at the foot of a conversation. A new draft in it goes to the other party of the last turn. */
 export function continuing(conversation_id, onSent) {
-  let to;
-  const send = async (draft) => {
-    await ask(to, draft, conversation_id);
+  const draft = draftOf(conversation_id);
+  const send = async () => {
+    await ask(draft, conversation_id);
     return onSent;
   };
-  const writing = composer(new Draft(conversation_id), { label: "Your message", verb: "Send", send });
+  const writing = composer(draft, { label: "Your message", verb: "Send", send });
+  const addressee = el("p.quiet");
+  writing.node.prepend(addressee);
   return {
     node: writing.node,
     update(last) {
-      to = last && (last.from === state.live.you ? last.to : last.from);
-      const awaitsReply = last?.status === "pending" && last.to === state.live.you;
-      show(writing.node, agentNamed(to) && !awaitsReply);
-      setAttribute(writing.box, "placeholder", `Ask ${to} more`);
+      const other = last && (last.from === state.live.you ? last.to : last.from);
+      if (!draft.isBegun) draft.to = other;
+      const awaitsReply = last?.status === "pending" && !last.archived && last.to === state.live.you;
+      const isInUse = draft.isBegun || writing.box === document.activeElement;
+      show(writing.node, last && (isInUse || (agentNamed(other) && !awaitsReply)));
+      tell(addressee, draft.to !== other && `This goes to ${draft.to}.`);
+      setAttribute(writing.box, "placeholder", `Ask ${draft.to} more`);
+      writing.update();
     },
   };
 }

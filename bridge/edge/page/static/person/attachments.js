@@ -2,49 +2,55 @@
 
 import { upload } from "../core/api.js";
 import { button, el, keyed, setAttribute, show } from "../core/dom.js";
+import { redraw } from "../core/state.js";
 import { fileLabel } from "../text/content.js";
 
-/** `complain` shows a problem. */
-export function attachments(draft, complain) {
+export const STILL_UPLOADING = "Wait for the files to be uploaded.";
+
+async function attach(draft, chosen) {
+  for (const file of chosen) draft.uploading.add(file);
+  redraw();
+  for (const file of chosen) {
+    try {
+      const stored = await upload(file);
+      draft.change({ files: [...draft.files, stored] });
+    } catch (failure) {
+      draft.problem = `${file.name} is not attached. ${failure.message}`;
+    }
+    draft.uploading.delete(file);
+    if (draft.problem === STILL_UPLOADING && !draft.uploading.size) draft.problem = null;
+    redraw();
+  }
+}
+
+export function attachments(draft) {
   const list = el("ul.files");
   const picker = el("input", { type: "file", multiple: true, hidden: true, change: attachChosen });
-  const uploading = new Set();
+  const opener = button("", "Attach", () => picker.click());
   const draw = keyed(list, (file) => file.id ?? file, chip);
-
-  function update() {
-    draw([...draft.files, ...uploading]);
-    show(list, list.firstChild);
-  }
 
   function chip(file) {
     if (!file.id) return { node: el("li.quiet", {}, "Uploading ", fileLabel(file)) };
     const remove = button("link", "×", () => detach(file));
     setAttribute(remove, "aria-label", `Remove ${file.name}`);
-    return { node: el("li", {}, fileLabel(file), remove) };
+    return { node: el("li", {}, fileLabel(file), remove), update: () => (remove.disabled = draft.isSending) };
   }
 
   function detach(file) {
     draft.change({ files: draft.files.filter((other) => other.id !== file.id) });
-    update();
+    redraw();
   }
 
-  async function attachChosen() {
-    const chosen = [...picker.files];
+  function attachChosen() {
+    attach(draft, [...picker.files]);
     picker.value = "";
-    for (const file of chosen) uploading.add(file);
-    update();
-    for (const file of chosen) {
-      try {
-        const stored = await upload(file);
-        draft.change({ files: [...draft.files, stored] });
-      } catch (failure) {
-        complain(`${file.name} is not attached. ${failure.message}`);
-      }
-      uploading.delete(file);
-      update();
-    }
   }
 
-  update();
-  return { list, button: [picker, button("", "Attach", () => picker.click())], update, isBusy: () => uploading.size > 0 };
+  function update() {
+    draw([...draft.files, ...draft.uploading]);
+    show(list, list.firstChild);
+    opener.disabled = draft.isSending;
+  }
+
+  return { list, button: [picker, opener], update };
 }

@@ -3,28 +3,50 @@
 import { state } from "../core/state.js";
 import { lasting, randomKey } from "../core/storage.js";
 
-const EMPTY = { text: "", files: [], to: "" };
+class Draft {
+  text = "";
+  files = [];
+  to = "";
+  /** The idempotency key. It outlasts changes, so the bridge can tell if an earlier version has arrived. */
+  key = randomKey();
 
-export class Draft {
+  // These are not stored.
+  uploading = new Set();
+  isSending = false;
+  problem = null;
+
   #place;
 
-  constructor(name) {
-    this.#place = `draft ${JSON.stringify([state.live.you, name])}`;
-    Object.assign(this, EMPTY, { key: randomKey() }, lasting.read(this.#place));
+  constructor(place) {
+    this.#place = place;
+    Object.assign(this, lasting.read(place));
   }
 
   get isEmpty() {
     return !this.text.trim() && !this.files.length;
   }
 
-  /** `key` is the idempotency key. It lasts until a change, so sending the same draft twice asks once. */
+  get isBegun() {
+    return !this.isEmpty || this.uploading.size > 0;
+  }
+
   change(changes) {
-    Object.assign(this, changes, { key: randomKey() });
+    const { text, files, to, key } = Object.assign(this, changes);
     if (this.isEmpty) lasting.remove(this.#place);
-    else lasting.write(this.#place, this);
+    else lasting.write(this.#place, { text, files, to, key });
   }
 
   clear() {
-    this.change({ text: "", files: [] });
+    this.change({ text: "", files: [], key: randomKey(), problem: null });
   }
+}
+
+const drafts = new Map();
+
+/** A draft is read anew, as another tab may have changed it, unless this tab knows more of it than is stored. */
+export function draftOf(name) {
+  const place = `draft ${JSON.stringify([state.live.you, name])}`;
+  const known = drafts.get(place);
+  if (!(known?.uploading.size || known?.isSending || known?.problem)) drafts.set(place, new Draft(place));
+  return drafts.get(place);
 }

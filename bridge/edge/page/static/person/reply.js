@@ -6,17 +6,22 @@ import { button, el, show } from "../core/dom.js";
 import { redraw } from "../core/state.js";
 import { isPermissionRequest } from "../text/content.js";
 import { composer } from "./composer.js";
-import { Draft } from "./draft.js";
+import { draftOf } from "./draft.js";
+
+/** Say whether the draft is the ask's outcome. So it is if only the response to sending it was lost. */
+function endedWith(one, draft) {
+  const [stored, written] = [(one.answer ?? one.reason)?.trim(), draft.text.trim()];
+  return one.truncated && stored ? written.startsWith(stored) : written === stored;
+}
 
 export function replying({ request_id, from }) {
-  const draft = new Draft(request_id);
+  const draft = draftOf(request_id);
   const node = el("div.replying");
   let parts, isSent;
 
   async function reply(args) {
     await perform("reply", { request_id, ...args });
     isSent = true;
-    return redraw;
   }
 
   async function decline(writing) {
@@ -31,7 +36,7 @@ export function replying({ request_id, from }) {
     const writing = composer(draft, { label: "Your reply", verb: "Reply", send, extra });
     const decide = (kind, label) => button(kind, label, () => writing.attempt(() => reply({ answer: label.toLowerCase() })));
     const discard = button("link", "Discard it", () => {
-      writing.clear();
+      draft.clear();
       redraw();
     });
     const late = el("p.problem", {}, "This ask ended before your reply was sent. ", discard);
@@ -43,14 +48,14 @@ export function replying({ request_id, from }) {
   /** Nobody can answer before `whole`, the ask with nothing cut, is on the screen. */
   function update(one, whole) {
     const isOpen = one.status === "pending" && !one.archived && !isSent;
-    const wasStored = one.erased || (one.answer != null && draft.text.startsWith(one.answer) && (one.truncated || one.answer === draft.text));
-    if (!isOpen && wasStored && !draft.isEmpty) draft.clear();
+    if (!isOpen && !draft.isEmpty && (one.erased || endedWith(one, draft))) draft.clear();
     const isShown = isOpen ? Boolean(whole) : !draft.isEmpty;
     if (!isShown && node.contains(document.activeElement)) node.closest("[data-id]").focus({ preventScroll: true });
     show(node, isShown);
     if (!isShown) return;
     parts ??= build(isPermissionRequest(whole ?? one));
     show(parts.late, !isOpen);
+    parts.writing.update();
   }
 
   return { node, update };
