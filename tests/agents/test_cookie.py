@@ -136,3 +136,43 @@ async def test_one_askers_refusals_do_not_hide_anothers(one, browser, name):
     found = await eventually(groups)
     assert len(found) == 20 and [each["from"] for each in found].count("carol") == 5
     assert len((await browser.live())["refusals"]) == 20
+
+
+async def test_cookie_of_a_name_that_is_given_again_reaches_nothing_of_its_last_holders(one, browser, name):
+    earlier = await one.add(name)
+    assert await browser.sign_in(earlier) == 200
+    file = (await browser.upload(b"private")).json()
+    root = await one.queue(earlier, "bob", files=[file["id"]])
+    await one.queue(token("bob"), name, parent_id=root)
+    await one.call(earlier, "ask_agent", to="nobody", message="?")
+
+    async def shown():
+        live, get = await browser.live(), browser.http.get
+        return [
+            bool(live["you"] == name and live["open"]),
+            bool(live["you"] == name and live["refusal_groups"]),
+            root in (await get("/ui/api/history")).text,
+            root in (await get("/ui/api/state")).text,
+            root in (await get("/ui/api/chains", params={"root": root})).text,
+            (await get(f"/ui/api/files/{file['id']}")).status_code == 200,
+            "conversation_id" in (await browser.perform("watch_ask", request_id=root, wait_seconds=0)).json(),
+        ]
+
+    async def all_is_shown():
+        return all(await shown())
+
+    await eventually(all_is_shown)
+    await one.admin("remove_agent", name=name)
+    later = await one.add(name)
+    assert (await browser.perform("history")).status_code == 401
+    assert await browser.sign_in(later) == 200
+    assert not any(await shown())
+
+
+async def test_agent_that_is_asked_in_a_conversation_sees_only_its_own_turn(one, browser, name):
+    assert await browser.sign_in(await one.add(name)) == 200
+    first = await one.queue(token("alice"), "bob")
+    talk = {"conversation_id": (await one.outcome(first, 0))["conversation_id"]}
+    own = await one.queue(token("alice"), name, **talk)
+    page = (await browser.http.get("/ui/api/history", params=talk)).json()
+    assert [each["request_id"] for each in page["exchanges"]] == [own]
