@@ -94,3 +94,40 @@ async def test_history_goes_on_into_postgres(page, start_bridge):
         await page.get_by_role("link", name="Conversation").click()
         await expect(page.locator(".turn .message")).to_have_text(OLD[30:40])
         await expect(page.locator(".turn mark")).to_be_in_viewport()
+
+
+async def test_ask_that_postgres_has_as_pending_for_ever_is_not_taken_for_an_open_one(page, start_bridge):
+    with Postgres() as postgres:
+        postgres.query(ORIGINAL)
+        postgres.query(
+            "UPDATE hermes_bridge_exchanges SET status = 'pending', answer = NULL, ended_at = NULL"
+        )
+        bridge = start_bridge(db={"connection_string": postgres.url})
+        async with bridge.connect("alice") as alice:
+            await queued(alice, "new")
+        await enter(page, bridge, "screen=inbox", name="bob")
+        await expect(page.locator("#open .gist")).to_have_text("new")
+        await expect(asked(page)).to_have_text(["new"])
+
+
+async def test_file_that_a_proxy_refuses_is_not_blamed_on_an_outage(page, bridge):
+    await enter(page, bridge, "screen=ask", name="alice")
+    too_large = {"status": 413, "content_type": "text/html", "body": "<h1>Request Entity Too Large</h1>"}
+    await page.route("**/ui/api/files?*", lambda route: route.fulfill(**too_large))
+    await page.locator("[type=file]").set_input_files({"name": "a.txt", "mimeType": "", "buffer": b"1"})
+    await expect(page.locator(".composer .problem")).to_have_text(
+        "a.txt is not attached. A proxy in front of the bridge refused it as too large (HTTP 413)."
+    )
+
+
+async def test_public_page_works_where_the_browser_allows_no_storage(page, start_bridge):
+    await page.add_init_script(
+        """for (const area of ["localStorage", "sessionStorage"]) {
+            Object.defineProperty(window, area, { get() { throw new DOMException("", "SecurityError"); } });
+        }"""
+    )
+    bridge = start_bridge(ui={"public": True})
+    async with bridge.connect("alice") as alice:
+        await queued(alice, "Hello")
+    await page.goto(f"{bridge.url}/ui")
+    await expect(asked(page)).to_have_text(["Hello"])

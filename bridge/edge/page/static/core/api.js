@@ -22,13 +22,18 @@ function exactly(key, value, context) {
   return context && Number.isInteger(value) && !Number.isSafeInteger(value) ? JSON.rawJSON(context.source) : value;
 }
 
+/** The bridge's own refusals are JSON. */
+function refusalByProxy({ status }) {
+  return new Failure(status, `A proxy in front of the bridge refused it${status === 413 ? " as too large" : ""} (HTTP ${status}).`);
+}
+
 async function request(path, options, seconds) {
   let response, body;
   try {
     response = await fetch(`ui/api/${path}`, { ...options, signal: AbortSignal.timeout(seconds * 1000) });
     body = JSON.parse(await response.text(), exactly);
   } catch {
-    throw new Failure(0, "Cannot reach the bridge.");
+    throw response?.status >= 400 && response.status < 500 ? refusalByProxy(response) : new Failure(0, "Cannot reach the bridge.");
   }
   if (!response.ok) throw new Failure(response.status, body.detail ?? "The bridge refused.");
   return body;

@@ -17,4 +17,6 @@ export const pollNow = () => requests.dispatchEvent(new Event("poll"));
 export const isSignedIn = () => state.live.admin || state.live.you !== null;
 export const mayCancel = (ask) => state.live.admin || state.live.you === ask.from;
 export const mayReply = (ask) => state.live.you === ask.to;
+/** Postgres may hold an ask as pending for ever, if no outcome was recorded. */
+export const awaitsReply = (ask) => ask.status === "pending" && !ask.archived && mayReply(ask);
 export const agentNamed = (name) => state.live.agents.find((agent) => agent.name === name);

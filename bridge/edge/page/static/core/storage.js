@@ -2,20 +2,24 @@
 
 const PREFIX = `hermes-bridge ${location.pathname} `;
 
-function store(area) {
+function store(name) {
+  /** The storage may be full, or forbidden. What is on the screen is unharmed, and only a reload loses it. */
+  function using(use) {
+    try {
+      return use(window[name]);
+    } catch {
+      return null;
+    }
+  }
+
+  const keys = () => (using(Object.keys) ?? []).filter((key) => key.startsWith(PREFIX)).map((key) => key.slice(PREFIX.length));
+  const remove = (key) => using((area) => area.removeItem(PREFIX + key));
   return {
-    read: (key) => JSON.parse(window[area].getItem(PREFIX + key)),
-    write(key, value) {
-      try {
-        window[area].setItem(PREFIX + key, JSON.stringify(value));
-      } catch {
-        // The storage is full. What is on the screen is unharmed, and only a reload loses it.
-      }
-    },
-    remove: (key) => window[area].removeItem(PREFIX + key),
-    clear() {
-      for (const key of Object.keys(window[area])) if (key.startsWith(PREFIX)) window[area].removeItem(key);
-    },
+    keys,
+    read: (key) => using((area) => JSON.parse(area.getItem(PREFIX + key))),
+    write: (key, value) => using((area) => area.setItem(PREFIX + key, JSON.stringify(value))),
+    remove,
+    clear: () => keys().forEach(remove),
   };
 }
 

@@ -3,7 +3,7 @@
 import { linkTo } from "../core/address.js";
 import { el, say, show } from "../core/dom.js";
 import { badge, parties, took, when } from "../core/parts.js";
-import { mayReply } from "../core/state.js";
+import { awaitsReply } from "../core/state.js";
 import { replying } from "../person/reply.js";
 import { SHORT } from "../text/excerpt.js";
 import { termsOf } from "../text/search.js";
@@ -27,11 +27,10 @@ export function row(first, { search, withReply } = {}) {
   return {
     node,
     update(one) {
-      const awaitsReply = one.status === "pending" && !one.archived && mayReply(one);
       const whole = texts.update(one, withReply);
       status.update(one.status);
       say(time, took(one));
-      say(link, awaitsReply && !withReply ? "Reply" : "Conversation");
+      say(link, awaitsReply(one) && !withReply ? "Reply" : "Conversation");
       end.update(one);
       show(end.node, !one.erased);
       reply?.update(one, whole);

@@ -29,8 +29,10 @@ const draw = steadyList($("open"), (open) => open.request_id, entry);
 
 /** A poll describes the open asks, but their texts are in history. */
 export async function readGists() {
-  if (state.live.open.slice(0, MOST_SHOWN).every((open) => gists.has(open.request_id))) return;
-  const page = await get("history", { status: "pending", limit: MOST_SHOWN, text_bytes: GIST_BYTES });
+  const shown = state.live.open.slice(0, MOST_SHOWN);
+  if (shown.every((open) => gists.has(open.request_id))) return;
+  const since = shown[0].started_at; // older ones that Postgres holds as pending would fill the page
+  const page = await get("history", { status: "pending", since, limit: MOST_SHOWN, text_bytes: GIST_BYTES });
   gists = new Map(page.exchanges.map((one) => [one.request_id, gistOf(one)]));
 }
 

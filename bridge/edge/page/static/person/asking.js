@@ -6,7 +6,7 @@ import { go } from "../core/address.js";
 import { Failure, call } from "../core/api.js";
 import { el, keyed, say, setAttribute, show, tell } from "../core/dom.js";
 import { nothing } from "../core/parts.js";
-import { agentNamed, redraw, state } from "../core/state.js";
+import { agentNamed, awaitsReply, redraw, state } from "../core/state.js";
 import { randomKey } from "../core/storage.js";
 import { composer } from "./composer.js";
 import { draftOf } from "./draft.js";
@@ -88,9 +88,8 @@ export function continuing(conversation_id, onSent) {
     update(last) {
       const other = last && (last.from === state.live.you ? last.to : last.from);
       if (!draft.isBegun) draft.to = other;
-      const awaitsReply = last?.status === "pending" && !last.archived && last.to === state.live.you;
       const isInUse = draft.isBegun || writing.box === document.activeElement;
-      show(writing.node, last && (isInUse || (agentNamed(other) && !awaitsReply)));
+      show(writing.node, last && (isInUse || (agentNamed(other) && !awaitsReply(last))));
       tell(addressee, draft.to !== other && `This goes to ${draft.to}.`);
       setAttribute(writing.box, "placeholder", `Ask ${draft.to} more`);
       writing.update();

@@ -2,7 +2,7 @@
 
 import { el } from "../core/dom.js";
 import { nothing } from "../core/parts.js";
-import { mayReply, state } from "../core/state.js";
+import { awaitsReply, state } from "../core/state.js";
 import { Feed } from "../exchanges/feed.js";
 import { listing } from "../exchanges/listing.js";
 import { row } from "../exchanges/row.js";
@@ -11,7 +11,7 @@ import { notificationSwitch } from "./notifications.js";
 
 export function inboxScreen(view, place) {
   const filters = { agent: state.live.you, text_bytes: LONG.bytes };
-  const feed = new Feed({ filters, status: "pending", order: "oldest", takes: mayReply, head: state.live.head, place });
+  const feed = new Feed({ filters, status: "pending", order: "oldest", takes: awaitsReply, head: state.live.head, place });
   const rows = listing(feed, {
     make: (one) => row(one, { withReply: true }),
     moreLabel: "Show more",

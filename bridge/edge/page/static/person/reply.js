@@ -3,7 +3,7 @@
 import { perform } from "../core/api.js";
 import { confirm } from "../core/dialog.js";
 import { button, el, show } from "../core/dom.js";
-import { redraw } from "../core/state.js";
+import { awaitsReply, redraw } from "../core/state.js";
 import { isPermissionRequest } from "../text/content.js";
 import { composer } from "./composer.js";
 import { draftOf } from "./draft.js";
@@ -47,7 +47,7 @@ export function replying({ request_id, from }) {
 
   /** Nobody can answer before `whole`, the ask with nothing cut, is on the screen. */
   function update(one, whole) {
-    const isOpen = one.status === "pending" && !one.archived && !isSent;
+    const isOpen = awaitsReply(one) && !isSent;
     if (!isOpen && !draft.isEmpty && (one.erased || endedWith(one, draft))) draft.clear();
     const isShown = isOpen ? Boolean(whole) : !draft.isEmpty;
     if (!isShown && node.contains(document.activeElement)) node.closest("[data-id]").focus({ preventScroll: true });
