@@ -8,7 +8,7 @@ from playwright.async_api import expect
 from bridge import Answer
 
 from ..harness.store import ask_record, end_record
-from .steps import HOSTILE, asked, button, enter, fits_its_width, in_a_browser, pasted, queued, row
+from .steps import HOSTILE, PHONE, asked, button, enter, fits_its_width, in_a_browser, pasted, queued, row
 
 pytestmark = in_a_browser
 
@@ -258,3 +258,27 @@ async def test_long_answer_that_was_watched_does_not_fold_up_when_it_ends(page, 
         finish.set()
         await expect(page.locator(".answer")).to_have_text(text)
     assert await page.evaluate("scrollY") == 30_000
+
+
+async def test_row_that_is_unfolded_on_a_phone_is_not_pushed_down_by_new_ones(new_page, bridge, store):
+    page, ask = await new_page(**PHONE), ask_record("word " * 50)
+    await store.answered([ask], lambda _: "yes")
+    await enter(page, bridge)
+    await button(page, "Show more").dispatch_event("click")  # a finger leaves no pointer behind
+    await expect(button(page, "Show less")).to_be_visible()
+    before = await row(page, ask).bounding_box()
+    await store.answered([ask_record("Newer")])
+    await expect(button(page, "1 new")).to_be_visible()
+    assert await row(page, ask).bounding_box() == before
+
+
+async def test_command_in_a_long_question_back_is_shown_and_copied_whole(page, bridge):
+    command = "rm -r " + "./build/old " * 40
+
+    async with bridge.connect("alice") as alice, bridge.connect("bob", capacity=0) as bob:
+        ask = await queued(alice, "Tidy up")
+        await queued(bob, f"Like this?\n```sh\n{command}\n```", to="alice", parent_id=ask.request_id)
+        await enter(page, bridge, f"conversation={ask.conversation_id}")
+        await expect(page.locator(".questions pre")).to_have_text(command)
+        await button(page.locator(".questions"), "Copy").click()
+        assert await pasted(page) == command

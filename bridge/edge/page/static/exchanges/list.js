@@ -15,6 +15,7 @@ import { Feed } from "./feed.js";
 import { isFiltered, offerAgents, showFilters } from "./filters.js";
 import { listing } from "./listing.js";
 import { row } from "./row.js";
+import { unfoldedIds } from "./wholes.js";
 
 const agentNames = () => state.live.agents.map((agent) => agent.name);
 
@@ -67,7 +68,7 @@ export function listScreen(view, place) {
   }
 
   function update() {
-    const isReading = scrollY > 0 || isInUse(rows.list) || isDialogOpen();
+    const isReading = scrollY > 0 || isInUse(rows.list) || unfoldedIds().length > 0 || isDialogOpen();
     feed.isBehind ||= document.hidden;
     // What has been held stays held, so that the list does not jump when the pointer leaves it.
     isHolding = isReading || feed.isBehind || (isHolding && feed.held.size > 0);
