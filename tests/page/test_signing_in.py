@@ -109,3 +109,17 @@ async def test_demo_lets_you_ask_and_says_how_to_get_back_in(page, tmp_path):
         await expect(page.locator("#advice")).to_contain_text("one of the two links that it printed")
         await page.goto(admins)
         await expect(page.locator("#who")).to_have_text("admin")
+
+
+async def test_signing_out_asks_before_it_discards_a_draft(page, bridge):
+    box = page.get_by_label("Your message")
+    await enter(page, bridge, "screen=ask", name="alice")
+    await box.fill("An hour's work")
+    await button(page, "Sign out").click()
+    await button(page, "Stay signed in").click()
+    await page.reload()
+    await expect(box).to_have_value("An hour's work")
+    await button(page, "Sign out").click()
+    await button(page, "Discard and sign out").click()
+    await expect(page.get_by_label("Token")).to_be_visible()
+    assert "An hour" not in await page.evaluate("JSON.stringify(localStorage)")

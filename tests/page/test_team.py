@@ -8,7 +8,7 @@ from playwright.async_api import expect
 from bridge import Answer, AskFailed, Stopped, Usage, connect
 
 from ..harness.store import ask_record
-from .steps import HOSTILE, PHONE, button, dialog, enter, fits_its_width, in_a_browser, pasted
+from .steps import HOSTILE, PHONE, button, dialog, enter, fits_its_width, in_a_browser, pasted, polls
 
 pytestmark = in_a_browser
 
@@ -106,3 +106,14 @@ async def test_conversation_is_erased_only_after_a_confirmation(page, bridge, st
         assert (await admin.history(search="swordfish")).exchanges == []
     await expect(page.locator(".bubble .text")).to_have_text(["Erased"] * 4)
     assert "swordfish" not in (await page.content()).lower()
+
+
+async def test_double_click_for_a_sign_in_link_opens_one_dialog(page, bridge):
+    requests = []
+    await enter(page, bridge, "screen=team")
+    await page.route("**/link_agent", lambda route: requests.append(route))
+    await button(card(page, "bob"), "Sign-in link").dblclick()
+    await polls(page)
+    assert len(requests) == 1
+    await requests[0].continue_()
+    await expect(dialog(page)).to_contain_text("Sign-in link for bob")

@@ -2,10 +2,11 @@
 
 import { currentView } from "./core/address.js";
 import { get, send } from "./core/api.js";
-import { inform } from "./core/dialog.js";
+import { confirm, inform } from "./core/dialog.js";
 import { $, el, say, tell } from "./core/dom.js";
 import { isSignedIn, redraw, state } from "./core/state.js";
 import { lasting, ofThisTab } from "./core/storage.js";
+import { hasStoredDrafts } from "./person/draft.js";
 
 const WANTED_MS = 3_600_000;
 
@@ -55,7 +56,13 @@ export async function signInByLink({ pass, ...view }) {
   return isIn && !Object.keys(view).length ? takeWantedView() : view;
 }
 
+function mayDiscardDrafts() {
+  const body = el("p", {}, "What you have written and not sent is removed from this browser.");
+  return confirm({ title: "Sign out?", body, verb: "Discard and sign out", decline: "Stay signed in" });
+}
+
 async function signOut() {
+  if (hasStoredDrafts() && !(await mayDiscardDrafts())) return;
   try {
     await send("DELETE", "session");
   } catch (failure) {

@@ -75,11 +75,11 @@ export function keyed(list, keyOf, make) {
   };
 }
 
-// The second click of a double click lands on whatever the first has put under the pointer.
+// The second click of a double click would act again, or on whatever the first has put under the pointer.
 addEventListener(
   "click",
   (event) => {
-    if (event.detail < 2 || !event.target.closest(".primary, .danger, dialog button")) return;
+    if (event.detail < 2 || !event.target.closest(".primary, .danger, dialog button, footer > button:not(.link)")) return;
     event.preventDefault();
     event.stopPropagation();
   },

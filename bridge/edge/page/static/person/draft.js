@@ -43,6 +43,8 @@ class Draft {
 
 const drafts = new Map();
 
+export const hasStoredDrafts = () => lasting.keys().some((key) => key.startsWith("draft "));
+
 /** A draft is read anew, as another tab may have changed it, unless this tab knows more of it than is stored. */
 export function draftOf(name) {
   const place = `draft ${JSON.stringify([state.live.you, name])}`;
