@@ -14,5 +14,6 @@ def needs_extra(extra: str, feature: str) -> Iterator[None]:
     except ImportError as error:
         raise StartupError(
             f"{feature} needs {error.name or 'a library'}, which is not installed. "
-            f"Install it with `pip install 'hermes-bridge[{extra}]'`."
+            f"Install hermes-bridge again with the extra `{extra}`. "
+            f"In its clone: `pipx install --force '.[{extra}]'`."
         ) from None

@@ -245,4 +245,4 @@ async def test_without_the_extra_the_address_says_how_to_install_it(tmp_path, na
     with bridge:
         async with http(bridge) as web:
             response = await web.get(f"/a2a/bob/{CARD}")
-    assert response.status_code == 501 and "pip install 'hermes-bridge[a2a]'" in response.text
+    assert response.status_code == 501 and "again with the extra `a2a`" in response.text

@@ -421,4 +421,4 @@ async def test_a_missing_or_foreign_card_is_named(tmp_path):
 def test_a_runner_without_its_extra_says_how_to_install_it(module, extra, args):
     command = [sys.executable, "-c", WITHOUT, module, "run", "--token", "unused", *args]
     done = subprocess.run(command, capture_output=True, text=True, env=environment(), timeout=60)
-    assert done.returncode == 1 and f"pip install 'hermes-bridge[{extra}]'" in done.stderr
+    assert done.returncode == 1 and f"again with the extra `{extra}`" in done.stderr

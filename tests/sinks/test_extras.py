@@ -27,4 +27,4 @@ def test_sink_without_its_extra_says_how_to_install_it(tmp_path, nats_server, ex
         command, capture_output=True, text=True, env=environment(), cwd=tmp_path, timeout=60
     )
     assert done.returncode == 1 and "Traceback" not in done.stderr
-    assert f"pip install 'hermes-bridge[{extra}]'" in done.stderr
+    assert f"again with the extra `{extra}`" in done.stderr
