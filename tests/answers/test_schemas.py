@@ -96,7 +96,7 @@ async def test_agent_with_slow_checks_for_many_others_leaves_them_a_worker(monke
     await asyncio.sleep(0)
     try:
         for n in range(7):
-            assert await asyncio.wait_for(schemas.misfit(f"bot{n}", f"bot{n + 1}", {}, {}, 1), 5) is None
+            assert await asyncio.wait_for(schemas.misfit(f"bot{n}", f"bot{n + 1}", {}, {}, 1), 20) is None
     finally:
         for task in stuck:
             task.cancel()

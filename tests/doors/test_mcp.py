@@ -169,7 +169,8 @@ async def test_progress_carries_the_note_and_goes_on_while_nothing_changes(bridg
             ("notifications/progress", 0)
         }
         seconds = [0, *(one["params"]["progress"] for one in progress)]
-        assert all(0 < later - earlier <= 15 for earlier, later in itertools.pairwise(seconds))
+        # 20 s is the silence that a proxy must allow.
+        assert all(0 < later - earlier < 20 for earlier, later in itertools.pairwise(seconds))
         assert result_of(response)["answer"] == "Hello."
 
 

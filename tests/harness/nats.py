@@ -99,7 +99,7 @@ class NatsServer:
         return next((stream["state"] for stream in streams if stream["name"] == name), {})
 
     def _monitor(self, path):
-        with socket.create_connection(("127.0.0.1", self._monitor_port), timeout=2) as connection:
+        with socket.create_connection(("127.0.0.1", self._monitor_port), timeout=20) as connection:
             connection.sendall(f"GET {path} HTTP/1.0\r\n\r\n".encode())
             with connection.makefile("rb") as response:
                 return json.loads(response.read().partition(b"\r\n\r\n")[2])
