@@ -126,7 +126,8 @@ def operations() -> Iterator[str]:
     yield (
         "An operation is the same as an [ACP](acp.md) call to `$bridge`, as [`POST /api/NAME`](http.md) and, "
         "if models are offered it,\nas an [MCP](mcp.md) or Hermes tool. Times are epoch milliseconds. "
-        "[Asks](asks.md) has the statuses, and the rules for retries."
+        "[Asks](asks.md) has the statuses, and the rules for retries.\n"
+        "The admin may ask only itself, as `doctor` does, and so has no other ask to answer."
     )
     yield table(["Operation", "For", "Offered as", "Safe to repeat"], map(overview, OPERATIONS.values()))
     arguments = Definitions()

@@ -53,7 +53,7 @@ def moment(text: str) -> int:
 @click.option(
     "--search",
     metavar="TEXT",
-    help="Text in the message, answer, reason or data, ignoring case; or a whole id.",
+    help='Only those with all these words or "phrases", ignoring case and accents; or with this id.',
 )
 @click.option("--last", type=click.IntRange(1), metavar="N", help="Only the newest N.")
 @click.option("--follow", "-f", is_flag=True, help="Keep going, and print each exchange once, when it ends.")
