@@ -9,7 +9,19 @@ from bridge import Answer
 
 from ..harness.bridge import agent
 from ..runners.running import coder, script
-from .steps import HOSTILE, PHONE, button, enter, fits_its_width, in_a_browser, outcome_of, polls, queued, row
+from .steps import (
+    HOSTILE,
+    PHONE,
+    button,
+    enter,
+    fits_its_width,
+    forever,
+    in_a_browser,
+    outcome_of,
+    polls,
+    queued,
+    row,
+)
 
 pytestmark = in_a_browser
 
@@ -262,3 +274,23 @@ async def test_refusal_whose_response_is_lost_is_not_called_unsent(page, bridge)
     await button(page.locator("dialog"), "Decline").click()
     await expect(row(page, ask).locator(".badge")).to_have_text("failed")
     await expect(page.locator(".replying")).to_be_hidden()
+
+
+async def test_box_that_is_written_in_stays_while_an_answer_grows_under_the_pointer(page, bridge):
+    box, taken = page.get_by_label("Your message"), asyncio.Future()
+
+    async def work(ask):
+        taken.set_result(ask)
+        ask.write("First\n")
+        await forever(ask)
+
+    async with bridge.connect("alice") as alice, bridge.connect("bob") as bob:
+        bob.on_ask(work)
+        ask = await alice.ask("bob", "Go", wait_seconds=0)
+        await enter(page, bridge, f"conversation={ask.conversation_id}", name="alice")
+        await page.locator(".partial").hover()
+        await box.fill("And also")
+        before = await box.bounding_box()
+        taken.result().write("line\n" * 60 + "Last")
+        await expect(page.locator(".partial")).to_contain_text("Last")
+        assert await box.bounding_box() == before

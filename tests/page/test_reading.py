@@ -8,7 +8,19 @@ from playwright.async_api import expect
 from bridge import Answer
 
 from ..harness.store import ask_record, end_record
-from .steps import HOSTILE, PHONE, asked, button, enter, fits_its_width, in_a_browser, pasted, queued, row
+from .steps import (
+    HOSTILE,
+    PHONE,
+    asked,
+    button,
+    enter,
+    fits_its_width,
+    forever,
+    in_a_browser,
+    pasted,
+    queued,
+    row,
+)
 
 pytestmark = in_a_browser
 
@@ -282,3 +294,22 @@ async def test_command_in_a_long_question_back_is_shown_and_copied_whole(page, b
         await expect(page.locator(".questions pre")).to_have_text(command)
         await button(page.locator(".questions"), "Copy").click()
         assert await pasted(page) == command
+
+
+async def test_answer_that_breaks_off_stays_to_be_read_until_it_is_erased(page, bridge):
+    async def work(ask):
+        ask.write("Half an answer")
+        await forever(ask)
+
+    async with bridge.connect("alice") as alice, bridge.connect("bob") as bob, bridge.admin() as admin:
+        bob.on_ask(work)
+        ask = await alice.ask("bob", "Go", wait_seconds=0)
+        await enter(page, bridge, f"conversation={ask.conversation_id}")
+        await page.get_by_text("Half an answer").select_text()
+        await alice.cancel_ask(ask.request_id)
+        await expect(page.locator(".answer")).to_have_text("alice cancelled the ask.")
+        await expect(page.get_by_text("This unfinished answer is not kept in history.")).to_be_visible()
+        assert await page.evaluate("getSelection().toString().trim()") == "Half an answer"
+        await admin.erase(ask.request_id)
+        await expect(page.locator(".answer")).to_have_text("Erased")
+        assert "Half an answer" not in await page.content()

@@ -26,7 +26,8 @@ function isInView(node) {
 /** Return the element that matters most to the reader, of those in view. */
 export function anchor() {
   const screen = $("screen");
-  const used = [pointed?.closest("button, a"), selected(), pointed, document.activeElement].find((node) => {
+  const writing = screen.querySelector("textarea:focus:not(:placeholder-shown)");
+  const used = [pointed?.closest("button, a"), writing, selected(), pointed, document.activeElement].find((node) => {
     return screen.contains(node) && node.closest("[data-id], form") && isInView(node);
   });
   return used ?? (scrollY > 0 ? [...screen.querySelectorAll("[data-id]")].find(isInView) : undefined);

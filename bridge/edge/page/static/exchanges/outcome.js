@@ -10,7 +10,8 @@ import { partial } from "./partial.js";
 /** `data-open` tells the poll to ask about it. */
 function waiting(id, cancelButton) {
   const [standing, written] = [progress(), partial(id)];
-  const node = el("div.waiting", { "data-open": id }, written.node, el("div.standing", {}, standing.node, cancelButton));
+  const foot = el("div.standing", {}, standing.node, cancelButton);
+  const node = el("div.waiting", { "data-open": id }, written.node, foot);
   return {
     node,
     hasStreamed: () => !written.node.hidden,
@@ -20,6 +21,13 @@ function waiting(id, cancelButton) {
       // Whoever may cancel an ask may watch it.
       const mayBeWritten = mayCancel(one) && ["working", "waiting"].includes(open?.state);
       written.update(wasOnScreen(node) && mayBeWritten && !document.hidden);
+    },
+    /** If no answer takes its place, what was written stays for whoever is reading it. */
+    end(one) {
+      written.update(false);
+      if (one.status === "ok" || one.erased || written.node.hidden) return node.remove();
+      setAttribute(node, "data-open", null);
+      if (foot.parentNode) foot.replaceWith(el("p.unfinished.quiet", {}, "This unfinished answer is not kept in history."));
     },
   };
 }
@@ -32,7 +40,7 @@ export function outcome(first, answer) {
   }
   const cancel = first.status === "pending" ? cancelling() : null;
   const wait = cancel && waiting(first.request_id, cancel.node);
-  if (cancel) node.append(wait.node, cancel.verdict);
+  if (cancel) node.replaceChildren(wait.node, answer, cancel.verdict);
   return {
     node,
     hasStreamed: wait?.hasStreamed,
@@ -41,7 +49,7 @@ export function outcome(first, answer) {
       show(answer, one.status !== "pending");
       cancel?.update(one);
       if (one.status === "pending") wait?.update(one);
-      else wait?.node.remove();
+      else wait?.end(one);
     },
   };
 }
