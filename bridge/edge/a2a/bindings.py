@@ -16,7 +16,7 @@ from ...relay.relay import Relay
 from ..http.auth import bearer
 from ..http.disconnect import LeavingOnDisconnect
 from ..http.metering import CALL
-from . import cards
+from . import cards, shortcut
 from .calls import A2aCall
 from .endpoints import CARD_PATHS, Endpoint
 from .failures import Failure
@@ -83,6 +83,8 @@ class Bindings:
             except Failure as failure:
                 return await failure.response(jsonrpc=jsonrpc)(scope, receive, send)
             with LeavingOnDisconnect(caller, scope):
+                if jsonrpc and (plain := shortcut.plain_send(scope, body)):
+                    return await shortcut.answer(call, plain)
                 try:
                     await route.app(inner, _replaying(body, caller), responder.send)
                 except* A2AError:  # a stream of 0.3's HTTP+JSON has no way to tell of one

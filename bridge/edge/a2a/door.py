@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
-from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ...bus.errors import StartupError
@@ -16,7 +15,7 @@ from ...relay.relay import Relay
 from ..http.auth import authenticate, bearer, unauthorized
 from ..http.metering import serve_metered
 from ..http.origins import refuse_origin
-from .endpoints import CARD_PATHS, PREFIX, locate
+from .endpoints import CARD_PATHS, locate
 
 if TYPE_CHECKING:
     from .bindings import Bindings
@@ -27,9 +26,6 @@ class A2aDoor:
 
     def __init__(self, relay: Relay) -> None:
         self._relay = relay
-
-    def routes(self) -> list[Route]:
-        return [Route(PREFIX + "{path:path}", self)]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         app = await self._choose(Request(scope))

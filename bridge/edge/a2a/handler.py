@@ -45,15 +45,22 @@ def failing_as_failure() -> Iterator[None]:
 
 
 @contextmanager
-def _handling(params: Message, context: ServerCallContext) -> Iterator[A2aCall]:
-    call: A2aCall = context.state[A2A_CALL]
+def handling(call: A2aCall) -> Iterator[None]:
+    """Raise every error as one of A2A's own."""
     try:
         with failing_as_failure():
-            _check_required(params)
-            yield call
+            yield
     except Failure as failure:
         call.responder.failure = failure
         raise failure.a2a_error() from None
+
+
+@contextmanager
+def _handling_request(params: Message, context: ServerCallContext) -> Iterator[A2aCall]:
+    call: A2aCall = context.state[A2A_CALL]
+    with handling(call):
+        _check_required(params)
+        yield call
 
 
 def _check_required(params: Message) -> None:
@@ -70,6 +77,13 @@ def _check_configuration(configuration: a2a.SendMessageConfiguration) -> None:
         raise errors.PushNotificationNotSupportedError(_NO_PUSH)
 
 
+async def task_for(call: A2aCall, message: a2a.Message, *, wait: bool) -> a2a.Task:
+    """Send a message, and return its task."""
+    ids, outcome = await sending.send(call, message, wait=wait)
+    attached = await files.read(call, outcome)
+    return Wording(ids, call.responder.stand_ins).task(outcome, attached, call.relay.bus.clock.wall())
+
+
 async def _add_history(call: A2aCall, task: a2a.Task, most: int) -> a2a.Task:
     if most:
         task.history.extend(await reading.messages(call, await reading.find(call, task.id), most))
@@ -80,17 +94,15 @@ class Handler(RequestHandler):
     """It keeps nothing: a task is an ask, and every method reads it from the relay."""
 
     async def on_message_send(self, params: a2a.SendMessageRequest, context: ServerCallContext) -> a2a.Task:
-        with _handling(params, context) as call:
+        with _handling_request(params, context) as call:
             _check_configuration(configuration := params.configuration)
-            ids, outcome = await sending.send(call, params.message, wait=not configuration.return_immediately)
-            attached, wording = await files.read(call, outcome), Wording(ids, call.responder.stand_ins)
-            task = wording.task(outcome, attached, call.relay.bus.clock.wall())
+            task = await task_for(call, params.message, wait=not configuration.return_immediately)
             return await _add_history(call, task, configuration.history_length)
 
     async def on_message_send_stream(
         self, params: a2a.SendMessageRequest, context: ServerCallContext
     ) -> AsyncGenerator[Event]:
-        with _handling(params, context) as call:
+        with _handling_request(params, context) as call:
             _check_configuration(params.configuration)
             ids, outcome = await sending.send(call, params.message, wait=False)
             if outcome["status"] != "pending":  # clients look for an end or a question among the updates
@@ -108,7 +120,7 @@ class Handler(RequestHandler):
     async def on_subscribe_to_task(
         self, params: a2a.SubscribeToTaskRequest, context: ServerCallContext
     ) -> AsyncGenerator[Event]:
-        with _handling(params, context) as call:
+        with _handling_request(params, context) as call:
             exchange = await reading.find(call, params.id)
             outcome = await reading.outcome_now(call, params.id)
             if outcome["status"] not in OPEN:
@@ -121,7 +133,7 @@ class Handler(RequestHandler):
                     yield update
 
     async def on_get_task(self, params: a2a.GetTaskRequest, context: ServerCallContext) -> a2a.Task:
-        with _handling(params, context) as call:
+        with _handling_request(params, context) as call:
             validate_history_length(params)
             exchange = await reading.find(call, params.id)
             task = await reading.snapshot(call, exchange, await reading.outcome_now(call, params.id))
@@ -132,12 +144,12 @@ class Handler(RequestHandler):
     async def on_list_tasks(
         self, params: a2a.ListTasksRequest, context: ServerCallContext
     ) -> a2a.ListTasksResponse:
-        with _handling(params, context) as call:
+        with _handling_request(params, context) as call:
             validate_history_length(params)
             return await listing.list_tasks(call, params)
 
     async def on_cancel_task(self, params: a2a.CancelTaskRequest, context: ServerCallContext) -> a2a.Task:
-        with _handling(params, context) as call:
+        with _handling_request(params, context) as call:
             exchange = await reading.find(call, params.id)
             outcome = reading.checked(await call.perform("cancel_ask", {"request_id": params.id}))
             if outcome["status"] != "cancelled":
@@ -147,7 +159,7 @@ class Handler(RequestHandler):
     async def on_get_extended_agent_card(
         self, params: a2a.GetExtendedAgentCardRequest, context: ServerCallContext
     ) -> a2a.AgentCard:
-        with _handling(params, context) as call:
+        with _handling_request(params, context) as call:
             return await cards.described(call)
 
     async def _refuse_push(self, params: Any, context: ServerCallContext) -> NoReturn:

@@ -69,6 +69,10 @@ class Responder:
         if self._is_stream:
             event = self.stand_ins.fill_in(self._final_if_question(body))
             return await self._write(one_line(event), more=message.get("more_body", False))
+        await self.send_json(body)
+
+    async def send_json(self, body: bytes) -> None:
+        """Write the whole response, or what is left of it after `keep_alive`."""
         response = Response(self.stand_ins.fill_in(body), self._status, media_type=_JSON)
         if self.failure and self._status >= 400:
             response = self.failure.response(jsonrpc=False)

@@ -12,6 +12,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from ...bus.history.feed import Feed
 from ...relay.relay import Relay
 from ..a2a.door import A2aDoor
+from ..a2a.endpoints import PREFIX as A2A_PREFIX
 from ..acp import websocket
 from ..api.door import ApiDoor
 from ..listeners import Listeners
@@ -42,7 +43,6 @@ def create_app(
     identify = partial(token_holder, relay)
     routes: list[BaseRoute] = [
         *ApiDoor(relay, identify).routes(),
-        *A2aDoor(relay).routes(),
         *files.routes(relay, identify, "/files"),
         *invite.routes(relay),
         Route("/health", health),
@@ -52,6 +52,7 @@ def create_app(
     ]
     routed = Starlette(routes=routes)
     # Every ask passes through these, so they are spared Starlette's router and middleware.
+    a2a = A2aDoor(relay)
     direct: dict[tuple[str, str], ASGIApp] = {
         ("http", "/mcp"): mcp,
         ("http", "/mcp/"): mcp,
@@ -59,6 +60,8 @@ def create_app(
     }
 
     def app(scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+        if scope["type"] == "http" and scope["path"].startswith(A2A_PREFIX):
+            return a2a(scope, receive, send)
         return direct.get((scope["type"], scope["path"]), routed)(scope, receive, send)
 
     return app
