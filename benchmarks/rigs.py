@@ -24,6 +24,7 @@ from .poster import Poster
 
 RAISED = {"max_open_asks": 10**6, "asks_per_minute": 10**9}
 SERVERS = {"newest": "synced", "oldest": "not synced"}  # the bridge has its own server sync if that can
+SYNCING = 'jetstream { store_dir: "nats-data", sync_interval: always }'
 AGENTS = [agent(name) for name in ("alice", "bob", "carol", "dave", "erin", "frank", "grace", "heidi")]
 # What the official client puts in each request of MCP 2026-07-28.
 ENVELOPE = {
@@ -40,12 +41,12 @@ class Rig:
 
 
 @contextmanager
-def bridge_process(server="oldest", *, version=TODAY, **settings):
+def bridge_process(server="oldest", *, version=TODAY, agents=AGENTS, **settings):
     """`hermes-bridge serve` as a user gets it: its own nats-server, and a log line for each event."""
     env = {"HERMES_BRIDGE_NATS_SERVER": str(binary(server))}
     with (
         tempfile.TemporaryDirectory() as directory,
-        version.bridge(Path(directory), env=env, agents=AGENTS, limits=RAISED, **settings) as bridge,
+        version.bridge(Path(directory), env=env, agents=agents, limits=RAISED, **settings) as bridge,
     ):
         yield bridge
 
@@ -163,10 +164,11 @@ async def peer():
 
 
 @asynccontextmanager
-async def floor():
+async def floor(name):
     """An ask's five stored writes with bare nats-py, and nothing else: no door, no bot, no watcher."""
     first = {"Nats-Expected-Last-Subject-Sequence": "0"}
-    with tempfile.TemporaryDirectory() as directory, NatsServer(directory, binary("oldest")) as server:
+    sync = SYNCING if SERVERS[name] == "synced" else ""
+    with tempfile.TemporaryDirectory() as directory, NatsServer(directory, binary(name), sync) as server:
         async with await nats.connect(server.url) as client:
             js = client.jetstream()
             await js.add_stream(name="LOG", subjects=["log.>"])

@@ -17,7 +17,7 @@ async def main(rounds, asks):
         for server, kind in rigs.SERVERS.items():
             bridge = stack.enter_context(rigs.bridge_process(server))
             measured |= {f"{path}, {kind}": await enter(rig(bridge)) for path, rig in PATHS.items()}
-        measured["Floor, not synced"] = await enter(rigs.floor())
+            measured[f"Floor, {kind}"] = await enter(rigs.floor(server))
         single = await interleave(measured, rounds, asks // 10, 1)
         busy = await interleave(measured, rounds, asks, 64)
 
