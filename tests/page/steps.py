@@ -14,6 +14,7 @@ from ..harness.bridge import ADMIN_TOKEN
 in_a_browser = [pytest.mark.slow, pytest.mark.asyncio(loop_scope="module")]
 
 PHONE = {"viewport": {"width": 320, "height": 640}, "is_mobile": True, "has_touch": True}
+PHOTO = {"name": "фото 1.png", "mimeType": "image/png", "buffer": bytes(range(256)) * 40}
 HOSTILE = (
     '<img src=x onerror="window.hit=1"><script>window.hit=1</script><a href="javascript:hit=1">&amp;</a>'
 )
@@ -75,3 +76,18 @@ async def fits_its_width(page):
 async def pasted(page):
     await page.context.grant_permissions(["clipboard-read"])
     return await page.evaluate("navigator.clipboard.readText()")
+
+
+async def attach(page, file):
+    async with page.expect_file_chooser() as choosing:
+        await button(page, "Attach").click()
+    await (await choosing.value).set_files(file)
+
+
+async def lose_the_response(route):
+    await route.fetch()
+    await route.abort()
+
+
+async def messages(client):
+    return [one.message for one in (await client.history()).exchanges]

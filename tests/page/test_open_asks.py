@@ -175,3 +175,27 @@ async def test_panels_show_every_kind_of_refusal_and_the_online_agents_first(pag
         assert (await page.locator("#agents bdi").all_text_contents())[:2] == ["bot-39", "bot-40"]
         await button(page, "Show all 41").click()
         await expect(page.locator("#agents > li")).to_have_count(41)
+
+
+async def test_list_follows_again_once_the_unfolded_row_has_left_it(page, bridge):
+    async with bridge.connect("alice") as alice:
+        ask = await queued(alice, "word " * 50)
+        await enter(page, bridge, "status=pending")
+        await button(page, "Show more").dispatch_event("click")
+        await expect(button(page, "Show less")).to_be_visible()
+        await alice.cancel_ask(ask.request_id)
+        await expect(row(page, ask).locator(".badge")).to_have_text("cancelled")
+        await queued(alice, "Held")
+        await button(page, "1 new").dispatch_event("click")
+        await expect(asked(page)).to_have_text(["Held"])
+        await page.evaluate("document.activeElement.blur()")
+        await queued(alice, "Shown at once")
+        await expect(asked(page)).to_have_text(["Shown at once", "Held"])
+
+
+async def test_panels_stay_in_view_far_down_the_list(page, bridge, store):
+    await store.answered([ask_record(f"ask {number}") for number in range(50)])
+    await enter(page, bridge)
+    await asked(page).nth(49).scroll_into_view_if_needed()
+    await expect(asked(page).first).not_to_be_in_viewport()
+    await expect(page.locator("#agents-title")).to_be_in_viewport()

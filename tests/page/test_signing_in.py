@@ -123,3 +123,11 @@ async def test_signing_out_asks_before_it_discards_a_draft(page, bridge):
     await button(page, "Discard and sign out").click()
     await expect(page.get_by_label("Token")).to_be_visible()
     assert "An hour" not in await page.evaluate("JSON.stringify(localStorage)")
+
+
+async def test_expired_link_is_told_to_someone_who_is_signed_in_already(page, bridge):
+    await enter(page, bridge, name="alice")
+    other = await page.context.new_page()
+    await other.goto(link_for(ADMIN_TOKEN, bridge.url, 0))
+    await expect(other.locator("dialog[open]")).to_contain_text("That link has expired")
+    await expect(other.locator("#who")).to_contain_text("alice")

@@ -8,7 +8,7 @@ import { readLive } from "./live.js";
 import { readGists } from "./panels/open.js";
 import { notifyOfNew } from "./person/notifications.js";
 import { closeScreen, currentScreen, draw, openScreen } from "./screens.js";
-import { askForToken, signInByLink, stopAsking } from "./signin.js";
+import { askForToken, signInByLink, welcomeBack } from "./signin.js";
 
 const POLL_MS = 1000;
 const HIDDEN_POLL_MS = 5000;
@@ -43,7 +43,7 @@ async function poll() {
   const live = await readLive();
   const now = JSON.stringify([live.admin, live.you]);
   if ((reader ??= now) !== now) return location.reload();
-  if (!state.live && (live.admin || live.you)) stopAsking();
+  if (!state.live && (live.admin || live.you)) welcomeBack();
   state.live = live;
   if (!currentScreen()) openScreen(...wanted);
   notifyOfNew(live.inbox);

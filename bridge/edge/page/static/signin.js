@@ -11,6 +11,7 @@ import { hasStoredDrafts } from "./person/draft.js";
 const WANTED_MS = 3_600_000;
 
 let isAsking = false;
+let linkRefusal = null;
 
 export const isAskingForToken = () => isAsking;
 
@@ -25,8 +26,10 @@ export function askForToken() {
   get("advice").then(({ advice }) => advice && say($("advice"), advice), () => {});
 }
 
-export function stopAsking() {
-  isAsking = false;
+/** The cookie is good. If a link was refused meanwhile, say so: the reader may think that they are someone else. */
+export function welcomeBack() {
+  if (linkRefusal) inform("The link did not sign you in", el("p.problem", {}, linkRefusal));
+  [isAsking, linkRefusal] = [false, null];
 }
 
 function takeWantedView() {
@@ -53,6 +56,7 @@ async function signIn(secret, refusal) {
 export async function signInByLink({ pass, ...view }) {
   history.replaceState(null, "", location.pathname); // before anything can copy the pass from the address
   const isIn = await signIn(pass, "That link has expired, or is for another bridge.");
+  linkRefusal = isIn ? null : $("sign-in-error").textContent;
   return isIn && !Object.keys(view).length ? takeWantedView() : view;
 }
 
@@ -81,7 +85,7 @@ $("sign-in").addEventListener("submit", async (event) => {
   location.reload();
 });
 $("stay-out").addEventListener("click", () => {
-  stopAsking();
+  [isAsking, linkRefusal] = [false, null];
   redraw();
 });
 $("account").addEventListener("click", () => (state.live && isSignedIn() ? signOut() : askForToken()));

@@ -17,7 +17,8 @@ function store(name) {
   return {
     keys,
     read: (key) => using((area) => JSON.parse(area.getItem(PREFIX + key))),
-    write: (key, value) => using((area) => area.setItem(PREFIX + key, JSON.stringify(value))),
+    /** Returns whether it is stored. */
+    write: (key, value) => using((area) => area.setItem(PREFIX + key, JSON.stringify(value))) !== null,
     remove,
     clear: () => keys().forEach(remove),
   };

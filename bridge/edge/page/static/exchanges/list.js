@@ -68,7 +68,8 @@ export function listScreen(view, place) {
   }
 
   function update() {
-    const isReading = scrollY > 0 || isInUse(rows.list) || unfoldedIds().length > 0 || isDialogOpen();
+    const hasUnfolded = unfoldedIds().some((id) => feed.shown.has(id));
+    const isReading = scrollY > 0 || isInUse(rows.list) || hasUnfolded || isDialogOpen();
     feed.isBehind ||= document.hidden;
     // What has been held stays held, so that the list does not jump when the pointer leaves it.
     isHolding = isReading || feed.isBehind || (isHolding && feed.held.size > 0);

@@ -63,7 +63,7 @@ export function threadScreen(view, place, backTo) {
       turns = feed.exchanges;
       rows.update();
       show(eraser, state.live.admin && turns.length);
-      composer?.update(turns.at(-1));
+      composer?.update(turns.at(-1), feed.hasMore);
     },
     place: rows.place,
     async follow(head) {

@@ -37,7 +37,7 @@ export function turn(first, thread) {
       // An answer that was read as it was written stays until the whole of the stored one can take its place.
       const hasStreamed = end.hasStreamed?.() && !one.erased;
       // A question comes from a chain, which has too little of a text to fold it.
-      const whole = texts.update(one, (reply && one.status === "pending") || hasStreamed || thread.isQuestion);
+      const whole = texts.update(one, reply?.needsWhole(one) || hasStreamed || thread.isQuestion);
       if (hasStreamed && whole?.status !== one.status) return;
       status.update(one.status);
       setAttribute(answer, "data-status", one.status);

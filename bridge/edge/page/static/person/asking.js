@@ -85,11 +85,12 @@ export function continuing(conversation_id, onSent) {
   writing.node.prepend(addressee);
   return {
     node: writing.node,
-    update(last) {
+    /** With `hasLaterTurns`, `last` is only the last one shown, so the other party is not yet known. */
+    update(last, hasLaterTurns) {
       const other = last && (last.from === state.live.you ? last.to : last.from);
       if (!draft.isBegun) draft.to = other;
       const isInUse = draft.isBegun || writing.box === document.activeElement;
-      show(writing.node, last && (isInUse || (agentNamed(other) && !awaitsReply(last))));
+      show(writing.node, last && (isInUse || (!hasLaterTurns && agentNamed(other) && !awaitsReply(last))));
       tell(addressee, draft.to !== other && `This goes to ${draft.to}.`);
       setAttribute(writing.box, "placeholder", `Ask ${draft.to} more`);
       writing.update();

@@ -1,7 +1,10 @@
 // What a person has written and attached but not sent. It is stored at each change, so a reload keeps it.
+//
+// Two tabs can each begin a draft in the same box. So a draft is stored under its own key, and a tab remembers
+// which one is its own.
 
 import { state } from "../core/state.js";
-import { lasting, randomKey } from "../core/storage.js";
+import { lasting, ofThisTab, randomKey } from "../core/storage.js";
 
 class Draft {
   text = "";
@@ -14,12 +17,19 @@ class Draft {
   uploading = new Set();
   isSending = false;
   problem = null;
+  isStored = true;
 
   #place;
 
   constructor(place) {
     this.#place = place;
-    Object.assign(this, lasting.read(place));
+    const stored = lasting.keys().filter((entry) => entry.startsWith(place));
+    const entry = stored.find((one) => one === ofThisTab.read(place)) ?? stored[0];
+    if (entry) Object.assign(this, lasting.read(entry));
+  }
+
+  get #entry() {
+    return `${this.#place} ${this.key}`;
   }
 
   get isEmpty() {
@@ -31,9 +41,11 @@ class Draft {
   }
 
   change(changes) {
+    const before = this.#entry;
     const { text, files, to, key } = Object.assign(this, changes);
-    if (this.isEmpty) lasting.remove(this.#place);
-    else lasting.write(this.#place, { text, files, to, key });
+    if (this.isEmpty || before !== this.#entry) lasting.remove(before);
+    this.isStored = this.isEmpty || lasting.write(this.#entry, { text, files, to, key });
+    ofThisTab.write(this.#place, this.#entry);
   }
 
   clear() {
@@ -49,6 +61,7 @@ export const hasStoredDrafts = () => lasting.keys().some((key) => key.startsWith
 export function draftOf(name) {
   const place = `draft ${JSON.stringify([state.live.you, name])}`;
   const known = drafts.get(place);
-  if (!(known?.uploading.size || known?.isSending || known?.problem)) drafts.set(place, new Draft(place));
+  const knowsMore = known && (known.uploading.size || known.isSending || known.problem || !known.isStored);
+  if (!knowsMore) drafts.set(place, new Draft(place));
   return drafts.get(place);
 }

@@ -9,10 +9,7 @@ import { composer } from "./composer.js";
 import { draftOf } from "./draft.js";
 
 /** Say whether the draft is the ask's outcome. So it is if only the response to sending it was lost. */
-function endedWith(one, draft) {
-  const [stored, written] = [(one.answer ?? one.reason)?.trim(), draft.text.trim()];
-  return one.truncated && stored ? written.startsWith(stored) : written === stored;
-}
+const endedWith = (whole, draft) => (whole?.answer ?? whole?.reason)?.trim() === draft.text.trim();
 
 export function replying({ request_id, from }) {
   const draft = draftOf(request_id);
@@ -48,15 +45,16 @@ export function replying({ request_id, from }) {
   /** Nobody can answer before `whole`, the ask with nothing cut, is on the screen. */
   function update(one, whole) {
     const isOpen = awaitsReply(one) && !isSent;
-    if (!isOpen && !draft.isEmpty && (one.erased || endedWith(one, draft))) draft.clear();
+    if (!isOpen && !draft.isEmpty && (one.erased || endedWith(whole, draft))) draft.clear();
     const isShown = isOpen ? Boolean(whole) : !draft.isEmpty;
+    const isLate = !isOpen && whole?.status === one.status;
     if (!isShown && node.contains(document.activeElement)) node.closest("[data-id]").focus({ preventScroll: true });
     show(node, isShown);
     if (!isShown) return;
     parts ??= build(isPermissionRequest(whole ?? one));
-    show(parts.late, !isOpen);
+    show(parts.late, isLate);
     parts.writing.update();
   }
 
-  return { node, update };
+  return { node, update, needsWhole: (one) => one.status === "pending" || !draft.isEmpty };
 }
