@@ -14,7 +14,7 @@ from msgspec import Meta, Struct
 from starlette.types import Scope
 
 from ...protocol.sizes import encode
-from ..http.headers import headers_of
+from ..http.headers import headers_of, repeats_a_header
 from .calls import A2aCall
 from .handler import handling, task_for
 
@@ -55,8 +55,7 @@ _decoder = msgspec.json.Decoder(SendMessage)
 
 def plain_send(scope: Scope, body: bytes) -> SendMessage | None:
     """Return a JSON-RPC request, unless it is for the SDK to answer. `body` is from `read_request`."""
-    headers = headers_of(scope)
-    if headers.get(b"a2a-version") != b"1.0" or len(headers) != len(scope["headers"]):  # one is repeated
+    if headers_of(scope).get(b"a2a-version") != b"1.0" or repeats_a_header(scope):
         return None
     try:
         return _decoder.decode(body)

@@ -13,6 +13,10 @@ def headers_of(scope: Scope) -> dict[bytes, bytes]:
     return by_name
 
 
+def repeats_a_header(scope: Scope) -> bool:
+    return len(headers_of(scope)) != len(scope["headers"])
+
+
 def with_header(scope: Scope, name: bytes, value: bytes) -> Scope:
     """Return a copy of the scope in which this header has only this value."""
     others = [header for header in scope["headers"] if header[0] != name]

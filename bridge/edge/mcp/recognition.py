@@ -11,7 +11,7 @@ from starlette.types import Scope
 
 from ...protocol.operations import TOOLS
 from ...protocol.sizes import MAX_INPUT_BYTES, decode, encode
-from ..http.headers import headers_of
+from ..http.headers import headers_of, repeats_a_header
 
 # This revision has no handshake. Each request describes its client in `_meta`, which is its envelope.
 _STATELESS = "2026-07-28"
@@ -75,7 +75,7 @@ def plain_call(scope: Scope, data: bytes) -> Body | None:
         meta.version == _STATELESS
         and headers.get(b"mcp-method") == b"tools/call"
         and headers.get(b"mcp-name") == params.name.encode()
-        and len(headers) == len(scope["headers"])  # none is repeated
+        and not repeats_a_header(scope)
     )
     return body if headers_agree and _has_valid_envelope(meta) else None
 

@@ -26,10 +26,15 @@ export function askForToken() {
   get("advice").then(({ advice }) => advice && say($("advice"), advice), () => {});
 }
 
+function stopAsking() {
+  isAsking = false;
+  linkRefusal = null;
+}
+
 /** The cookie is good. If a link was refused meanwhile, say so: the reader may think that they are someone else. */
 export function welcomeBack() {
   if (linkRefusal) inform("The link did not sign you in", el("p.problem", {}, linkRefusal));
-  [isAsking, linkRefusal] = [false, null];
+  stopAsking();
 }
 
 function takeWantedView() {
@@ -85,7 +90,7 @@ $("sign-in").addEventListener("submit", async (event) => {
   location.reload();
 });
 $("stay-out").addEventListener("click", () => {
-  [isAsking, linkRefusal] = [false, null];
+  stopAsking();
   redraw();
 });
 $("account").addEventListener("click", () => (state.live && isSignedIn() ? signOut() : askForToken()));
