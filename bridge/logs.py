@@ -15,9 +15,12 @@ def log_routine(line: str) -> None:
 
     It fills in only the text and the time. The caller, thread and process took longer than all the rest.
     """
-    if logger.isEnabledFor(logging.INFO):
+    if logging.getLogRecordFactory() is not logging.LogRecord:  # a host program's format may need its fields
+        logger.info(line, stacklevel=2)
+    elif logger.isEnabledFor(logging.INFO):
         record, now = logging.LogRecord.__new__(logging.LogRecord), time.time()
         record.__dict__ = {**_INFO_RECORD, "msg": line, "created": now, "msecs": now % 1 * 1000}
+        record.relativeCreated += (now - _INFO_RECORD["created"]) * 1000
         logger.handle(record)
 
 
