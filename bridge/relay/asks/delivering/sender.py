@@ -158,9 +158,13 @@ class Sender:
             return await self._hand_over(batch[0], await self._prepare(batch[0]))
         preparing = [asyncio.create_task(self._prepare(ask)) for ask in batch]
         try:
-            for ask, frame in zip(batch, preparing, strict=True):
-                await self._hand_over(ask, await frame)
-        except BaseException:
+            for ask, task in zip(batch, preparing, strict=True):
+                await self._hand_over(ask, await task)
+        except BaseException as error:
+            if isinstance(error, asyncio.CancelledError):
+                for task in preparing:
+                    task.cancel()
+            # No claim may still be on its way when the next batch is picked, or the unused ones released.
             await asyncio.gather(*preparing, return_exceptions=True)
             raise
 
