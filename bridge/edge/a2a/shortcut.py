@@ -64,6 +64,7 @@ def plain_send(scope: Scope, body: bytes) -> SendMessage | None:
 
 
 async def answer(call: A2aCall, request: SendMessage) -> None:
+    """Send the message, and write its task or the error as the response."""
     given, wait = request.params.message, not request.params.configuration.return_immediately
     message = a2a.Message(message_id=given.message_id, context_id=given.context_id, task_id=given.task_id)
     try:

@@ -27,7 +27,7 @@ class WebSocketLink:
     """A link over an accepted ASGI WebSocket."""
 
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        # It is gone if the client has left already.
+        # The scope has no `try_send` if the client has left already.
         self._try_send = scope["extensions"][TRAFFIC].get("try_send", lambda _: False)
         self._receive = receive
         self._send = send

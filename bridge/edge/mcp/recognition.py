@@ -48,6 +48,7 @@ def _takes_both(accept: bytes) -> bool:
 
 
 def has_plain_head(scope: Scope) -> bool:
+    """Say whether the method and headers are those of a usual tool call, so its body is worth reading."""
     headers = headers_of(scope)
     length = headers.get(b"content-length", b"")
     return bool(

@@ -37,7 +37,7 @@ class _Request(Struct, eq=False):
     call: ToolCall
     more_fields: bytes  # of the result, as JSON
     send: Send
-    timed: dict["_Request", None] = {}  # what `Timers.start` returned
+    timed: dict["_Request", None] = {}  # from `Timers.start`: leaving it stops the request's timer
     streaming: asyncio.Task[None] | None = None  # the last task that wrote to its stream, if it has one
 
 
@@ -110,7 +110,7 @@ class Shortcut:
             await send(events.body(response, more=False))
 
     def _break_silence(self, request: _Request) -> None:
-        """Thousands of calls may be waiting, so one has a second task only while it writes."""
+        """Thousands of calls may be waiting, so the task ends after a ping, unless it reports progress."""
         del request.timed[request]
         request.streaming = asyncio.create_task(self._stream(request, is_new=request.streaming is None))
 
