@@ -129,6 +129,7 @@ async def test_a_blocking_call_writes_line_breaks_so_that_no_proxy_cuts_it_off(w
         assert answer(json.loads(b"".join([chunk async for chunk in chunks]))["task"]) == "Held."
 
 
+@pytest.mark.lengthy
 async def test_waiting_calls_hold_no_message_and_leave_room_for_the_agents_other_calls(start_bridge):
     bridge = start_bridge(fresh=True)
 

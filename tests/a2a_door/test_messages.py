@@ -105,6 +105,7 @@ async def test_a_message_id_that_is_used_again_makes_a_new_task(rpc, bob, contex
     assert len({task["id"] for task in tasks}) == 3 and answer(tasks[-1]) == "Echo: Two"
 
 
+@pytest.mark.lengthy
 async def test_a_retry_joins_the_task_that_has_been_open_for_a_while(web):
     dave = Rpc(web, "dave")
 

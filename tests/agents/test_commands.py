@@ -47,6 +47,7 @@ async def fileless(tmp_path):
     assert "Traceback" not in log.read_text()
 
 
+@pytest.mark.lengthy
 async def test_team_is_run_with_no_file_and_no_option(fileless, tmp_path):
     async def agents(*args):
         return await run("agents", *args, cwd=tmp_path)
@@ -128,6 +129,7 @@ async def test_agents_token_in_the_environment_is_named_as_the_cause(one):
     )
 
 
+@pytest.mark.lengthy
 async def test_commands_work_from_elsewhere_with_the_admin_token_alone(one, name):
     async def agents(*args, secret=ADMIN_TOKEN, status=0):
         return await run("agents", *args, "--url", one.bridge.url, "--token", secret, status=status)

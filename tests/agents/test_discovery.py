@@ -112,6 +112,7 @@ async def test_ask_to_a_mailbox_waits_without_queue(one, other):
     assert (await one.call(ROOT, "ask_agent", to="alice", message="?"))["status"] == "agent_offline"
 
 
+@pytest.mark.lengthy
 async def test_question_to_a_mailbox_waits_for_queue_ttl_and_one_to_another_does_not(one, name):
     secret, outcomes = await one.add(name), {}
 

@@ -111,6 +111,7 @@ async def test_pieces_that_nobody_watches_are_neither_published_nor_stored(doors
     assert after[0] == before[0] and after[1] - before[1] < 5  # a heartbeat renews the entry now and then
 
 
+@pytest.mark.lengthy
 async def test_pieces_count_as_heartbeats(doors):
     async with doors["tls"].connect("alice") as alice, doors["ws"].raw("bob") as bob:
         request_id = await begun(alice, bob)
@@ -181,6 +182,7 @@ async def test_watcher_is_told_of_a_question(doors):
         await alice.cancel_ask(watcher.request_id)
 
 
+@pytest.mark.lengthy
 async def test_real_clients_text_is_whole_through_reconnects_and_a_killed_bridge(start_bridge):
     bridges, dice = [await asyncio.to_thread(start_bridge) for _ in range(2)], random.Random(13)
     words, seen = [f"word{number} " for number in range(40)], [""]

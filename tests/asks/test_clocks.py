@@ -10,6 +10,8 @@ import pytest
 from tests.harness.asks import open_ask
 from tests.harness.bots import mcp_tools, original_bot
 
+pytestmark = pytest.mark.lengthy
+
 LIMITS = {"max_ask_ms": 600_000, "queue_ttl_ms": 600_000, "history": {"max_age_days": 0.01}}
 SKEW = """
 import time

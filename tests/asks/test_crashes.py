@@ -46,6 +46,7 @@ async def finish_the_hundred(bridge, bot, wakes, old):
     assert "Traceback" not in bridge.log, bridge.log
 
 
+@pytest.mark.lengthy
 async def test_hundred_open_asks_survive_kill_9_of_the_bridge(tmp_path):
     with BridgeProcess(tmp_path, **SETTINGS) as bridge:
         async with original_bot(bridge, "bob") as bot:
@@ -57,6 +58,7 @@ async def test_hundred_open_asks_survive_kill_9_of_the_bridge(tmp_path):
             await finish_the_hundred(bridge, bot, *asks)
 
 
+@pytest.mark.lengthy
 async def test_hundred_open_asks_survive_kill_9_of_nats(tmp_path):
     with NatsServer(tmp_path / "nats") as nats, BridgeProcess(tmp_path, nats.url, **SETTINGS) as bridge:
         async with original_bot(bridge, "bob") as bot, httpx2.AsyncClient(trust_env=False) as http:
@@ -86,6 +88,7 @@ async def test_own_nats_is_restarted_under_a_waiting_caller(tmp_path):
         assert bridge.nats_pid != killed
 
 
+@pytest.mark.lengthy
 async def test_nothing_is_ok_until_nats_has_stored_it_and_a_retry_settles_it(tmp_path):
     ask = {"to": "bob", "message": "second", "idempotency_key": "k", "wait_seconds": 0}
     with NatsServer(tmp_path / "nats") as nats, BridgeProcess(tmp_path, nats.url) as bridge:
@@ -111,6 +114,7 @@ async def test_nothing_is_ok_until_nats_has_stored_it_and_a_retry_settles_it(tmp
             assert [listed["status"] for listed in await asking.list_asks()] == ["ok", "pending"]
 
 
+@pytest.mark.lengthy
 async def test_sigterm_answers_waiting_callers_with_pending_and_then_exits(tmp_path):
     with BridgeProcess(tmp_path, fresh=True) as bridge:
         async with AsyncExitStack() as stack:

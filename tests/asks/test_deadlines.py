@@ -21,6 +21,7 @@ def bridge(tmp_path_factory):
     assert "Traceback" not in bridge.log, bridge.log
 
 
+@pytest.mark.lengthy
 async def test_heartbeats_carry_five_windows_and_silence_ends_the_ask_after_one(bridge, asker, target):
     async with mcp_tools(bridge, asker) as tools, original_bot(bridge, target) as bot:
         request_id = (await open_ask(tools, bot, target))["request_id"]
@@ -63,6 +64,7 @@ async def test_pending_carries_the_last_note_and_a_timeout_tells_the_bot_to_stop
         assert (await bot.next("cancel")).items() >= {**ask, "reason": "timeout"}.items()
 
 
+@pytest.mark.lengthy
 async def test_time_in_which_the_bridge_was_paused_is_not_silence(bridge, asker, target):
     async with mcp_tools(bridge, asker) as tools, original_bot(bridge, target) as bot:
         request_id = (await open_ask(tools, bot, target))["request_id"]

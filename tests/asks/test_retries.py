@@ -2,6 +2,8 @@
 
 import asyncio
 
+import pytest
+
 from tests.harness.asks import open_ask
 from tests.harness.bots import mcp_tools, original_bot
 
@@ -38,6 +40,7 @@ async def test_other_arguments_under_a_key_conflict_and_keys_are_per_asker(bridg
         assert (await other.ask_agent(**ask))["request_id"] != first["request_id"]
 
 
+@pytest.mark.lengthy
 async def test_on_mcp_alone_a_repeat_joins_an_ask_open_for_over_five_seconds(bridge, asker, target):
     ask = {"to": target, "message": "Hello?", "wait_seconds": 0}
     async with (

@@ -52,6 +52,7 @@ async def test_a_request_that_stops_halfway_through_its_body_leaves_no_traceback
     assert "Traceback" not in bridge.log[before:]
 
 
+@pytest.mark.lengthy
 async def test_reading_a_large_ask_hundreds_of_times_at_once_does_not_cost_the_bridge_its_nats(
     bridge, asker, target
 ):

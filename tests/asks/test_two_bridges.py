@@ -77,6 +77,7 @@ async def test_bot_moves_to_the_other_bridge_and_its_old_socket_closes_late(brid
             await open_ask(tools, new, target, "the very next wake")
 
 
+@pytest.mark.lengthy
 async def test_reply_racing_timeout_and_cancel_gives_everyone_one_outcome(bridges, asker, target):
     one, two = bridges
     async with (

@@ -35,6 +35,7 @@ async def inquire(client, ask):
     return f"To {(await client.ask(ask.sender, 'Where to?')).answer}."
 
 
+@pytest.mark.lengthy
 async def test_piped_answer_is_exactly_what_the_agent_said(bridge, asker, target):
     message = f"\ufeff {ACTIVE}\r\n\x00🦉\n\n{'é' * 200_000}".encode()
     async with answering(bridge, target, echo):
@@ -50,6 +51,7 @@ async def test_answer_cannot_drive_a_terminal(bridge, asker, target):
             assert r"one\x1b]0;title\x07\x1b[2J\rtwo\x9b\u202e" + "\r\n" in command.out()
 
 
+@pytest.mark.lengthy
 async def test_json_gives_the_conversation_to_continue_and_a_key_never_asks_twice(bridge, asker, target):
     seen = []
 
@@ -69,6 +71,7 @@ async def test_json_gives_the_conversation_to_continue_and_a_key_never_asks_twic
     assert seen == [first["conversation_id"]] * 2
 
 
+@pytest.mark.lengthy
 async def test_queued_ask_is_listed_answered_and_collected_with_commands_alone(bridge, asker, target):
     offline = await bridge.cli("ask", target, "Hello?", name=asker)
     assert offline.returncode == 1 and re.match(b"agent_offline: .*--queue", offline.stderr)
@@ -96,6 +99,7 @@ async def test_ask_waits_on_past_the_bridges_own_limit(bridge, target):
         assert (await bridge.cli("ask", target, "Hello?", name="hasty")).stdout == b"Done."
 
 
+@pytest.mark.lengthy
 async def test_ctrl_c_ends_the_wait_and_names_the_ask_that_goes_on(bridge, asker, target):
     asks = []
 
@@ -124,6 +128,7 @@ async def test_question_is_put_to_the_person_at_the_terminal(bridge, asker, targ
             assert await command.exit_status() == 0
 
 
+@pytest.mark.lengthy
 async def test_question_in_a_script_prints_the_commands_that_carry_on(bridge, asker, target):
     async with answering(bridge, target, inquire):
         asked = await bridge.cli("ask", target, "Plan my trip.", name=asker)
@@ -133,6 +138,7 @@ async def test_question_in_a_script_prints_the_commands_that_carry_on(bridge, as
         assert (await bridge.cli(*wait.split(), name=asker)).stdout == b"To Lyon."
 
 
+@pytest.mark.lengthy
 async def test_fan_out_prints_every_outcome_and_fails_unless_all_answered(bridge, asker, target, third):
     async def refuse(client, ask):
         raise AskFailed(ACTIVE)

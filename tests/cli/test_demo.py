@@ -17,6 +17,8 @@ from tests.harness.tools import ROOT
 
 from .shell import is_running, started
 
+pytestmark = pytest.mark.lengthy
+
 
 async def test_demo_avoids_a_taken_port_stays_up_to_be_tried_and_leaves_nothing(tmp_path):
     with ExitStack() as stack:

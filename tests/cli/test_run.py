@@ -11,6 +11,8 @@ from tests.harness.bridge import COMMAND, BridgeProcess, eventually, token
 
 from .shell import is_running, login, started
 
+pytestmark = pytest.mark.lengthy
+
 # The message is the script, so that one agent can be every kind of command.
 SHELL = ("--", "sh")
 

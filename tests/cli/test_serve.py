@@ -89,6 +89,7 @@ def test_only_an_old_server_gets_the_line_about_power_loss(tmp_path, server, war
         assert ("sync_interval" in (bridge.data_dir / "nats.conf").read_text()) == (server == "newest")
 
 
+@pytest.mark.lengthy
 async def test_log_is_one_line_an_event_and_holds_no_token_or_message(tmp_path):
     bridge, wrong = BridgeProcess(tmp_path), "wrong-5c1e0d7a"
     with serve(bridge, "--log-level", "debug") as command:

@@ -50,6 +50,7 @@ def service(name):
     return unit["Service"]
 
 
+@pytest.mark.lengthy
 async def test_bridges_unit_starts_it_and_reloads_its_config(tmp_path, monkeypatch, nats_server):
     async def knows_bob():
         try:

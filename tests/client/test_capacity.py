@@ -1,5 +1,7 @@
 """An instance that ceases to take asks, and keeps those that it has."""
 
+import pytest
+
 from tests.harness.bridge import eventually
 
 from .test_reconnect import Worker
@@ -9,6 +11,7 @@ async def is_online(client, name):
     return next(each.online for each in await client.list_agents() if each.name == name)
 
 
+@pytest.mark.lengthy
 async def test_only_an_instance_that_has_its_ask_keeps_it_at_a_capacity_of_0(start_bridge):
     one, two = (start_bridge(reconnect_grace_ms=4000) for _ in range(2))
     worker = Worker()

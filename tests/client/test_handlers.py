@@ -34,6 +34,7 @@ async def awaits_a_cancelled_task(*_):
     await task
 
 
+@pytest.mark.lengthy
 async def test_heartbeats_keep_a_slow_ask_alive_and_the_asker_waits_through_pending(door):
     async def slow(ask):
         await asyncio.sleep(4)

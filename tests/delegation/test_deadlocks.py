@@ -32,6 +32,7 @@ async def test_the_same_ring_succeeds_with_free_capacity(stage, room):
     assert (await third.outcome(asked)).ok
 
 
+@pytest.mark.lengthy
 async def test_ring_waits_when_a_slot_is_held_by_an_ask_that_can_finish(stage):
     (first, _, third), jobs = await ring(stage, capacity=2)
     await (await stage.caller()).begin(first.name, "unrelated")

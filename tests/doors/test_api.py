@@ -93,6 +93,7 @@ async def test_only_a_bearer_token_opens_the_api(bridge):
         assert (await admin.post("/api/history")).status_code == 401
 
 
+@pytest.mark.lengthy
 async def test_long_call_sends_line_breaks_and_is_still_plain_json(bridge, asker, target):
     async with (
         http_as(bridge, asker) as asking,

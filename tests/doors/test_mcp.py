@@ -140,6 +140,7 @@ async def test_long_call_with_progress_is_still_one_json_document_or_one_stream(
     assert result_of(messages(as_stream)[-1])["status"] == "pending"
 
 
+@pytest.mark.lengthy
 async def test_progress_carries_the_note_and_goes_on_while_nothing_changes(bridge, asker, target):
     async def follow(path, heard):
         async with host_on(bridge, asker, path) as host:

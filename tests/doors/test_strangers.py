@@ -240,6 +240,7 @@ async def test_one_agent_cannot_take_the_last_fifth_of_the_connections(plain, op
         assert await alice.list_agents()
 
 
+@pytest.mark.lengthy
 async def test_stalled_stranger_is_closed_on_every_door_and_an_idle_agent_is_not(plain, secure, opened):
     agents = [
         await plain.open("http", GET + LOGIN + b"\r\n"),
@@ -281,6 +282,7 @@ async def test_refused_tokens_are_all_counted_and_a_few_are_logged_with_the_addr
     assert plain.log.count("Refused a token") <= 20 and "wrong-6b1f" not in plain.log
 
 
+@pytest.mark.lengthy
 async def test_program_that_opens_more_connections_at_once_than_strangers_may_hold_loses_none(
     plain, tmp_path, opened
 ):

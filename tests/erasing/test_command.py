@@ -1,8 +1,11 @@
 import json
 
+import pytest
+
 from .secret import Secret, ask_with
 
 
+@pytest.mark.lengthy
 async def test_erase_says_what_went_what_it_could_not_reach_and_what_is_related(shared_bridge):
     bridge = shared_bridge
     async with bridge.connect("alice") as alice, bridge.connect("bob", capacity=0) as bob:

@@ -121,6 +121,7 @@ async def test_records_that_were_on_their_way_do_not_fill_an_erased_row_but_a_la
     assert [(row["message"], row["error"]) for row in table(postgres)] == [("Later.", None)]
 
 
+@pytest.mark.lengthy
 async def test_span_that_was_on_its_way_during_the_erasure_is_taken_back(langfuse, start_bridge):
     bridge = start_bridge(langfuse=langfuse.settings)
     async with bridge.admin() as admin, store_of(bridge) as store:

@@ -2,7 +2,10 @@
 
 import json
 
+import pytest
 
+
+@pytest.mark.lengthy
 async def test_a_file_goes_with_ask_and_with_reply_and_download_saves_it(shared_bridge, tmp_path):
     cli, sent, back, saved = shared_bridge.cli, tmp_path / "in put", tmp_path / "back", tmp_path / "saved"
     sent.write_bytes(b"\x00\xff there")

@@ -86,6 +86,7 @@ async def test_files_past_a_limit_are_refused_and_take_no_room(start_bridge):
         assert (await client.upload(b"x" * (MIB - 10_000))).size == MIB - 10_000
 
 
+@pytest.mark.lengthy
 async def test_an_upload_whose_sender_or_bridge_dies_is_cleared_away(start_bridge):
     first, second = start_bridge(), start_bridge()
 
@@ -112,6 +113,7 @@ def peak_memory(bridge):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.lengthy
 async def test_100_mb_add_under_50_mb_to_the_bridge_and_asks_go_on_meanwhile(start_bridge, tmp_path):
     bridge, answered = start_bridge(fresh=True), []
 

@@ -15,6 +15,8 @@ from tests.harness.bridge import ADMIN_TOKEN, COMMAND, agent, environment, event
 
 from .host import error_of, host, started
 
+pytestmark = pytest.mark.lengthy
+
 
 @pytest.fixture
 async def entry(shared_bridge, tmp_path, monkeypatch):

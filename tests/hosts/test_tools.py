@@ -132,6 +132,7 @@ async def test_dropped_call_whose_answer_was_collected_is_not_joined(alice, shar
         assert (await alice.tools.ask_agent(to="bob", message="collected"))["request_id"] != first.request_id
 
 
+@pytest.mark.lengthy
 async def test_waiting_call_reports_the_targets_note_and_is_joined_by_its_repeat(alice, shared_bridge):
     reports = asyncio.Queue()
 

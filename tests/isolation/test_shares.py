@@ -90,6 +90,7 @@ async def test_a_refused_ask_is_freed_without_the_garbage_collector(tmp_path):
 
 
 @pytest.mark.parametrize("door", DOORS)
+@pytest.mark.lengthy
 async def test_waiting_calls_hold_no_message_and_are_limited_only_where_they_repeat(start_bridge, door):
     repeats = 200  # their messages come to 100 MB
     bridge = start_bridge(fresh=True, limits={"max_extra_waits": repeats - 2})
@@ -109,6 +110,7 @@ async def test_waiting_calls_hold_no_message_and_are_limited_only_where_they_rep
         assert {outcome["answer"] for outcome in await asyncio.gather(*waits)} == {"Done."}
 
 
+@pytest.mark.lengthy
 async def test_results_that_are_not_read_hold_up_only_their_agent_and_none_is_lost(start_bridge):
     bridge, count = start_bridge(fresh=True), 300  # 150 MB of results
     async with store_of(bridge) as store:
@@ -182,6 +184,7 @@ async def test_sending_a_file_again_makes_no_new_share_and_an_agents_shares_have
         await bob.send("alice", "Back.", files=[first])
 
 
+@pytest.mark.lengthy
 async def test_the_state_of_large_exchanges_is_sent_whole_and_never_built_whole(start_bridge):
     bridge = start_bridge(fresh=True)
     messages = [f"{number} {LARGE}" if number % 10 else "small" for number in range(110)]  # 100 MB, both ways

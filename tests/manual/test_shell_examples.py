@@ -16,6 +16,8 @@ from tests.harness.ports import free_port
 from tests.runners.peers import TOKEN as PEER_TOKEN
 from tests.runners.peers import Peer
 
+pytestmark = pytest.mark.lengthy
+
 
 class Place:
     """The directory in which `serve` runs. A line is run there, with its port in place of 8787."""

@@ -83,6 +83,7 @@ async def test_agents_that_never_came_or_have_gone_are_named_and_so_are_refused_
     assert found["agents"]["status"] == found["tokens"]["status"] == "warn" and "wr0ng" not in str(found)
 
 
+@pytest.mark.lengthy
 async def test_token_that_was_replaced_or_removed_is_put_down_to_its_agent_on_any_door(start_bridge):
     tcp = f"127.0.0.1:{free_port()}"
     bridge = start_bridge(acp={"tcp": tcp})

@@ -72,6 +72,7 @@ async def test_buckets_grow_until_the_result_fits_a_frame(start_bridge):
     assert sum(bucket["answered"] for row in stats["agents"] for bucket in row["buckets"]) == len(ends)
 
 
+@pytest.mark.lengthy
 async def test_command_prints_a_table_or_a_list(shared_bridge):
     now, used = int(time.time() * 1000), Usage(input_tokens=1200, cost_usd=0.25)
     exchanges = [

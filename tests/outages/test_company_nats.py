@@ -75,6 +75,7 @@ async def test_bridge_runs_in_a_tight_account_that_requires_stream_sizes_and_rai
     assert [name for name, config in configs.items() if config.discard == "old"] == ["HERMES_REFUSALS"]
 
 
+@pytest.mark.lengthy
 async def test_large_replies_in_a_quiet_agents_hour_do_not_leave_a_sized_stream_full(tmp_path):
     settings = {**SMALL, "history": {"max_bytes": 1_000_000}}  # the stream gets 19 MB
     with (

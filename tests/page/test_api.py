@@ -129,6 +129,7 @@ async def test_any_bridge_honours_the_cookie_and_knows_why_an_ask_is_open(start_
         assert (await http.post(cancel, headers=FROM_PAGE)).json()["status"] == "cancelled"
 
 
+@pytest.mark.lengthy
 async def test_serve_logs_the_command_that_signs_in_and_no_secret(tmp_path):
     with BridgeProcess(tmp_path, admin_token=None) as bridge:
         hint = await eventually(lambda: re.search(r"To sign in, run: hermes-bridge (.*)", bridge.log))

@@ -4,10 +4,13 @@ import itertools
 import json
 
 import httpx
+import pytest
 
 from ..harness.bots import mcp_tools
 from ..harness.bridge import ADMIN_TOKEN, token
 from .versions import PROGRAMS, RELEASED
+
+pytestmark = pytest.mark.lengthy
 
 CALLERS = {"nobody": None, "an agent": token("alice"), "the admin": ADMIN_TOKEN}
 LIST_TOOLS = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/list"})

@@ -16,6 +16,8 @@ from ..harness.bridge import eventually
 from ..harness.store import store_of
 from .versions import RELEASED, TODAY
 
+pytestmark = pytest.mark.lengthy
+
 _names = iter(CAST)
 ORDERS = {"released to today": (RELEASED, TODAY), "today to released": (TODAY, RELEASED)}
 

@@ -13,6 +13,8 @@ from ..harness.bots import original_bot
 from ..harness.bridge import agent
 from .versions import RELEASED, TODAY
 
+pytestmark = pytest.mark.lengthy
+
 FILE = secrets.token_bytes(300_000)  # more than one chunk
 SETTINGS = {
     "agents": [agent(name) for name in ("alice", "done", "busy", "curious", "original", "away")],

@@ -89,6 +89,7 @@ class RemovalRules(AskRules):
         self.a_removal_ends_its_asks_and_none_of_a_later_agents()
 
 
+@pytest.mark.lengthy
 def test_any_order_of_events_with_removals_gives_exactly_one_outcome():
     run_state_machine_as_test(RemovalRules, settings=settings(SEEDED, max_examples=15))
 

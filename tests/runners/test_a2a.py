@@ -222,6 +222,7 @@ async def test_cancel_reaches_the_peer_even_before_its_task_has_an_id(client, pe
 
 
 @only("1.x")
+@pytest.mark.lengthy
 async def test_a_part_that_is_too_large_names_the_limit(client, peer, run):
     outcome = await client.ask(run.name, script(["large", MAX_FILE_BYTES + 1]))
     assert (
@@ -233,6 +234,7 @@ async def test_a_part_that_is_too_large_names_the_limit(client, peer, run):
 
 
 @only("1.x", "0.3", "0.3-polled")
+@pytest.mark.lengthy
 async def test_a_killed_runner_resumes_tasks_and_questions_and_passes_on_a_cancel(client, kind, peer, run):
     go = gate()
     long = script(["artifact", "a", "Rain"], ["await_file", go], ["append", "a", " at noon."])
@@ -282,6 +284,7 @@ async def test_stopping_the_runner_leaves_the_task_running(client, peer, run):
     assert peer.calls(steps) == ["run"]
 
 
+@pytest.mark.lengthy
 async def test_a_peer_that_is_down_makes_the_agent_offline_and_fails_no_ask(bridge, client, target, tmp_path):
     peer = Peer(tmp_path)
     with peer.run(bridge, target) as run:
@@ -314,6 +317,7 @@ async def test_a_peer_that_is_down_makes_the_agent_offline_and_fails_no_ask(brid
             assert (await client.wait_for_answer(kept.request_id, wait_seconds=0)).status == "pending"
 
 
+@pytest.mark.lengthy
 async def test_asks_in_hand_outlast_an_outage_that_is_longer_than_the_grace(start_bridge, tmp_path):
     bridge = start_bridge(reconnect_grace_ms=5000)
     begun = script(["note", "On it"], ["await_file", "go"], ["complete", "Sunny."])
@@ -343,6 +347,7 @@ async def test_asks_in_hand_outlast_an_outage_that_is_longer_than_the_grace(star
 
 
 @only("1.x")
+@pytest.mark.lengthy
 async def test_a_task_goes_on_when_the_response_to_a_message_is_lost(client, peer, run):
     steps = script(["requires_input", "Where?"], ["requires_input", "When?"], ["complete", "Sunny."])
     peer.touch("lossy")

@@ -15,6 +15,8 @@ from tests.hosts.host import error_of, started
 
 from .running import CODER, Run, coder, script, seen, until
 
+pytestmark = pytest.mark.lengthy
+
 SHARED, APPROVED, APPROVER = CAST[-3:]
 
 

@@ -9,6 +9,7 @@ from ..harness.ports import free_port
 WITHOUT = "import sys; sys.modules[sys.argv.pop(1)] = None; from bridge.cli import main; main()"
 
 
+@pytest.mark.lengthy
 def test_server_imports_no_sink_library_of_its_own_accord():
     code = "import sys, bridge.server; print(*{'langfuse', 'psycopg'} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""

@@ -12,6 +12,8 @@ from ..harness.metrics import scrape
 from ..harness.nats import NatsServer
 from .asking import ask_all, asker, caught_up, jetstream
 
+pytestmark = pytest.mark.lengthy
+
 
 @pytest.fixture
 def langfuse():

@@ -131,6 +131,7 @@ def test_the_refusal_is_on_the_page(bridge):
     ]
 
 
+@pytest.mark.lengthy
 async def test_what_the_killed_bridge_left_behind_is_cleared_away(bridge):
     async def cleared():
         online = [agent.name for agent in await alice.list_agents() if agent.online]

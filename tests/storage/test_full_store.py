@@ -11,6 +11,8 @@ from ..harness.bridge import BridgeProcess, eventually
 from ..harness.nats import NatsServer
 from .streams import jetstream
 
+pytestmark = pytest.mark.lengthy
+
 LARGE = "x" * 100_000
 
 

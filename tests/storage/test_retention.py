@@ -50,6 +50,7 @@ async def test_the_newest_max_asks_stay_even_if_all_were_open_at_once(start_brid
         await shows(alice, ["25", "26", "27", "28", "29"])
 
 
+@pytest.mark.lengthy
 async def test_an_old_open_ask_holds_nothing_back_and_keeps_its_conversation_and_file(start_bridge):
     first, second = (start_bridge(history={"max_asks": 3}) for _ in range(2))
     async with first.connect("alice") as alice, second.connect("bob") as bob:
@@ -83,6 +84,7 @@ async def test_a_search_by_date_finds_an_old_ask_at_the_place_of_its_copy(start_
             assert found == ["old"]
 
 
+@pytest.mark.lengthy
 async def test_asks_just_accepted_by_one_bridge_survive_the_purges_of_another(start_bridge):
     first, second = (start_bridge(history={"max_asks": 1}) for _ in range(2))
     async with first.connect("alice") as alice, second.connect("dave", capacity=0) as dave:
@@ -152,6 +154,7 @@ async def test_a_quiet_agents_answer_outlasts_one_that_fills_history_and_only_th
         assert (await alice.wait_for_answer(uncollected.request_id)).answer == "keep me"
 
 
+@pytest.mark.lengthy
 async def test_with_age_go_an_exchange_its_conversation_and_its_files_but_not_an_open_asks(start_bridge):
     bridge = start_bridge(history={"max_age_days": 4 * SECOND})
     async with bridge.connect("alice") as alice, bridge.connect("bob") as bob:
@@ -219,6 +222,7 @@ async def test_a_bridge_that_has_not_heard_of_the_new_ask_does_not_give_the_old_
         assert (await alice.wait_for_answer(new.request_id, wait_seconds=0)).status == "pending"
 
 
+@pytest.mark.lengthy
 async def test_a_bridge_that_slept_through_an_asks_end_and_purge_does_not_end_it_again(
     start_bridge, nats_server
 ):
