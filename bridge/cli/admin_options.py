@@ -114,7 +114,7 @@ def admin_client() -> Client:
             address = recorded_address(config, _value("config_path"), _value("data_dir"))
             local_url = address.url if address else None
         if local_url and config.tls:
-            options["tls"] = _trusting_only(config.tls.cert)
+            options["tls"] = trusting_only(config.tls.cert)
     insecure = _value("insecure") or local_url is not None  # that address is this machine's
     login = Login(url=local_url or _value("url"), token=token.strip(), insecure=insecure, ca=chosen_ca())
     return client_for(login, **options)
@@ -136,7 +136,7 @@ def perform_as_admin(operation: str, **args: object) -> Any:
         raise BridgeError(error.code, f"{error} {advice}") from None
 
 
-def _trusting_only(certificate: Path) -> ssl.SSLContext:
+def trusting_only(certificate: Path) -> ssl.SSLContext:
     """The bridge's certificate is for its public name, and not for the address on which it listens."""
     context = ssl.create_default_context(cafile=certificate)
     context.check_hostname = False

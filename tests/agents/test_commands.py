@@ -70,8 +70,8 @@ async def test_team_is_run_with_no_file_and_no_option(fileless, tmp_path):
 
         assert (await run("admin", "link", cwd=tmp_path)).stdout.startswith(f"{fileless.url}/ui#pass=")
 
-        checked = await run("doctor", "--url", fileless.url, cwd=tmp_path)
-        assert "There is no config.yaml" in checked.stdout
+        checked = await run("doctor", cwd=tmp_path)
+        assert "There is no config.yaml" in checked.stdout and "ok    round trip" in checked.stdout
 
         (tmp_path / "config.yaml").write_text(json.dumps({"agents": [agent("zed")]}))
         fileless.process.send_signal(signal.SIGHUP)
@@ -105,6 +105,11 @@ async def test_command_beside_a_bridge_with_tls_trusts_its_certificate_and_gives
         done = await run("agents", "invite", "a", *beside(bridge))
     assert re.fullmatch(r"hermes-bridge install https://bridge.example.com/team/invite#\w+\n", done.stdout)
     assert "this machine" not in done.stderr
+
+
+async def test_doctor_beside_a_bridge_with_tls_finds_it_and_trusts_its_certificate(tmp_path):
+    with BridgeProcess(tmp_path, tls=certificate(tmp_path)) as bridge:
+        assert "ok    round trip" in (await run("doctor", *beside(bridge))).stdout
 
 
 async def test_admin_link_has_the_address_that_serve_was_given_and_needs_no_bridge(tmp_path):

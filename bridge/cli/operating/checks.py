@@ -24,6 +24,7 @@ from ...bus.history.feed import Feed
 from ...bus.nats import versions
 from ...bus.nats.jetstream import NO_STREAM
 from ...client import Ask
+from ...client.client import Options
 from ...config import Config
 from ...protocol.addresses import ADMIN, BRIDGE
 from ...protocol.errors import BridgeError
@@ -33,6 +34,7 @@ from ...protocol.sizes import readable
 from ...sinks import configured
 from ...sinks.sink import Outage
 from ...tasks import Tasks
+from ..admin_options import trusting_only
 from ..client_options import new_client, running
 from .agent_checks import check_agents, check_tokens
 from .finding import Finding
@@ -56,14 +58,20 @@ _SINK_FIXES = {
 
 
 class Checks:
-    """Runs `doctor`'s checks of NATS, storage, the sinks, a real ask and the agents, in that order."""
+    """Runs `doctor`'s checks of NATS, storage, the sinks, a real ask and the agents, in that order.
 
-    def __init__(self, config: Config, data: DataDir, url: str, token: str | None, insecure: bool) -> None:
+    With a `place`, the address that a running bridge recorded there is used instead of `url`.
+    """
+
+    def __init__(
+        self, config: Config, data: DataDir, url: str, token: str | None, insecure: bool, *, place: str | None
+    ) -> None:
         self._config = config
         self._data = data
         self._url = url
         self._token = token or config.admin_token
-        self._insecure = insecure
+        self._place = place
+        self._options = Options(insecure=insecure)
 
     async def run(self) -> AsyncIterator[Finding]:
         tasks, bus, connected = Tasks(), Bus(self._config, ""), False
@@ -85,6 +93,8 @@ class Checks:
                 if storage.status != "fail" and not self._token:
                     with suppress(Unavailable):
                         self._token = await bus.read_secret("admin-token")
+                with suppress(Unavailable):
+                    await self._find_bridge(bus)
             if reason := await asyncio.to_thread(self._why_not_ready):
                 yield Finding("ready", "fail", f"The bridge is not ready. {reason}.", _NATS_FIX)
             for name in configured.names(self._config):
@@ -98,6 +108,14 @@ class Checks:
         finally:
             await tasks.close()
             await bus.wire.close()
+
+    async def _find_bridge(self, bus: Bus) -> None:
+        if self._place and (address := await bus.addresses.find(self._place)):
+            self._url = address.url
+            self._options["insecure"] = True  # that address is this machine's
+            if self._config.tls:
+                with suppress(OSError):  # the round trip then reports the certificate
+                    self._options["tls"] = trusting_only(self._config.tls.cert)
 
     def _no_nats(self, error: StartupError) -> Finding:
         if self._config.nats.url:
@@ -182,7 +200,11 @@ class Checks:
             return None
         path = parts.path.removesuffix("/bridge/connect").rstrip("/")
         try:
-            urllib.request.urlopen(f"{scheme}://{parts.netloc}{path}/ready", timeout=_NATS_SECONDS).close()
+            urllib.request.urlopen(
+                f"{scheme}://{parts.netloc}{path}/ready",
+                timeout=_NATS_SECONDS,
+                context=self._options.get("tls"),
+            ).close()
         except urllib.error.HTTPError as refusal:
             with refusal, suppress(OSError, ValueError, LookupError, TypeError):
                 return str(json.load(refusal)["reason"])
@@ -247,7 +269,7 @@ class Checks:
     async def _agents(self) -> Finding:
         try:
             async with running(
-                new_client(self._url, self._token, capacity=0, insecure=self._insecure)
+                new_client(self._url, self._token, **self._options | Options(capacity=0))
             ) as admin:
                 return check_agents(await admin.list_agents())
         except BridgeError as error:
@@ -258,7 +280,7 @@ class Checks:
             return ask.message
 
         # Naming the admin makes the bridge refuse an agent's token. With one, we would take its asks.
-        client = new_client(self._url, self._token, name=ADMIN, capacity=1, insecure=self._insecure)
+        client = new_client(self._url, self._token, **self._options | Options(name=ADMIN, capacity=1))
         client.on_ask(echo)
         try:
             client.start()

@@ -7,6 +7,7 @@ from logging.handlers import BufferingHandler
 from pathlib import Path
 
 import click
+from click.core import ParameterSource
 
 from ...bus.embedded.datadir import DataDir
 from ...config import ConfigError
@@ -14,7 +15,7 @@ from ..client_options import insecure_option, json_option, url_option
 from ..terminal import print_json, printable
 from .checks import Checks
 from .finding import Finding
-from .server_options import config_option, data_dir_option, load_config
+from .server_options import config_option, data_dir_option, load_config, place_of
 
 _COLOURS = {"ok": "green", "warn": "yellow", "fail": "red"}
 _INDENT = "\n" + " " * 18
@@ -47,7 +48,9 @@ def doctor(
             yield Finding("config", "ok", f"{config_path} has {len(config.agents)} agents.")
         else:
             yield Finding("config", "ok", f"There is no {config_path}, so every setting has its default.")
-        async for finding in Checks(config, DataDir(data_dir), url, token, insecure).run():
+        has_url = click.get_current_context().get_parameter_source("url") is not ParameterSource.DEFAULT
+        place = None if has_url else place_of(config, config_path)
+        async for finding in Checks(config, DataDir(data_dir), url, token, insecure, place=place).run():
             yield finding
 
     async def report() -> list[Finding]:
