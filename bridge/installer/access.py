@@ -35,7 +35,7 @@ class Access:
     def parse(cls, url: str, token: str, *, insecure: bool, ca: str | None = None) -> Self:
         """Take the WebSocket's URL or the bridge's base URL. Raises InstallError."""
         if not (token := token.strip()):
-            raise InstallError("--token is empty. Give this bot's token from the bridge's config.yaml.")
+            raise InstallError("--token is empty. Give this bot's token, or its invitation.")
         if not re.fullmatch(r"[ -~]+", token):
             raise InstallError("The token must be printable ASCII, since Hermes drops other characters.")
         try:
@@ -94,4 +94,6 @@ class Access:
             ) as client:
                 return Address.parse(client.address).agent
         except Stopped as error:
-            raise InstallError(f"{error.message} Compare it with the bridge's config.yaml.") from None
+            raise InstallError(
+                f"{error.message} Check the token, or install with a new invitation."
+            ) from None
