@@ -29,6 +29,7 @@ async def test_demo_avoids_a_taken_port_stays_up_to_be_tried_and_leaves_nothing(
         for shown in ("The total is 50", "I asked network", "[question]", "[failed]", "[pending] copying"):
             assert shown in demo.out()
         assert "Its answer is all that is printed." in demo.out() and "[agents.txt] you, tally" in demo.out()
+        assert "rm -r ./build" in demo.out() and "You allowed it." in demo.out()
         login = dict(re.findall(r"(HERMES_BRIDGE_\w+)=(\S+)", demo.out()))
         assert not login["HERMES_BRIDGE_URL"].endswith(":8787")
         with started("ask", "tally", "2 and 3", **login) as ask:

@@ -12,8 +12,12 @@ def _heading(sender: str, to: str) -> str:
     return f"  {sender:>8} -> {to:<8}  "
 
 
+def _indented(text: str) -> str:
+    return text.replace("\n", "\n" + " " * len(_heading("", "")))
+
+
 def say(sender: str, to: str, text: str) -> None:
-    click.echo(_heading(sender, to) + text)
+    click.echo(_heading(sender, to) + _indented(text))
 
 
 def _expect(name: str, outcome: Outcome, status: str, text: str) -> Outcome:
@@ -52,6 +56,15 @@ async def question(you: Client) -> None:
     _expect("travel", await you.wait_for_answer(asked.request_id), "ok", "Lyon")
 
 
+async def permission(you: Client) -> None:
+    """A request for permission, as a coding agent makes"""
+    asked = _expect("janitor", await _ask(you, "janitor", "Tidy up."), "question", "rm -r")
+    assert asked.question and asked.request_id
+    say("you", "janitor", "allow")
+    await you.reply(asked.question.request_id, "allow")
+    _expect("janitor", await you.wait_for_answer(asked.request_id), "ok", "You allowed it")
+
+
 async def fan_out(you: Client) -> None:
     """One message to two agents at once"""
     expected, message = {"network": "online", "tally": "7"}, "Report on day 7."
@@ -84,7 +97,7 @@ async def streaming(you: Client) -> None:
     click.echo(_heading("scribe", "you"), nl=False)
     async for update in you.watch(asked.request_id):
         piece = (update.answer or "").removeprefix(written) if update.ok else update.text
-        click.echo(piece.replace("\n", "\n" + " " * len(_heading("", ""))), nl=False)
+        click.echo(_indented(piece), nl=False)
         written += piece
     click.echo()
     if not update.ok or written != update.answer:
@@ -107,8 +120,11 @@ async def data_and_file(you: Client) -> None:
         raise click.ClickException(f"Expected {outcome.data.agents} names in the file of census.")
 
 
+_STEPS = (conversation, chain, question, permission, fan_out, failure, slow_ask, streaming, data_and_file)
+
+
 async def tour(you: Client) -> None:
     """Raises ClickException at the first outcome that is not as it should be."""
-    for step in (conversation, chain, question, fan_out, failure, slow_ask, streaming, data_and_file):
+    for step in _STEPS:
         click.secho(f"\n{step.__doc__}", bold=True)
         await step(you)
