@@ -15,13 +15,12 @@ from ..client.causes import REFUSED
 from ..client.client import Options
 from ..client.transports import SCHEMES
 from ..client.trust import trusting
-from ..protocol.addresses import fold
+from ..protocol.addresses import CONNECT_PATH, DEFAULT_URL, fold
 from . import logins
 from .logins import Login, SavedLogin
 from .terminal import printable
 
 _WEBSOCKET = {"http": "ws", "https": "wss", "ws": "ws", "wss": "wss"}
-_CONNECT_PATH = "/bridge/connect"
 _CA = "hermes_bridge.ca"
 _AS = "hermes_bridge.as"
 
@@ -29,7 +28,7 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 
 _url_option = click.option(
     "--url",
-    default="http://127.0.0.1:8787",
+    default=DEFAULT_URL,
     envvar="HERMES_BRIDGE_URL",
     show_default=True,
     show_envvar=True,
@@ -113,7 +112,7 @@ def acp_url(url: str) -> str:
         return url.strip()
     path = parts.path.rstrip("/")
     if parts.scheme.startswith("http") or not path:
-        path = path.removesuffix(_CONNECT_PATH) + _CONNECT_PATH
+        path = path.removesuffix(CONNECT_PATH) + CONNECT_PATH
     return parts._replace(scheme=_WEBSOCKET[parts.scheme], path=path).geturl()
 
 

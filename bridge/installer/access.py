@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from ..client import Stopped, connect
 from ..client.transports import Endpoint
 from ..client.trust import trusting
-from ..protocol.addresses import Address, is_loopback
+from ..protocol.addresses import CONNECT_PATH, Address, is_loopback
 from .errors import InstallError
 
 TOKEN = "HERMES_BRIDGE_TOKEN"
@@ -19,7 +19,6 @@ INSECURE = "HERMES_BRIDGE_INSECURE"
 CA = "HERMES_BRIDGE_CA"
 
 _SCHEMES = {"wss": "wss", "ws": "ws", "https": "wss", "http": "ws"}
-_PATH = "/bridge/connect"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,8 +40,8 @@ class Access:
         try:
             parts = urlsplit(url.strip())
             if parts.scheme not in _SCHEMES or not parts.hostname:
-                raise ValueError(f"It should look like wss://bridge.example.com{_PATH}.")
-            path = parts.path.rstrip("/").removesuffix(_PATH) + _PATH
+                raise ValueError(f"It should look like wss://bridge.example.com{CONNECT_PATH}.")
+            path = parts.path.rstrip("/").removesuffix(CONNECT_PATH) + CONNECT_PATH
             parts = parts._replace(scheme=_SCHEMES[parts.scheme], path=path, fragment="")
             endpoint = Endpoint(url=parts.geturl(), token=token, insecure=True)
         except ValueError as error:

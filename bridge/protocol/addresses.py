@@ -11,6 +11,9 @@ ADMIN = "$admin"
 EVERY = "*"
 MAX_NAME_BYTES = 200
 MAX_DESCRIPTION_CHARS = 1000
+CONNECT_PATH = "/bridge/connect"
+DEFAULT_PORT = 8787
+DEFAULT_URL = f"http://127.0.0.1:{DEFAULT_PORT}"
 
 _INSTANCE = re.compile(r"[^\s@*>\x00-\x1f\x7f]{1,64}")
 _WORD = re.compile(r"[^\s.*>\x00-\x1f\x7f]+")

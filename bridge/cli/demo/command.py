@@ -15,6 +15,7 @@ from ...config import Agent, Config
 from ...config.settings import Nats
 from ...edge.page.signin import sign_in_link
 from ...edge.sockets import bind
+from ...protocol.addresses import DEFAULT_PORT
 from ...server import Bridge
 from ..client_options import acp_url
 from ..signals import run_until_stopped
@@ -23,7 +24,6 @@ from .samples import SAMPLES
 from .tour import tour
 
 _HOST = "127.0.0.1"
-_USUAL_PORT = 8787
 _TOUR_SECONDS = 60
 # The links must outlast any demo. They end with it, since its admin token does.
 _LINK_SECONDS = 365 * 86_400
@@ -34,7 +34,7 @@ _SIGN_IN_ADVICE = (
 
 @click.command()
 @click.option("--once", is_flag=True, help="Exit after the tour, with status 1 if anything went wrong.")
-@click.option("--port", type=click.IntRange(0, 65535), help=f"By default {_USUAL_PORT}, or else a free one.")
+@click.option("--port", type=click.IntRange(0, 65535), help=f"By default {DEFAULT_PORT}, or else a free one.")
 def demo(once: bool, port: int | None) -> None:
     """Watch sample agents ask each other.
 
@@ -51,10 +51,10 @@ def demo(once: bool, port: int | None) -> None:
 
 def _usual_or_free_port() -> int:
     try:
-        bind(_HOST, _USUAL_PORT, "--port").close()
+        bind(_HOST, DEFAULT_PORT, "--port").close()
     except StartupError:
         return 0
-    return _USUAL_PORT
+    return DEFAULT_PORT
 
 
 async def _demo(directory: Path, port: int, once: bool) -> None:

@@ -8,6 +8,7 @@ import click
 from click.core import ParameterSource
 
 from ...edge.page.signin import link_for
+from ...protocol.addresses import DEFAULT_URL
 from ..admin_options import admin_token, recorded_address
 from ..client_options import json_option
 from ..terminal import log_to_stderr, print_json
@@ -24,7 +25,7 @@ def admin() -> None:
 @data_dir_option
 @click.option(
     "--url",
-    default="http://127.0.0.1:8787",
+    default=DEFAULT_URL,
     envvar="HERMES_BRIDGE_URL",
     show_default="the running bridge's",
     show_envvar=True,

@@ -26,7 +26,7 @@ from ...bus.nats.jetstream import NO_STREAM
 from ...client import Ask
 from ...client.client import Options
 from ...config import Config
-from ...protocol.addresses import ADMIN, BRIDGE
+from ...protocol.addresses import ADMIN, BRIDGE, CONNECT_PATH
 from ...protocol.errors import BridgeError
 from ...protocol.ids import random_id
 from ...protocol.results import Outcome
@@ -198,7 +198,7 @@ class Checks:
         scheme = {"ws": "http", "wss": "https"}.get(parts.scheme, parts.scheme)
         if scheme not in ("http", "https"):
             return None
-        path = parts.path.removesuffix("/bridge/connect").rstrip("/")
+        path = parts.path.removesuffix(CONNECT_PATH).rstrip("/")
         try:
             urllib.request.urlopen(
                 f"{scheme}://{parts.netloc}{path}/ready",

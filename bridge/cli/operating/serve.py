@@ -17,7 +17,7 @@ from click.core import ParameterSource
 from ...bus.addresses import AddressRecord
 from ...bus.errors import StartupError, Unavailable
 from ...config import Config, ConfigError, load
-from ...protocol.addresses import check_base_url
+from ...protocol.addresses import DEFAULT_PORT, check_base_url
 from ...server import Bridge
 from ..terminal import BatchingHandler, log_to_stderr
 from .server_options import config_option, data_dir_option, load_config, place_of
@@ -38,7 +38,7 @@ logger = logging.getLogger("bridge")
 @click.option(
     "--port",
     type=click.IntRange(0, 65535),
-    default=8787,
+    default=DEFAULT_PORT,
     envvar="PORT",
     show_default=True,
     show_envvar=True,
