@@ -11,6 +11,7 @@ from contextlib import aclosing, asynccontextmanager
 
 from ...protocol.ids import random_id
 from ...protocol.sizes import encode
+from ...timers import Timers
 from ..embedded.accounts import BRIDGE_INBOX
 from ..errors import Unavailable
 from .jetstream import CONFIRM_SECONDS, TRY_SECONDS, JetStream, Stored
@@ -48,6 +49,7 @@ class Cursor:
         self._received = 0
         self._arrived: list[Delivery] = []
         self._wakeup: asyncio.Future[None] | None = None
+        self._timeouts = Timers(Cursor._wake)
         self._disconnected = False
 
     async def create(self, subject: str | None, start: int, headers_only: bool) -> None:
@@ -113,11 +115,11 @@ class Cursor:
     async def _wait(self, seconds: float) -> None:
         loop = asyncio.get_running_loop()
         self._wakeup = loop.create_future()
-        timer = loop.call_later(seconds, self._wake)
+        timed = self._timeouts.start(self, loop.time() + seconds)
         try:
             await self._wakeup
         finally:
-            timer.cancel()
+            del timed[self]
 
     def _unpack(self, delivery: Delivery) -> Stored | None:
         """Return the stored message that a delivery carries, or None if it is the status of a pull."""

@@ -31,6 +31,10 @@ Headers = dict[str, str]
 
 _BACKLOG_BYTES = 8 * 1024 * 1024
 _BULK_BACKLOG_BYTES = 256 * 1024  # small, because every request to JetStream waits behind the backlog
+# A write costs both ends more than the messages in it. So while JetStream has several requests to work on,
+# a batch is gathered for more turns of the event loop than one.
+_BUSY_REQUESTS = 4
+_BUSY_TURNS = 8
 _MIN_PAYLOAD = 1024 * 1024
 _FAILURES = (OSError, nats.errors.Error)
 
@@ -232,7 +236,8 @@ class Wire:
                 await self._flush()
                 self._has_outgoing.clear()
                 await self._has_outgoing.wait()
-                await asyncio.sleep(0)  # lets other tasks add to this batch
+                for _ in range(_BUSY_TURNS if len(self._requests) > _BUSY_REQUESTS else 1):
+                    await asyncio.sleep(0)  # lets other tasks add to this batch
 
     async def _flush(self) -> None:
         while self._outgoing:
