@@ -50,6 +50,10 @@ class Operation:
     def _argument_names(self) -> frozenset[str]:
         return frozenset(self.arguments.model_fields)
 
+    @cached_property
+    def may_wait(self) -> bool:
+        return "wait_seconds" in self._argument_names
+
     def check_caller(self, role: Role, *, has_session: bool) -> None:
         """Raise BridgeError unless such a caller may run the operation."""
         if role not in self.roles:

@@ -38,7 +38,8 @@ class ToolCalls:
 
     def __init__(self, relay: Relay) -> None:
         self._relay = relay
-        self._running: dict[str, set[Caller]] = {}  # by a digest of the agent and the JSON-RPC id
+        # By a digest of the agent and the JSON-RPC id. Calls that never wait are all under None.
+        self._running: dict[str | None, set[Caller]] = {}
         relay.bus.channels.cancelled_calls.subscribe(self._end_waits)
 
     def prepare(
@@ -46,7 +47,8 @@ class ToolCalls:
     ) -> tuple[ToolCall, Coroutine[Any, Any, None]]:
         """Return the call, and the work that gives it its result. `name` must be in TOOLS."""
         tool_call = ToolCall(caller, asyncio.get_running_loop().create_future())
-        return tool_call, self._perform(tool_call, digest(caller.name, call_id), name, args, call)
+        key = digest(caller.name, call_id) if TOOLS[name].may_wait else None
+        return tool_call, self._perform(tool_call, key, name, args, call)
 
     def cancel(self, agent: str, call_id: object) -> None:
         """End the wait, on whichever bridge has it. The ask goes on: a client's timeout also cancels.
@@ -78,7 +80,7 @@ class ToolCalls:
         return describe_wait((ask.entry.to, ask.state.note) for ask in asks)
 
     async def _perform(
-        self, tool_call: ToolCall, key: str, name: str, args: dict[str, Any] | None, call: Call
+        self, tool_call: ToolCall, key: str | None, name: str, args: dict[str, Any] | None, call: Call
     ) -> None:
         ignored = TOOLS[name].unknown_arguments(args)
         performing = self._relay.perform(tool_call.caller, name, args, call)

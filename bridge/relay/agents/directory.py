@@ -108,6 +108,7 @@ class Directory:
         members = *added.values(), *self._in_file.values()
         self._owners = {agent.token_sha256: agent.name for agent in members if agent.token_sha256}
         self._owners[hashed(self.admin_token)] = ADMIN
+        self._known_tokens: dict[str, str] = {}  # the owner of each of those, once it has been presented
         self._graces = {
             old.sha256: _Grace(record.name, old.until)
             for record in active.values()
@@ -122,7 +123,11 @@ class Directory:
         """Return the name of the agent with this token, `$admin`, or None."""
         if not token:
             return None
+        # A dict compares the text only when its salted hash matches, so this gives away no timing either.
+        if name := self._known_tokens.get(token):
+            return name
         if name := self._owners.get(digest := hashed(token)):
+            self._known_tokens[token] = name
             return name
         grace = self._graces.get(digest)
         return grace.name if grace and self._clock.wall() < grace.until else None
