@@ -34,7 +34,7 @@ _BULK_BACKLOG_BYTES = 256 * 1024  # small, because every request to JetStream wa
 # A write costs both ends more than the messages in it. So while JetStream has several requests to work on,
 # a batch is gathered for more turns of the event loop than one.
 _BUSY_REQUESTS = 4
-_BUSY_TURNS = 8
+_BUSY_TURNS = 3
 _MIN_PAYLOAD = 1024 * 1024
 _FAILURES = (OSError, nats.errors.Error)
 
