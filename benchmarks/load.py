@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import itertools
+import random
 import resource
 import statistics
 import time
@@ -55,10 +56,10 @@ async def drive(rig, asks, concurrency):
 
 async def interleave(rigs, rounds, asks, concurrency):
     """Give each rig a round in turn, after one to warm up, so that a noisy minute hurts all alike."""
-    results = {name: [] for name in rigs}
+    results, shuffler = {name: [] for name in rigs}, random.Random(1)
     for _ in range(rounds + 1):
-        for name, rig in rigs.items():
-            results[name].append(await drive(rig, asks, concurrency))
+        for name in shuffler.sample(list(rigs), len(rigs)):  # so that none always follows the same one
+            results[name].append(await drive(rigs[name], asks, concurrency))
     return {name: measured[1:] for name, measured in results.items()}
 
 

@@ -1,5 +1,6 @@
 """The peer: a2a-sdk's default server, echoing in one hop and in memory. It runs in its own environment."""
 
+import gc
 import logging
 import sys
 
@@ -24,4 +25,7 @@ class Echo(AgentExecutor):
 logging.getLogger("a2a").setLevel(logging.ERROR)  # it warns of the bare agent card
 handler = DefaultRequestHandler(Echo(), InMemoryTaskStore(), AgentCard(name="echo"))
 app = Starlette(routes=create_jsonrpc_routes(handler, "/"))
+if sys.argv[2] == "tuned":  # as `hermes-bridge serve` does
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 100)
 uvicorn.run(app, host="127.0.0.1", port=int(sys.argv[1]), log_level="warning", timeout_keep_alive=600)

@@ -1,15 +1,22 @@
 """Asks per second beside the last release. The same clients drive both bridges."""
 
 import argparse
+import math
 import statistics
 from contextlib import AsyncExitStack
 
 from tests.released.versions import RELEASED, TODAY
 
 from . import rigs
-from .load import interleave, rate, run, spread, table
+from .load import interleave, run, spread, table
 
 PATHS = {"ACP": rigs.acp, "MCP": rigs.mcp}
+
+
+def ratio(rounds, baseline):
+    """The geometric mean of the rounds' ratios, and its standard error."""
+    logs = [math.log(one.per_second / base.per_second) for one, base in zip(rounds, baseline, strict=True)]
+    return f"{math.exp(statistics.mean(logs)):.2f} ± {statistics.stdev(logs) / math.sqrt(len(logs)):.2f}"
 
 
 async def main(rounds, asks):
@@ -31,7 +38,7 @@ async def main(rounds, asks):
                 path,
                 version,
                 spread(rounds),
-                f"{rate(rounds) / rate(results[path, RELEASED]):.2f}",
+                ratio(rounds, results[path, RELEASED]),
                 f"{statistics.median(one.cpu_ms['bridge'] for one in rounds):.2f}",
             ]
             for (path, version), rounds in results.items()
@@ -41,6 +48,6 @@ async def main(rounds, asks):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=9)
-    parser.add_argument("--asks", type=int, default=2000, help="in each round")
+    parser.add_argument("--rounds", type=int, default=80)
+    parser.add_argument("--asks", type=int, default=600, help="in each round")
     run(main(**vars(parser.parse_args())))

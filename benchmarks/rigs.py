@@ -142,9 +142,9 @@ async def a2a(bridge, asker="grace", target="heidi"):
 
 
 @asynccontextmanager
-async def peer():
+async def peer(collector="default"):
     port = free_port()
-    command = [TOOLS / "a2a/bin/python", Path(__file__).with_name("peer.py"), str(port)]
+    command = [TOOLS / "a2a/bin/python", Path(__file__).with_name("peer.py"), str(port), collector]
     poster = Poster(port, "/", ["A2A-Version: 1.0"])
 
     def listening():
@@ -164,8 +164,11 @@ async def peer():
 
 
 @asynccontextmanager
-async def floor(name):
-    """An ask's five stored writes with bare nats-py, and nothing else: no door, no bot, no watcher."""
+async def floor(name, writes=5):
+    """An ask's five stored writes with bare nats-py, and nothing else: no door, no bot, no watcher.
+
+    With 4 `writes` the delete marker is left out, and with 3 the claim too.
+    """
     first = {"Nats-Expected-Last-Subject-Sequence": "0"}
     sync = SYNCING if SERVERS[name] == "synced" else ""
     with tempfile.TemporaryDirectory() as directory, NatsServer(directory, binary(name), sync) as server:
@@ -178,9 +181,11 @@ async def floor(name):
                 key, answer = random_id(), message[::-1]
                 await js.publish(f"$KV.OPEN.{key}", b"e" * 250, headers=first)
                 await js.publish(f"log.ask.{key}", encode(["h" * 250, message]), headers=first)
-                await js.publish(f"$KV.OPEN.{key}.1", b"c" * 100, headers=first)
+                if writes > 3:
+                    await js.publish(f"$KV.OPEN.{key}.1", b"c" * 100, headers=first)
                 await js.publish(f"log.end.{key}", encode(["h" * 220, answer]), headers=first)
-                await client.publish(f"$KV.OPEN.{key}", headers={"KV-Operation": "DEL"})
+                if writes > 4:
+                    await client.publish(f"$KV.OPEN.{key}", headers={"KV-Operation": "DEL"})
                 return answer
 
             yield Rig(ask, {"writer": None, "nats": server.pid})

@@ -13,11 +13,13 @@ PATHS = {"ACP": rigs.acp, "MCP 2025-11-25": rigs.mcp, "MCP 2026-07-28": rigs.mcp
 async def main(rounds, asks):
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context
-        measured = {"Peer": await enter(rigs.peer())}
+        measured = {"Peer": await enter(rigs.peer()), "Peer, tuned": await enter(rigs.peer("tuned"))}
         for server, kind in rigs.SERVERS.items():
             bridge = stack.enter_context(rigs.bridge_process(server))
             measured |= {f"{path}, {kind}": await enter(rig(bridge)) for path, rig in PATHS.items()}
             measured[f"Floor, {kind}"] = await enter(rigs.floor(server))
+        for writes in (4, 3):
+            measured[f"Floor of {writes} writes, synced"] = await enter(rigs.floor("newest", writes))
         single = await interleave(measured, rounds, asks // 10, 1)
         busy = await interleave(measured, rounds, asks, 64)
 
@@ -46,6 +48,6 @@ async def main(rounds, asks):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--asks", type=int, default=3000, help="in each round at concurrency 64")
+    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--asks", type=int, default=1000, help="in each round at concurrency 64")
     run(main(**vars(parser.parse_args())))
