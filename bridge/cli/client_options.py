@@ -15,12 +15,11 @@ from ..client.causes import REFUSED
 from ..client.client import Options
 from ..client.transports import SCHEMES
 from ..client.trust import trusting
-from ..protocol.addresses import CONNECT_PATH, DEFAULT_URL, fold
+from ..protocol.addresses import DEFAULT_URL, WEB_SCHEMES, connect_url, fold
 from . import logins
 from .logins import Login, SavedLogin
 from .terminal import printable
 
-_WEBSOCKET = {"http": "ws", "https": "wss", "ws": "ws", "wss": "wss"}
 _CA = "hermes_bridge.ca"
 _AS = "hermes_bridge.as"
 
@@ -106,14 +105,13 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 def acp_url(url: str) -> str:
     """Return the ACP URL of a bridge's base URL. An ACP URL is returned as it is."""
     parts = urlsplit(url.strip())
-    if parts.scheme not in _WEBSOCKET:
+    if parts.scheme not in WEB_SCHEMES:
         if parts.scheme not in SCHEMES:
             raise ValueError("The URL must start with http://, https://, or an ACP scheme such as wss://.")
         return url.strip()
-    path = parts.path.rstrip("/")
-    if parts.scheme.startswith("http") or not path:
-        path = path.removesuffix(CONNECT_PATH) + CONNECT_PATH
-    return parts._replace(scheme=_WEBSOCKET[parts.scheme], path=path).geturl()
+    if parts.scheme.startswith("ws") and (path := parts.path.rstrip("/")):  # a proxy may serve it anywhere
+        return parts._replace(path=path).geturl()
+    return connect_url(url)
 
 
 def chosen_login(url: str, token: str | None, insecure: bool = False) -> Login:

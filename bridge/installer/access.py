@@ -10,15 +10,13 @@ from urllib.parse import urlsplit
 from ..client import Stopped, connect
 from ..client.transports import Endpoint
 from ..client.trust import trusting
-from ..protocol.addresses import CONNECT_PATH, Address, is_loopback
+from ..protocol.addresses import CONNECT_PATH, WEB_SCHEMES, Address, connect_url, is_loopback
 from .errors import InstallError
 
 TOKEN = "HERMES_BRIDGE_TOKEN"
 URL = "HERMES_BRIDGE_RELAY_URL"
 INSECURE = "HERMES_BRIDGE_INSECURE"
 CA = "HERMES_BRIDGE_CA"
-
-_SCHEMES = {"wss": "wss", "ws": "ws", "https": "wss", "http": "ws"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,10 +37,9 @@ class Access:
             raise InstallError("The token must be printable ASCII, since Hermes drops other characters.")
         try:
             parts = urlsplit(url.strip())
-            if parts.scheme not in _SCHEMES or not parts.hostname:
+            if parts.scheme not in WEB_SCHEMES or not parts.hostname:
                 raise ValueError(f"It should look like wss://bridge.example.com{CONNECT_PATH}.")
-            path = parts.path.rstrip("/").removesuffix(CONNECT_PATH) + CONNECT_PATH
-            parts = parts._replace(scheme=_SCHEMES[parts.scheme], path=path, fragment="")
+            parts = urlsplit(connect_url(url))._replace(fragment="")
             endpoint = Endpoint(url=parts.geturl(), token=token, insecure=True)
         except ValueError as error:
             raise InstallError(f"--relay-url is not usable. {error}") from None

@@ -12,6 +12,7 @@ EVERY = "*"
 MAX_NAME_BYTES = 200
 MAX_DESCRIPTION_CHARS = 1000
 CONNECT_PATH = "/bridge/connect"
+WEB_SCHEMES = ("http", "https", "ws", "wss")
 DEFAULT_PORT = 8787
 DEFAULT_URL = f"http://127.0.0.1:{DEFAULT_PORT}"
 
@@ -108,6 +109,19 @@ def check_base_url(url: str) -> str:
     if not is_sound or re.search(r"[\s@?#]", url) or not url.isprintable() or len(url) > 2000:
         raise ValueError("expected an address such as https://bridge.example.com, with no login or query")
     return url
+
+
+def connect_url(url: str) -> str:
+    """Return the URL of a bridge's WebSocket, given that or its base URL."""
+    parts = urlsplit(base_url(url))
+    return parts._replace(scheme=parts.scheme.replace("http", "ws"), path=parts.path + CONNECT_PATH).geturl()
+
+
+def base_url(url: str) -> str:
+    """Return a bridge's base URL, given that or the URL of its WebSocket."""
+    parts = urlsplit(url.strip())
+    path = parts.path.rstrip("/").removesuffix(CONNECT_PATH)
+    return parts._replace(scheme=parts.scheme.replace("ws", "http"), path=path).geturl()
 
 
 def is_loopback(host: str) -> bool:

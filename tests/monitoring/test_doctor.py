@@ -12,6 +12,7 @@ from ..harness.nats import NatsServer, binary
 from ..harness.ports import free_port
 from ..harness.postgres import Postgres
 from ..harness.store import store_of
+from ..harness.transports import certificate
 from ..storage.test_full_store import fill, limit_store
 
 
@@ -205,3 +206,11 @@ async def test_unreachable_nats_is_named_without_its_password(tmp_path):
     failed = failures(await doctor(BridgeProcess(tmp_path, f"nats://me:n4ts-pw@127.0.0.1:{port}")))
     assert f"127.0.0.1:{port}" in failed["nats"] and "nats.url" in failed["nats"]
     assert "n4ts-pw" not in failed["nats"]
+
+
+async def test_readiness_is_read_from_a_bridge_whose_certificate_only_ca_makes_trusted(tmp_path):
+    tls = certificate(tmp_path)
+    with BridgeProcess(tmp_path / "bridge", tls=tls) as bridge:
+        bridge.data_dir.rename(tmp_path / "moved")
+        found = await doctor(bridge, "--url", f"https://127.0.0.1:{bridge.port}", "--ca", tls["cert"])
+    assert "data directory is gone" in failures(found)["ready"]

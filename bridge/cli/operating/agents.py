@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 import click
 
-from ...protocol.addresses import CONNECT_PATH, check_base_url, is_loopback
+from ...protocol.addresses import base_url, check_base_url, is_loopback
 from ...protocol.sizes import Fields
 from ..admin_options import admin_options, chosen_url, is_beside_bridge, perform_as_admin
 from ..client_options import (
@@ -174,9 +174,8 @@ def link(name: str, as_json: bool) -> None:
 
 def _base_url() -> str | None:
     """Return `--url` as a browser would need it. With None, the bridge gives its own address."""
-    url = re.sub(rf"^ws(s?://.*?)({CONNECT_PATH})?/?$", r"http\1", (chosen_url() or "").strip())
     try:
-        return check_base_url(url)
+        return check_base_url(base_url(chosen_url() or ""))
     except ValueError:
         return None
 

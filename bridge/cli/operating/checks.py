@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import shutil
 import time
 import urllib.error
@@ -25,8 +26,9 @@ from ...bus.nats import versions
 from ...bus.nats.jetstream import NO_STREAM
 from ...client import Ask
 from ...client.client import Options
+from ...client.trust import trusting
 from ...config import Config
-from ...protocol.addresses import ADMIN, BRIDGE, CONNECT_PATH
+from ...protocol.addresses import ADMIN, BRIDGE, WEB_SCHEMES, base_url
 from ...protocol.errors import BridgeError
 from ...protocol.ids import random_id
 from ...protocol.results import Outcome
@@ -35,7 +37,7 @@ from ...sinks import configured
 from ...sinks.sink import Outage
 from ...tasks import Tasks
 from ..admin_options import trusting_only
-from ..client_options import new_client, running
+from ..client_options import chosen_ca, new_client, running
 from .agent_checks import check_agents, check_tokens
 from .finding import Finding
 
@@ -71,6 +73,7 @@ class Checks:
         self._url = url
         self._token = token or config.admin_token
         self._place = place
+        self._ca = chosen_ca()
         self._options = Options(insecure=insecure)
 
     async def run(self) -> AsyncIterator[Finding]:
@@ -194,16 +197,14 @@ class Checks:
 
     def _why_not_ready(self) -> str | None:
         """Return the reason that `/ready` gives. A bridge out of reach is for the round trip to report."""
-        parts = urlsplit(self._url)
-        scheme = {"ws": "http", "wss": "https"}.get(parts.scheme, parts.scheme)
-        if scheme not in ("http", "https"):
+        parts = urlsplit(base_url(self._url))
+        if parts.scheme not in WEB_SCHEMES:
             return None
-        path = parts.path.removesuffix(CONNECT_PATH).rstrip("/")
         try:
             urllib.request.urlopen(
-                f"{scheme}://{parts.netloc}{path}/ready",
+                f"{parts.scheme}://{parts.netloc}{parts.path}/ready",
                 timeout=_NATS_SECONDS,
-                context=self._options.get("tls"),
+                context=self._options.get("tls") or trusting(self._ca, os.environ),
             ).close()
         except urllib.error.HTTPError as refusal:
             with refusal, suppress(OSError, ValueError, LookupError, TypeError):

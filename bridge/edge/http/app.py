@@ -10,6 +10,7 @@ from starlette.routing import BaseRoute, Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ...bus.history.feed import Feed
+from ...protocol.addresses import CONNECT_PATH
 from ...relay.relay import Relay
 from ..a2a.door import A2aDoor
 from ..a2a.endpoints import PREFIX as A2A_PREFIX
@@ -56,7 +57,7 @@ def create_app(
     direct: dict[tuple[str, str], ASGIApp] = {
         ("http", "/mcp"): mcp,
         ("http", "/mcp/"): mcp,
-        ("websocket", "/bridge/connect"): partial(websocket.connect, relay),
+        ("websocket", CONNECT_PATH): partial(websocket.connect, relay),
     }
 
     def app(scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
