@@ -20,7 +20,7 @@ from ..protocol.errors import BridgeError
 from . import logins
 from .client_options import chosen_ca, client_for, insecure_option, running, url_option
 from .logins import Login
-from .operating.server_options import config_option, data_dir_option, load_config, place_of
+from .server_options import config_option, data_dir_option, load_config, place_of
 from .terminal import log_to_stderr
 
 if TYPE_CHECKING:

@@ -11,8 +11,8 @@ from ...edge.page.signin import link_for
 from ...protocol.addresses import DEFAULT_URL
 from ..admin_options import admin_token, recorded_address
 from ..client_options import json_option
+from ..server_options import config_option, data_dir_option, load_config
 from ..terminal import log_to_stderr, print_json
-from .server_options import config_option, data_dir_option, load_config
 
 
 @click.group()

@@ -21,9 +21,9 @@ from ..client_options import (
     url_option,
 )
 from ..durations import duration, roughly
+from ..server_options import config_option, data_dir_option
 from ..terminal import print_json, printable
 from ..text import print_table, tell
-from .server_options import config_option, data_dir_option
 
 # No shell takes a `#` inside a word for a comment.
 _UNQUOTED = r"[\w:/.#-]+"

@@ -12,10 +12,10 @@ from click.core import ParameterSource
 from ...bus.embedded.datadir import DataDir
 from ...config import ConfigError
 from ..client_options import insecure_option, json_option, url_option
+from ..server_options import config_option, data_dir_option, load_config, place_of
 from ..terminal import print_json, printable
 from .checks import Checks
 from .finding import Finding
-from .server_options import config_option, data_dir_option, load_config, place_of
 
 _COLOURS = {"ok": "green", "warn": "yellow", "fail": "red"}
 _INDENT = "\n" + " " * 18

@@ -10,7 +10,7 @@ import yaml
 from pydantic import ValidationError
 
 from ...config import Config
-from .server_options import config_option
+from ..server_options import config_option
 
 HEADER = (
     "# Give each agent its own token. Every other setting has a default: see docs/reference/settings.md.\n"

@@ -14,7 +14,7 @@ from ...bus.embedded.server import PORT_FILE
 from ...bus.errors import StartupError
 from ...config import ConfigError
 from ..client_options import json_option
-from .server_options import config_option, data_dir_option, load_config
+from ..server_options import config_option, data_dir_option, load_config
 
 
 @contextmanager

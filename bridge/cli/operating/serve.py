@@ -19,8 +19,8 @@ from ...bus.errors import StartupError, Unavailable
 from ...config import Config, ConfigError, load
 from ...protocol.addresses import DEFAULT_PORT, check_base_url
 from ...server import Bridge
+from ..server_options import config_option, data_dir_option, load_config, place_of
 from ..terminal import BatchingHandler, log_to_stderr
-from .server_options import config_option, data_dir_option, load_config, place_of
 
 logger = logging.getLogger("bridge")
 

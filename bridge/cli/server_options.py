@@ -7,8 +7,8 @@ from pathlib import Path
 import click
 from click.core import ParameterSource
 
-from ...config import Config, load
-from ...protocol.ids import digest
+from ..config import Config, load
+from ..protocol.ids import digest
 
 config_option = click.option(
     "--config",
