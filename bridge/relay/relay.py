@@ -131,7 +131,7 @@ class Relay:
         self.progress = Progress(bus.clock, asks, routing, watcher)
         self._waiters = waiters = Waiters()
         waits = Waits(config, bus, directory, asks, ender, self.progress, waiters)
-        listing = Listing(asks, bus.history, waiters, directory, revocations)
+        listing = Listing(asks, bus.history, waiters, directory, self.authenticator, revocations)
 
         # Answering them.
         self._schemas = schemas = Schemas()

@@ -8,6 +8,7 @@ from bridge.protocol.operations import OPERATIONS
 
 from ..harness.bridge import ADMIN_TOKEN, eventually, token
 from .team import Door
+from .test_revoked_tokens import rotate
 
 SETTINGS = {"ui": {"public": True}}
 CSRF = {"X-Hermes-Bridge": "1"}
@@ -176,3 +177,16 @@ async def test_agent_that_is_asked_in_a_conversation_sees_only_its_own_turn(one,
     own = await one.queue(token("alice"), name, **talk)
     page = (await browser.http.get("/ui/api/history", params=talk)).json()
     assert [each["request_id"] for each in page["exchanges"]] == [own]
+
+
+async def test_wait_whose_sign_in_has_ended_is_not_given_an_ask_that_comes_afterwards(one, browser, name):
+    await browser.sign_in(await one.add(name, mailbox=True))
+    polling = asyncio.create_task(browser.perform("list_asks", wait_seconds=20))
+
+    async def has_called():
+        return (await browser.listed())[name]["last_seen"]
+
+    await eventually(has_called)
+    await rotate(one, name)
+    await one.queue(token("alice"), name)
+    assert (await polling).json() == []

@@ -49,7 +49,7 @@ class A2aCall:
 
     @property
     def may_go_on(self) -> bool:
-        is_revoked = self.relay.directory.is_revoked(self.caller.token, self.caller.name)
+        is_revoked = self.relay.authenticator.is_revoked(self.caller)
         return not (is_revoked or self.caller.gone or self.relay.sessions.stopping)
 
     def take_content(self) -> Content:

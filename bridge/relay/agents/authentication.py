@@ -29,12 +29,17 @@ class Authenticator:
             self.refuse(peer, token)
         return name
 
+    def is_revoked(self, caller: Caller) -> bool:
+        """Say whether the token or cookie with which this caller came no longer counts."""
+        if caller.cookie:
+            return self._passes.holder("cookie", caller.cookie) != caller.name
+        return self._directory.is_revoked(caller.token, caller.name)
+
     def confirm(self, caller: Caller) -> None:
-        """Raise BridgeError if its token has been revoked. A body can come long after the token did."""
-        if self._directory.is_revoked(caller.token, caller.name):
-            raise BridgeError("UNAUTHORIZED", "The token was revoked.")
-        if caller.cookie and self._passes.holder("cookie", caller.cookie) != caller.name:
-            raise BridgeError("UNAUTHORIZED", "The sign-in has ended.")
+        """Raise BridgeError if it `is_revoked`. A body can come long after the token did."""
+        if self.is_revoked(caller):
+            reason = "The sign-in has ended." if caller.cookie else "The token was revoked."
+            raise BridgeError("UNAUTHORIZED", reason)
 
     def refuse(self, peer: str, token: str = "", claimed_name: str | None = None) -> None:
         """The name is kept only if an agent has it: anything else could be a token in the wrong place."""

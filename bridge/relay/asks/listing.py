@@ -9,6 +9,7 @@ from ...protocol.arguments import ListAsks
 from ...protocol.content import cut, with_data_as_text
 from ...protocol.ids import is_request_id
 from ...protocol.sizes import MAX_FRAME_BYTES, Fields, encode
+from ..agents.authentication import Authenticator
 from ..agents.directory import Directory
 from ..callers import Caller
 from ..waiters import Waiters, is_past
@@ -33,9 +34,11 @@ class Listing:
         history: History,
         waiters: Waiters,
         directory: Directory,
+        authenticator: Authenticator,
         revocations: Revocations,
     ) -> None:
         self._directory = directory
+        self._authenticator = authenticator
         self._revocations = revocations
         self._asks = asks
         self._history = history
@@ -76,8 +79,7 @@ class Listing:
             return None
         if record is None or record.erased or not (caller.is_admin or caller.is_party_to(record)):
             return None
-        directory = self._directory
-        if directory.is_revoked(caller.token, caller.name) or caller.since != directory.since(caller.name):
+        if self._authenticator.is_revoked(caller) or caller.since != self._directory.since(caller.name):
             return None  # while it waited, its token was replaced or its name was given to another
         # For an agent that polls, this is the delivery.
         if (
