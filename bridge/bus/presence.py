@@ -223,7 +223,9 @@ class Presence:
                 await self.store(session)
         ours, settled = self.bridge_id.encode(), self._clock.wall() - LEASE_SECONDS * 1000
         for key, stored in self.bucket.values.items():
-            if key.partition(".")[2] not in self._sessions and ours in stored.data and stored.time < settled:
+            kind, _, session_id = key.partition(".")
+            is_ours = kind == "session" and ours in stored.data
+            if is_ours and session_id not in self._sessions and stored.time < settled:
                 self.bucket.delete(key)
 
     async def expire(self) -> None:

@@ -32,7 +32,7 @@ class Access:
     def parse(cls, url: str, token: str, *, insecure: bool, ca: str | None = None) -> Self:
         """Take the WebSocket's URL or the bridge's base URL. Raises InstallError."""
         if not (token := token.strip()):
-            raise InstallError("--token is empty. Give this bot's token, or its invitation.")
+            raise InstallError("--token is empty. Give this bot's token, or use an invitation instead.")
         if not re.fullmatch(r"[ -~]+", token):
             raise InstallError("The token must be printable ASCII, since Hermes drops other characters.")
         try:

@@ -51,7 +51,7 @@ class Operation:
         return frozenset(self.arguments.model_fields)
 
     @cached_property
-    def may_wait(self) -> bool:
+    def takes_wait_seconds(self) -> bool:
         return "wait_seconds" in self._argument_names
 
     def check_caller(self, role: Role, *, has_session: bool) -> None:

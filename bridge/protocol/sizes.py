@@ -8,6 +8,8 @@ Fields = dict[str, Any]  # a JSON object
 
 # Leaves room for a subject and headers under NATS's default max_payload of 1 MiB.
 MAX_FRAME_BYTES = 900 * 1024
+# The most that a result may be: a frame, less its envelope.
+MAX_RESULT_BYTES = MAX_FRAME_BYTES - 2048
 # The most that a message or answer may be configured to be: a frame, less its envelope and files.
 MAX_TEXT_BYTES = 800 * 1024
 # The most that a door reads. A sender that escapes non-ASCII text can triple a frame's size.

@@ -31,11 +31,12 @@ Headers = dict[str, str]
 
 _BACKLOG_BYTES = 8 * 1024 * 1024
 _BULK_BACKLOG_BYTES = 256 * 1024  # small, because every request to JetStream waits behind the backlog
-# A write costs both ends more than the messages in it. So while JetStream has several requests to work on,
-# a batch is gathered for more turns of the event loop than one.
+# A write costs both ends more than the messages in it. So while several requests await their answers,
+# a batch is gathered for a few turns of the event loop.
 _BUSY_REQUESTS = 4
 _BUSY_TURNS = 3
 _MIN_PAYLOAD = 1024 * 1024
+_REFUSED_LOGIN = "refused the user name or password in nats.url"
 _FAILURES = (OSError, nats.errors.Error)
 
 
@@ -130,7 +131,7 @@ class Wire:
                 await self._disconnect()
                 where = _address(url)
                 if "authorization" in str(error).lower():
-                    reasons.append(f"NATS at {where} refused the user name or password in nats.url.")
+                    reasons.append(f"NATS at {where} {_REFUSED_LOGIN}.")
                 else:
                     reasons.append(f"Cannot reach NATS at {where}: {str(cause) or 'no answer in time'}.")
         raise StartupError(" ".join(reasons) or "nats.url names no server.")
@@ -204,7 +205,7 @@ class Wire:
                 try:
                     await self.connect()
                 except StartupError as error:
-                    if "refused the user" in str(error) and not reported:
+                    if _REFUSED_LOGIN in str(error) and not reported:
                         logger.error("%s", error)
                         reported = True
                     await asyncio.sleep(0.25)

@@ -47,7 +47,7 @@ class ToolCalls:
     ) -> tuple[ToolCall, Coroutine[Any, Any, None]]:
         """Return the call, and the work that gives it its result. `name` must be in TOOLS."""
         tool_call = ToolCall(caller, asyncio.get_running_loop().create_future())
-        key = digest(caller.name, call_id) if TOOLS[name].may_wait else None
+        key = digest(caller.name, call_id) if TOOLS[name].takes_wait_seconds else None
         return tool_call, self._perform(tool_call, key, name, args, call)
 
     def cancel(self, agent: str, call_id: object) -> None:

@@ -21,7 +21,7 @@ _AGENT_ACTIONS: tuple[Action, ...] = ("ask", "message", "call")
 
 
 def hashed(secret: str) -> str:
-    """Tokens are stored and looked up by digest, so the time that a lookup takes says nothing about them."""
+    """Tokens are stored and checked by digest, so the time that a check takes says nothing about them."""
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
@@ -108,7 +108,8 @@ class Directory:
         members = *added.values(), *self._in_file.values()
         self._owners = {agent.token_sha256: agent.name for agent in members if agent.token_sha256}
         self._owners[hashed(self.admin_token)] = ADMIN
-        self._known_tokens: dict[str, str] = {}  # the owner of each of those, once it has been presented
+        # Owners by plain token, to spare a hash. It is emptied here, or a revoked token would still work.
+        self._known_tokens: dict[str, str] = {}
         self._graces = {
             old.sha256: _Grace(record.name, old.until)
             for record in active.values()

@@ -9,7 +9,7 @@ from ...bus.drafts import Position
 from ...bus.records import EndRecord
 from ...protocol.errors import BridgeError
 from ...protocol.ids import digest
-from ...protocol.sizes import MAX_FRAME_BYTES, Fields, encode
+from ...protocol.sizes import MAX_RESULT_BYTES, Fields, encode
 from ..asks.ask import Ask, AskChange
 from ..asks.open_asks import OpenAsks
 from ..asks.progress import Progress
@@ -103,7 +103,7 @@ class Watching:
 def _update(outcome: Fields, draft: Draft, cursor: Cursor, status: str) -> Fields:
     start, text = draft.after(cursor.position)
     reached = max(draft.end, cursor.position)
-    if outcome["status"] != "pending" and len(encode([outcome, text])) > MAX_FRAME_BYTES - 2048:
+    if outcome["status"] != "pending" and len(encode([outcome, text])) > MAX_RESULT_BYTES:
         start, text, reached = cursor.position, "", cursor.position  # a large answer or question comes first
     replace = start != cursor.position and cursor.position.offset > 0
     return outcome | {"text": text, "replace": replace, "cursor": str(Cursor(reached, status))}

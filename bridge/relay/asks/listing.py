@@ -8,7 +8,7 @@ from ...bus.history.stream import History
 from ...protocol.arguments import ListAsks
 from ...protocol.content import cut, with_data_as_text
 from ...protocol.ids import is_request_id
-from ...protocol.sizes import MAX_FRAME_BYTES, Fields, encode
+from ...protocol.sizes import MAX_RESULT_BYTES, Fields, encode
 from ..agents.authentication import Authenticator
 from ..agents.directory import Directory
 from ..callers import Caller
@@ -60,7 +60,7 @@ class Listing:
             some = wanted[start : start + _READS_AT_ONCE]
             found += filter(None, await asyncio.gather(*(self._describe(caller, args, id_) for id_ in some)))
         totals = itertools.accumulate(len(encode(shown)) + 1 for _, shown in found)
-        fitting = sum(total <= MAX_FRAME_BYTES - 2048 for total in totals)
+        fitting = sum(total <= MAX_RESULT_BYTES for total in totals)
         return [shown for _, shown in sorted(found[:fitting], key=lambda pair: pair[0])]
 
     async def _request_ids(self, agent: str, args: ListAsks) -> list[str]:

@@ -88,7 +88,7 @@ class Intake:
             self._report_refusal(caller, args, "unavailable", detail)
             raise Refused("unavailable", detail) from None
         except Refused as refusal:
-            # A variable that outlived this block would form a cycle with it, and keep the message in memory.
+            # Do not keep `refusal` past this block: its traceback would hold the message in memory.
             self._report_refusal(caller, args, refusal.status, str(refusal))
             raise
 
