@@ -16,7 +16,8 @@ PATHS = {"ACP": rigs.acp, "MCP": rigs.mcp}
 def ratio(rounds, baseline):
     """The geometric mean of the rounds' ratios, and its standard error."""
     logs = [math.log(one.per_second / base.per_second) for one, base in zip(rounds, baseline, strict=True)]
-    return f"{math.exp(statistics.mean(logs)):.2f} ± {statistics.stdev(logs) / math.sqrt(len(logs)):.2f}"
+    mean = math.exp(statistics.mean(logs))
+    return f"{mean:.2f} ± {mean * statistics.pstdev(logs) / math.sqrt(len(logs)):.2f}"
 
 
 async def main(rounds, asks):
@@ -32,14 +33,14 @@ async def main(rounds, asks):
         }
         results = await interleave(measured, rounds, asks, 64)
     table(
-        ["Path", "Bridge", "Asks/s at 64 (range)", "× released", "Bridge CPU ms an ask"],
+        ["Path", "Bridge", "Asks/s at 64 (range)", "× released ± standard error", "Bridge CPU ms an ask"],
         [
             [
                 path,
                 version,
                 spread(rounds),
                 ratio(rounds, results[path, RELEASED]),
-                f"{statistics.median(one.cpu_ms['bridge'] for one in rounds):.2f}",
+                f"{statistics.mean(one.cpu_ms['bridge'] for one in rounds):.2f}",
             ]
             for (path, version), rounds in results.items()
         ],

@@ -27,7 +27,7 @@ async def main(rounds, asks):
         return statistics.median(one.median_ms for one in single[name])
 
     def cpu(name):
-        parts = {p: statistics.median(one.cpu_ms[p] for one in busy[name]) for p in measured[name].pids}
+        parts = {p: statistics.mean(one.cpu_ms[p] for one in busy[name]) for p in measured[name].pids}
         return f"{sum(parts.values()):.2f} ({', '.join(f'{p} {ms:.2f}' for p, ms in parts.items())})"
 
     table(
