@@ -18,7 +18,7 @@ from .deadlines import Deadlines
 from .drafts import DraftChannel
 from .embedded.disk import Disk
 from .erasing import DiskEraser
-from .errors import StartupError, StorageFull, Unavailable
+from .errors import Rejected, StartupError, StorageFull, Unavailable
 from .files import FileStore
 from .history.erasure import Erasure
 from .history.index import Index
@@ -156,6 +156,11 @@ class Bus:
     async def _ensure(self) -> None:
         for store in (self.history, self.index, self.refusals, self.files, self.reserve, *self._followed):
             await store.ensure()
+        # Batches pay only on a server that syncs, and only of its own server does the bridge know that.
+        if self._disk and versions.parse(self.wire.version) >= versions.SYNCS_BATCHES_ONCE:
+            with suppress(Rejected, StorageFull):  # a full store must still open
+                for stream in (self.history.stream, self.deadlines.bucket.stream):
+                    await self.js.commit_in_groups(stream)
 
     async def follow(self) -> None:
         """Load the buckets and keep them current. Call it after subscribing to their changes."""

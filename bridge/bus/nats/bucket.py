@@ -91,7 +91,7 @@ class Bucket:
 
     def delete(self, key: str, body: bytes = b"") -> None:
         """Delete without waiting. The caller deletes again if the key stays in `values`."""
-        self._js.wire.publish(self._prefix + key, body, _DELETED)
+        self._js.write_unconfirmed(self.stream, self._prefix + key, body, _DELETED)
 
     async def purge(self, key: str, before: int) -> None:
         """Remove what the key held before this sequence, so that it can be created again."""

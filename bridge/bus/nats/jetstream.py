@@ -16,6 +16,7 @@ from ...protocol.sizes import decode, encode, readable
 from ..errors import NoResponders, Rejected, StorageFull, Unavailable
 from ..readers import ReadSlots
 from . import versions
+from .batches import GroupCommit
 from .wire import Headers, Wire
 
 logger = logging.getLogger("bridge")
@@ -112,6 +113,7 @@ class JetStream:
         self._reading = ReadSlots(_READS_AT_ONCE, each=_READS_AT_ONCE // 3)
         self._read_at: dict[str, float] = {}  # when a read of each stream was last answered
         self._put_off = 0  # requests that wait to be sent again
+        self._groups: dict[str, GroupCommit] = {}  # by stream
         self._probe_subject = probe_subject if replicas > 1 else None
         self._probing = asyncio.Lock()
         self._committed_at = -math.inf  # when the latest write that this connection got stored was sent
@@ -121,7 +123,13 @@ class JetStream:
         self._committed_at = -math.inf
 
     async def _attempt(
-        self, subject: str, data: bytes, headers: Headers | None, deadline: _Deadline, made_room: bool = False
+        self,
+        subject: str,
+        data: bytes,
+        headers: Headers | None,
+        deadline: _Deadline,
+        group: GroupCommit | None = None,
+        made_room: bool = False,
     ) -> dict[str, Any] | None:
         """Send the request once. Return None if its fate is unknown and it should be sent again."""
         left = deadline.seconds_left()
@@ -130,7 +138,10 @@ class JetStream:
                 await asyncio.wait_for(self.wire.up.wait(), left)
             return None
         is_write, sent_at = not subject.startswith("$JS.API."), time.monotonic()
-        delivery = await self.wire.request(subject, data, headers, min(left, TRY_SECONDS))
+        if group:
+            delivery = await group.request(subject, data, headers or {})
+        else:
+            delivery = await self.wire.request(subject, data, headers, min(left, TRY_SECONDS))
         if delivery and not delivery.status:
             answer: dict[str, Any] = decode(delivery.data)
             error = answer.get("error")
@@ -191,7 +202,8 @@ class JetStream:
         unanswered = False
         while True:
             try:
-                if await self._attempt(subject, data, headers, deadline) is not None:
+                group = None if unanswered else self._groups.get(stream)
+                if await self._attempt(subject, data, headers, deadline, group) is not None:
                     return None
                 unanswered = True
             except Rejected as error:
@@ -200,6 +212,20 @@ class JetStream:
                 if winner := await self.last(stream, subject):
                     return None if unanswered and winner.data == data else winner
                 await asyncio.sleep(0.02)
+
+    def write_unconfirmed(self, stream: str, subject: str, data: bytes, headers: Headers) -> None:
+        """Send a message once, without learning whether it was stored."""
+        if group := self._groups.get(stream):
+            group.request(subject, data, headers)
+        else:
+            self.wire.publish(subject, data, headers)
+
+    async def commit_in_groups(self, stream: str) -> None:
+        """From now on, join the stream's first writes and unconfirmed writes into batches."""
+        config = await self.config(stream)
+        if not config.get("allow_atomic"):
+            await self.api(f"STREAM.UPDATE.{stream}", config | {"allow_atomic": True})
+        self._groups.setdefault(stream, GroupCommit(self.wire, TRY_SECONDS, WRONG_LAST_SEQUENCE))
 
     async def last(self, stream: str, subject: str) -> Stored | None:
         """Read the last message on a literal subject. Wildcards get slower as the stream grows."""
