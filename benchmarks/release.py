@@ -3,7 +3,8 @@
 import argparse
 import math
 import statistics
-from contextlib import AsyncExitStack
+import subprocess
+from contextlib import AsyncExitStack, contextmanager
 
 from tests.released.versions import RELEASED, TODAY
 
@@ -20,12 +21,28 @@ def ratio(rounds, baseline):
     return f"{mean:.2f} ± {mean * statistics.pstdev(logs) / math.sqrt(len(logs)):.2f}"
 
 
-async def main(rounds, asks):
+@contextmanager
+def slower_syncs(bridge, delay_ms):
+    """Stand in for a slower disk. This needs strace, and the right to attach it."""
+    delay = f"inject=fsync:delay_exit={delay_ms * 1000}"
+    command = f"strace -f -qq -o /dev/null -e trace=fsync -e {delay} -p {bridge.nats_pid}"
+    with subprocess.Popen(command.split()) as tracer:
+        try:
+            yield
+            if tracer.poll() is not None:
+                raise SystemExit("strace ended early, so the syncs were not delayed.")
+        finally:
+            tracer.terminate()
+
+
+async def main(rounds, asks, nats, sync_delay_ms):
     async with AsyncExitStack() as stack:
         bridges = {
-            version: stack.enter_context(rigs.bridge_process(version=version))
+            version: stack.enter_context(rigs.bridge_process(nats, version=version))
             for version in (RELEASED, TODAY)
         }
+        for bridge in bridges.values() if sync_delay_ms else ():
+            stack.enter_context(slower_syncs(bridge, sync_delay_ms))
         measured = {
             (path, version): await stack.enter_async_context(rig(bridge))
             for path, rig in PATHS.items()
@@ -51,4 +68,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=80)
     parser.add_argument("--asks", type=int, default=600, help="in each round")
+    parser.add_argument("--nats", choices=rigs.SERVERS, default="oldest", help="the newest syncs each write")
+    parser.add_argument("--sync-delay-ms", type=int, default=0, help="added to each sync, by strace")
     run(main(**vars(parser.parse_args())))
