@@ -3,7 +3,10 @@
 import gc
 import itertools
 import secrets
+import shutil
+import subprocess
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 import pytest_asyncio
@@ -74,3 +77,18 @@ async def doors(request, tmp_path_factory):
 @pytest.fixture(params=TRANSPORTS)
 def door(request, doors):
     return doors[request.param]
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    """A 64 MiB tmpfs. It is mounted in a helper's own namespace, so it goes when the helper does."""
+    place = tmp_path / "disk"
+    place.mkdir()
+    script = 'mount -t tmpfs -o size=64m tmpfs "$0" && echo mounted && read -r _'
+    if not shutil.which("unshare"):
+        pytest.skip("mounting a small file system needs unshare")
+    command = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, place]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as helper:
+        if helper.stdout.readline() != b"mounted\n":
+            pytest.skip("mounting is not allowed here")
+        yield Path(f"/proc/{helper.pid}/root{place}")

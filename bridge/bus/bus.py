@@ -158,9 +158,11 @@ class Bus:
             await store.ensure()
         # Batches pay only on a server that syncs, and only of its own server does the bridge know that.
         if self._disk and versions.parse(self.wire.version) >= versions.SYNCS_BATCHES_ONCE:
-            with suppress(Rejected, StorageFull):  # a full store must still open
-                for stream in (self.history.stream, self.deadlines.bucket.stream):
-                    await self.js.commit_in_groups(stream)
+            for stream in (self.history.stream, self.deadlines.bucket.stream):
+                try:
+                    await self.js.commit_in_groups(stream, self.is_store_full)
+                except (Rejected, StorageFull) as error:  # a full store must still open
+                    logger.warning("Each write to %s will be synced alone: %s", stream, error)
 
     async def follow(self) -> None:
         """Load the buckets and keep them current. Call it after subscribing to their changes."""
@@ -207,4 +209,5 @@ class Bus:
     async def close(self) -> None:
         await self._tasks.close()
         self.presence.release_lease()
+        self.js.flush()
         await self.wire.close()

@@ -3,8 +3,6 @@
 import asyncio
 import errno
 import shutil
-import subprocess
-from pathlib import Path
 
 import pytest
 
@@ -20,21 +18,6 @@ from .signs import ask_once, doctors_failures, echo, is_ready, takes_asks, why_n
 pytestmark = pytest.mark.slow
 
 MIB = 1024 * 1024
-
-
-@pytest.fixture
-def small_disk(tmp_path):
-    """A 64 MiB tmpfs. It is mounted in a helper's own namespace, so it goes when the helper does."""
-    place = tmp_path / "disk"
-    place.mkdir()
-    script = 'mount -t tmpfs -o size=64m tmpfs "$0" && echo mounted && read -r _'
-    if not shutil.which("unshare"):
-        pytest.skip("mounting a small file system needs unshare")
-    command = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, place]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as helper:
-        if helper.stdout.readline() != b"mounted\n":
-            pytest.skip("mounting is not allowed here")
-        yield Path(f"/proc/{helper.pid}/root{place}")
 
 
 @pytest.fixture

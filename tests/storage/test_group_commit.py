@@ -19,6 +19,7 @@ from ..erasing.secret import Secret
 from ..harness.bridge import BridgeProcess, eventually
 from ..harness.nats import NatsServer, binary
 from ..harness.store import store_of
+from ..outages.test_disk import fill
 from ..released.versions import RELEASED
 from .test_full_store import limit_store
 
@@ -32,7 +33,7 @@ def server(tmp_path):
 
 
 @asynccontextmanager
-async def writer(server, *, grouped=True):
+async def writer(server, *, grouped=True, is_full=False):
     """A connection of its own to the stream `S`."""
     wire = Wire(server.url, Nats())
     await wire.connect()
@@ -41,7 +42,7 @@ async def writer(server, *, grouped=True):
         js = JetStream(wire, 1)
         await js.ensure("S", ["s.>"])
         if grouped:
-            await js.commit_in_groups("S")
+            await js.commit_in_groups("S", lambda: is_full)
         yield js
     finally:
         running.cancel()
@@ -78,8 +79,10 @@ async def test_a_write_that_loses_gets_the_winner_and_the_rest_of_its_batch_is_s
         assert len(await collect(js, "S")) == 21
 
 
-async def test_the_same_bytes_twice_in_a_batch_win_once(server):
+@pytest.mark.parametrize("allow_atomic", [True, False])
+async def test_the_same_bytes_twice_in_a_batch_win_once(server, allow_atomic):
     async with writer(server) as js:
+        await js.api("STREAM.UPDATE.S", await js.config("S") | {"allow_atomic": allow_atomic})
         same = [js.write_first("S", "s.same", b"same") for _ in range(20)]
         _, *results = await asyncio.gather(js.write_first("S", "s.first", b""), *same)
     assert results.count(None) == 1
@@ -119,7 +122,39 @@ async def test_a_server_that_knows_no_batches_is_not_believed_for_a_whole_one(tm
     assert [other and other.data for other in results] == [b"theirs" if n == 7 else None for n in range(20)]
 
 
-async def test_in_a_full_store_each_write_is_either_stored_or_told_so(tmp_path):
+async def test_an_unconfirmed_write_keeps_its_place_before_a_first_write_to_its_subject(server):
+    async with writer(server) as js:
+        for n in range(20):
+            js.write_unconfirmed("S", f"s.{n}", b"marker", {})
+        assert (await js.write_first("S", "s.19", b"entry")).data == b"marker"
+        assert [one.data for one in await collect(js, "S")] == [b"marker"] * 20
+
+
+async def test_a_bus_that_closes_sends_the_writes_that_it_holds(tmp_path):
+    with with_own_server(tmp_path) as bridge:
+        async with store_of(bridge) as store:
+            js = store.bus.js
+            await js.ensure("S", ["s.>"])
+            await js.commit_in_groups("S", lambda: False)
+            for n in range(20):
+                js.write_unconfirmed("S", f"s.{n}", b"marker", {})
+        async with store_of(bridge) as store:
+
+            async def has_all():
+                return (await store.bus.js.state("S"))["messages"] == 20
+
+            await eventually(has_all)
+
+
+async def test_no_batch_is_made_for_a_store_that_is_short_of_room(server):
+    async with writer(server, is_full=True) as js:
+        assert await write_all(js, range(20)) == [None] * 20
+        assert batch_sizes(await collect(js, "S")) == []
+
+
+async def test_when_the_store_fills_up_in_a_batch_only_the_writes_that_it_has_are_told_that_they_won(
+    tmp_path,
+):
     server = NatsServer(tmp_path, binary("newest"))
     limit_store(server, "1MB")
     with server:
@@ -152,8 +187,8 @@ async def test_a_bridge_joins_writes_only_where_that_spares_syncs(tmp_path, vers
     assert (len(stored), bool(batch_sizes(stored))) == (200, joins)
 
 
-@pytest.mark.lengthy
-async def test_every_ask_ends_once_though_the_server_is_killed_among_batches(tmp_path):
+async def check_asks_through(bridge, faults):
+    """Keep 64 asks under way, with answers before and after each fault, and see that each ends once."""
     answered, is_over = {}, False
 
     async def keep_asking(asker):
@@ -169,24 +204,41 @@ async def test_every_ask_ends_once_though_the_server_is_killed_among_batches(tmp
         wanted = len(answered) + 200
         await eventually(lambda: len(answered) >= wanted, 60)
 
-    with with_own_server(tmp_path) as bridge:
-        async with (
-            bridge.connect("alice") as alice,
-            bridge.connect("bob") as bob,
-            asyncio.TaskGroup() as askers,
-        ):
-            bob.on_ask(reverse)
-            for asker in range(64):
-                askers.create_task(keep_asking(asker))
-            for _ in range(3):
-                await more_answers()
-                os.kill(bridge.nats_pid, signal.SIGKILL)
+    async with bridge.connect("alice") as alice, bridge.connect("bob") as bob, asyncio.TaskGroup() as askers:
+        bob.on_ask(reverse)
+        for asker in range(64):
+            askers.create_task(keep_asking(asker))
+        for fault in faults:
             await more_answers()
-            is_over = True
-        stored = await history_of(bridge)
+            await fault()
+        await more_answers()
+        is_over = True
+    stored = await history_of(bridge)
     subjects = [f"hermes.log.{kind}.{request_id}" for request_id in answered for kind in ("ask", "end")]
     assert sorted(one.subject for one in stored) == sorted(subjects)
     assert batch_sizes(stored) and "Traceback" not in bridge.log, bridge.log
+
+
+@pytest.mark.lengthy
+async def test_every_ask_ends_once_though_the_server_is_killed_among_batches(tmp_path):
+    async def kill():
+        os.kill(bridge.nats_pid, signal.SIGKILL)
+
+    with with_own_server(tmp_path) as bridge:
+        await check_asks_through(bridge, [kill] * 3)
+
+
+@pytest.mark.lengthy
+async def test_every_ask_ends_once_though_the_disk_fills_among_batches(tmp_path, small_disk):
+    async def fill_for_a_while():
+        filler = await asyncio.to_thread(fill, small_disk)
+        await eventually(lambda: "is full" in bridge.log)
+        filler.unlink()
+
+    bridge = with_own_server(tmp_path / "bridge")
+    bridge.data_dir = small_disk / "data"
+    with bridge:
+        await check_asks_through(bridge, [fill_for_a_while])
 
 
 @pytest.mark.lengthy

@@ -1,7 +1,7 @@
 """Group commit. A server that syncs each write to disk syncs an atomic batch of them together."""
 
 import asyncio
-from collections.abc import Container
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -16,6 +16,8 @@ Answer = asyncio.Future[Delivery | None]
 _MIN_WRITES = 8
 _MAX_WRITE_BYTES = 16 * 1024
 _MAX_WRITES = 1000  # the server's limit
+# With these codes the server refuses a batch before it stores any of it: above all, if one write lost a race.
+_REFUSED = (400, 429)
 
 
 class _Write(NamedTuple):
@@ -30,19 +32,22 @@ class _Write(NamedTuple):
 class GroupCommit:
     """Holds one stream's writes while the server is busy with earlier ones, and then sends them together.
 
-    A batch is stored whole or not at all. If it is refused with one of the error codes in `conflicts`,
-    some write in it lost a race. Each is then sent again alone, and so gets an answer of its own.
+    The writes of a refused batch are sent again one by one, and so each gets an answer of its own.
+    No batch is made while `is_full()`: a store that fills up halfway through one keeps a part of it.
     """
 
-    def __init__(self, wire: Wire, seconds: float, conflicts: Container[int]) -> None:
+    def __init__(self, wire: Wire, seconds: float, is_full: Callable[[], bool]) -> None:
         self._wire = wire
         self._seconds = seconds
-        self._conflicts = conflicts
+        self._is_full = is_full
         self._held: list[_Write] = []
         self._is_busy = False
 
     def request(self, subject: str, data: bytes, headers: Headers) -> Answer:
-        """Like `Wire.request`. It also gives None if the batch failed, so send any retry by the wire."""
+        """Like `Wire.request`, but a stored batch has one answer, whose `seq` is that of its last write.
+
+        None means that the write's fate is unknown. Retry it alone, as a batch may fail again.
+        """
         if len(data) > _MAX_WRITE_BYTES:
             return self._wire.request(subject, data, headers, self._seconds)
         if not self._is_busy:
@@ -51,20 +56,21 @@ class GroupCommit:
         self._held.append(write)
         return write.answer
 
-    def _hold_until(self, answer: Answer) -> Answer:
-        self._is_busy = True
-        answer.add_done_callback(self._send_held)
-        return answer
-
-    def _send_held(self, _: Answer) -> None:
+    def flush(self) -> None:
+        """Send what is held, without waiting for the server."""
         held, self._held, self._is_busy = self._held, [], False
         answers = [self._send(held[at : at + _MAX_WRITES]) for at in range(0, len(held), _MAX_WRITES)]
         if answers:
             self._hold_until(answers[-1])
 
+    def _hold_until(self, answer: Answer) -> Answer:
+        self._is_busy = True
+        answer.add_done_callback(lambda _: self.flush())
+        return answer
+
     def _send(self, writes: list[_Write]) -> Answer:
         """Return the server's answer to the last of them."""
-        if len(writes) < _MIN_WRITES:
+        if len(writes) < _MIN_WRITES or self._is_full():
             return self._send_each(writes)
         batch_id = random_id()
 
@@ -91,7 +97,7 @@ class GroupCommit:
     def _batch_answered(self, writes: list[_Write], answer: Answer) -> None:
         delivery = answer.result()
         result = decode(delivery.data) if delivery and not delivery.status else {}
-        if result.get("error", {}).get("err_code") in self._conflicts:
+        if result.get("error", {}).get("code") in _REFUSED:
             self._send_each(writes)
             return
         # A server that knows nothing of batches gives no count: its answer is for the last write alone.

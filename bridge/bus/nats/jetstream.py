@@ -220,12 +220,17 @@ class JetStream:
         else:
             self.wire.publish(subject, data, headers)
 
-    async def commit_in_groups(self, stream: str) -> None:
+    async def commit_in_groups(self, stream: str, is_full: Callable[[], bool]) -> None:
         """From now on, join the stream's first writes and unconfirmed writes into batches."""
         config = await self.config(stream)
         if not config.get("allow_atomic"):
             await self.api(f"STREAM.UPDATE.{stream}", config | {"allow_atomic": True})
-        self._groups.setdefault(stream, GroupCommit(self.wire, TRY_SECONDS, WRONG_LAST_SEQUENCE))
+        self._groups.setdefault(stream, GroupCommit(self.wire, TRY_SECONDS, is_full))
+
+    def flush(self) -> None:
+        """Give the wire every write that is held for a batch."""
+        for group in self._groups.values():
+            group.flush()
 
     async def last(self, stream: str, subject: str) -> Stored | None:
         """Read the last message on a literal subject. Wildcards get slower as the stream grows."""
