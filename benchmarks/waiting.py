@@ -15,9 +15,9 @@ DOORS = {
 }
 
 
-async def measure(path):
+async def measure(path, server):
     gate = Gate()
-    with rigs.bridge_process() as bridge:
+    with rigs.bridge_process(server) as bridge:
         async with DOORS[path](bridge, gate) as rig:
             idle = sum(memory_mb(rig).values())
             tasks = await gate.fill(rig, WAITING)
@@ -25,12 +25,15 @@ async def measure(path):
             await asyncio.sleep(QUICK_SECONDS + 15)
             full = memory_mb(rig)
             await gate.release(tasks)
-    return [path, *(f"{mb:.0f}" for mb in (idle, sum(full.values()), full["bridge"], full["nats"]))]
+    return [
+        f"{path}, {rigs.SERVERS[server]}",
+        *(f"{mb:.0f}" for mb in (idle, sum(full.values()), full["bridge"], full["nats"])),
+    ]
 
 
 async def main():
     head = ["Path", "Idle, MB", f"{WAITING:,} waiting, MB", "Bridge", "NATS"]
-    table(head, [await measure(path) for path in DOORS])
+    table(head, [await measure(path, server) for server in rigs.SERVERS for path in DOORS])
 
 
 if __name__ == "__main__":
