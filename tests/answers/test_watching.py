@@ -55,7 +55,9 @@ async def test_watcher_gets_each_piece_each_note_and_the_stored_answer(door, doo
     async with doors[watching_on].connect("alice") as alice, door.connect("bob") as bob:
         bob.on_ask(write)
         watcher = Watcher(alice, (await alice.ask("bob", "Write.", wait_seconds=0)).request_id)
-        assert (await watcher.step())["text"] == ""
+        while (await watcher.step())["state"] != "working":  # another bridge may hear of the claim late
+            pass
+        assert watcher.text == ""
         steps.put_nowait(lambda ask: ask.write("Ré"))
         await watcher.until("Ré")
         steps.put_nowait(lambda ask: ask.write("sumé 🙂"))
@@ -63,7 +65,8 @@ async def test_watcher_gets_each_piece_each_note_and_the_stored_answer(door, doo
         assert (watcher.update["text"], watcher.update["state"]) == ("sumé 🙂", "working")
         steps.put_nowait(lambda ask: ask.progress("halfway"))
         assert (await watcher.step()).items() >= {"note": "halfway", "text": ""}.items()
-        assert (await watcher.step(wait_seconds=0.05))["cursor"] == watcher.update["cursor"]
+        cursor = watcher.update["cursor"]
+        assert (await watcher.step(wait_seconds=0.05))["cursor"] == cursor
         steps.put_nowait(lambda ask: ask.write("Again", replace=True))
         await watcher.until("Again")
         assert watcher.update["replace"]
