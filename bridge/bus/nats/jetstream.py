@@ -36,6 +36,7 @@ NO_MESSAGE = 10037
 NO_STREAM = 10059
 STREAM_EXISTS = 10058
 NOT_ENABLED = (10039, 10076)  # for the account, or on the server
+_SUBJECTS_OVERLAP = 10065
 _MAX_BYTES_REQUIRED = 10113
 # The subject already has a message (10071) or, on newer servers, another write to it is in flight.
 WRONG_LAST_SEQUENCE = (10071, 10164, 10158)
@@ -354,5 +355,17 @@ class JetStream:
                 discard = "old" if "max_msgs" in config else "new"
                 size = self._sizes.get(stream, _DEFAULT_MAX_BYTES)
                 await self._create(stream, config | {"max_bytes": size, "discard": discard})
+            # When two bridges create a stream at once, 2.9 may find that it overlaps with itself.
+            elif error.code == _SUBJECTS_OVERLAP and await self._exists(stream):
+                return
             elif error.code != STREAM_EXISTS:
                 raise
+
+    async def _exists(self, stream: str) -> bool:
+        try:
+            await self.config(stream)
+        except Rejected as error:
+            if error.code != NO_STREAM:
+                raise
+            return False
+        return True
