@@ -239,6 +239,7 @@ def test_the_sdk_is_not_imported_until_it_is_needed():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
 
 
+@pytest.mark.lengthy
 async def test_without_the_extra_the_address_says_how_to_install_it(tmp_path, nats_server):
     bridge = BridgeProcess(tmp_path, nats_server.url)
     without = "import sys; sys.modules['a2a'] = None; from bridge.cli import main; main()"

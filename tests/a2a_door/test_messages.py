@@ -20,6 +20,7 @@ def raw(data, name="a.bin"):
     return {"raw": base64.b64encode(data).decode(), "filename": name}
 
 
+@pytest.mark.lengthy
 async def test_data_keeps_its_integers_its_order_and_its_depth(rpc, bob):
     deep = json.loads("[" * 60 + "]" * 60)
     data = {"z": 42, "a": 2**63 + 1, "m": 0.1, "deep": deep, ODD: None}

@@ -47,6 +47,7 @@ async def test_a_retry_of_a_reply_gets_its_task_and_does_not_answer_the_next_que
     assert len(bob.asks) == 1
 
 
+@pytest.mark.lengthy
 async def test_a_reply_whose_bridge_was_killed_gets_the_answer_from_another(start_bridge):
     first, second = start_bridge(), start_bridge()
     async with bot(second) as bob, http(first) as one, http(second) as other:

@@ -147,6 +147,7 @@ async def test_a_task_that_failed_says_why_and_cannot_be_cancelled_or_continued(
         await sent(client, "Try again", taskId=task["id"])
 
 
+@pytest.mark.lengthy
 async def test_a_task_for_an_offline_bot_outlives_a_killed_bridge_and_is_its_askers_alone(
     start_bridge, binding
 ):

@@ -29,6 +29,7 @@ async def test_agent_added_on_one_bridge_asks_through_the_other_at_once(one, oth
             assert outcome["answer"] == "hi"
 
 
+@pytest.mark.lengthy
 async def test_agents_their_descriptions_and_a_grace_outlast_a_restart_of_both_bridges(start_bridge):
     bridges = start_bridge(agents=[]), start_bridge(agents=[])
     async with Door(bridges[0]) as one, Door(bridges[1]) as other:
@@ -181,6 +182,7 @@ async def test_added_agent_is_bound_by_the_rules_unless_it_is_trusted(start_brid
                 await client.call("bob", "anything")
 
 
+@pytest.mark.lengthy
 async def test_revision_is_forgotten_only_if_the_server_has_lost_it(tmp_path):
     with NatsServer(tmp_path / "nats") as server:
         config = Config(admin_token=ADMIN_TOKEN, nats={"url": server.url})

@@ -87,6 +87,7 @@ async def test_file_that_is_named_must_exist(tmp_path):
     assert "config.yaml: no such file" in done.stderr
 
 
+@pytest.mark.lengthy
 async def test_files_lead_to_their_own_bridge_whatever_the_environment_says(start_bridge):
     bridges = [start_bridge(agents=[], admin_token=None) for _ in range(2)]
     elsewhere = {"HERMES_BRIDGE_URL": bridges[1].url, "HERMES_BRIDGE_TOKEN": "an-agents-token"}
@@ -112,6 +113,7 @@ async def test_doctor_beside_a_bridge_with_tls_finds_it_and_trusts_its_certifica
         assert "ok    round trip" in (await run("doctor", *beside(bridge))).stdout
 
 
+@pytest.mark.lengthy
 async def test_admin_link_has_the_address_that_serve_was_given_and_needs_no_bridge(tmp_path):
     with BridgeProcess(tmp_path, env={"HERMES_BRIDGE_PUBLIC_URL": "https://bridge.example.com"}) as bridge:
         done = await run("admin", "link", *beside(bridge))
@@ -119,6 +121,7 @@ async def test_admin_link_has_the_address_that_serve_was_given_and_needs_no_brid
     assert (await run("admin", "link", *beside(bridge))).stdout.startswith("http://127.0.0.1:8787/ui#pass=")
 
 
+@pytest.mark.lengthy
 async def test_list_uses_the_saved_login_beside_another_programs_config(one, name, tmp_path):
     home = {"XDG_CONFIG_HOME": str(tmp_path)}
     await run("join", (await one.invite(name)).link, **home)

@@ -60,6 +60,7 @@ async def test_remote_reference_is_refused_and_not_fetched(doors, tmp_path):
     assert connections == []
 
 
+@pytest.mark.lengthy
 async def test_slow_match_is_refused_while_others_are_served(doors):
     async def fitting(ask):
         return {"a": "aaa"}

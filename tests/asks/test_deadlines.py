@@ -101,6 +101,7 @@ async def test_target_that_stays_away_ends_its_asks_after_the_grace(bridge, aske
     )
 
 
+@pytest.mark.lengthy
 async def test_original_bot_back_within_the_grace_keeps_its_ask_and_is_woken_once(bridge, asker, target):
     async with mcp_tools(bridge, asker) as asking, mcp_tools(bridge, target) as replying:
         async with original_bot(bridge, target) as bot:

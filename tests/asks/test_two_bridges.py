@@ -66,6 +66,7 @@ async def test_one_key_sent_to_both_at_once_is_one_ask(bridges, asker, target):
         await open_ask(first, bot, target, "the very next wake")
 
 
+@pytest.mark.lengthy
 async def test_bot_moves_to_the_other_bridge_and_its_old_socket_closes_late(bridges, asker, target):
     one, two = bridges
     async with mcp_tools(one, asker) as tools, original_bot(one, target) as old:
@@ -91,6 +92,7 @@ async def test_reply_racing_timeout_and_cancel_gives_everyone_one_outcome(bridge
     assert endings.keys() == {"ok", "cancelled", "timeout"}
 
 
+@pytest.mark.lengthy
 async def test_ask_ends_though_the_bridge_that_accepted_it_was_killed(
     bridges, nats_server, tmp_path, asker, target
 ):

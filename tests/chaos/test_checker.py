@@ -98,6 +98,7 @@ async def evidence(run, nats_server, request):
         yield Evidence(js, nats_server.url, prefix, journal.read(run))
 
 
+@pytest.mark.lengthy
 async def test_honest_run_passes(evidence):
     assert await evidence.violations() == set()
 

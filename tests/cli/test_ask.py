@@ -43,6 +43,7 @@ async def test_piped_answer_is_exactly_what_the_agent_said(bridge, asker, target
     assert (done.returncode, done.stdout, done.stderr) == (0, message, b"")
 
 
+@pytest.mark.lengthy
 async def test_answer_cannot_drive_a_terminal(bridge, asker, target):
     async with answering(bridge, target, echo):
         with on_terminal("ask", target, ACTIVE, **login(bridge, asker)) as (command, _):
@@ -90,6 +91,7 @@ async def test_queued_ask_is_listed_answered_and_collected_with_commands_alone(b
     assert again.returncode == 1 and b"unknown_request" in again.stderr
 
 
+@pytest.mark.lengthy
 async def test_ask_waits_on_past_the_bridges_own_limit(bridge, target):
     async def slow(client, ask):
         await asyncio.sleep(1.5)
@@ -156,6 +158,7 @@ async def test_fan_out_prints_every_outcome_and_fails_unless_all_answered(bridge
     )
 
 
+@pytest.mark.lengthy
 async def test_agents_shows_who_is_online_and_a_command_is_not(bridge, asker, target):
     async with bridge.connect(target, instance="one"):
         table = (await bridge.cli("agents", name=asker)).stdout.decode()

@@ -14,6 +14,7 @@ from .shell import login, on_terminal, started
 SCHEMA = {"properties": {"line": {"type": "integer"}}, "required": ["line"]}
 
 
+@pytest.mark.lengthy
 async def test_ask_and_reply_take_data_and_a_schema(bridge, asker, target, tmp_path):
     (tmp_path / "schema.json").write_text(json.dumps(SCHEMA))
     args = "ask", target, "Which?", "--queue", "--data", '{"pr": 7}', "--schema", tmp_path / "schema.json"

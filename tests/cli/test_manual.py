@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.harness.bridge import environment
 from tests.harness.docs import blocks
 
@@ -20,6 +22,7 @@ async def printed(*command, **env):
     return done.stdout
 
 
+@pytest.mark.lengthy
 async def test_mcp_example_prints_the_answer(shared_bridge):
     async def answer(ask):
         return "No."

@@ -35,6 +35,7 @@ async def refusal(bridge, *options, **env):
         return command.err()
 
 
+@pytest.mark.lengthy
 async def test_taken_port_says_so_and_leaves_no_nats_server(tmp_path):
     bridge = BridgeProcess(tmp_path)
     with socket.create_server(("127.0.0.1", bridge.port)):
@@ -55,6 +56,7 @@ def test_dead_servers_in_the_url_do_not_keep_the_bridge_from_a_live_one(tmp_path
         assert bridge.is_ready()
 
 
+@pytest.mark.lengthy
 async def test_wrong_nats_password_says_so_and_the_right_one_works(tmp_path):
     with NatsServer(tmp_path / "nats", extra_config="authorization { user: me, password: 'p@ss' }") as nats:
         said = await refusal(BridgeProcess(tmp_path, f"nats://me:hunter2@127.0.0.1:{nats.port}"))
@@ -75,6 +77,7 @@ async def test_missing_config_is_named(tmp_path):
     assert str(bridge.config_path) in await refusal(bridge)
 
 
+@pytest.mark.lengthy
 async def test_second_bridge_on_a_data_directory_is_refused_and_the_first_goes_on(bridge):
     said = await refusal(bridge, "--port", "0")
     assert f"{bridge.data_dir} is in use by another bridge (process {bridge.pid})" in said

@@ -88,6 +88,7 @@ async def test_python_guide_asks_answers_calls_and_publishes(bridge):
         assert (await asyncio.wait_for(events.get(), 60)).data["free"] > 0
 
 
+@pytest.mark.lengthy
 async def test_embedded_example_runs_its_own_bridge():
     assert await output(ROOT / "examples/embedded.py") == "desserts\n"
 
@@ -114,6 +115,7 @@ def test_acp_page_explains_every_error_code():
     assert set(re.findall(r"`([A-Z_]+)`", errors)) == set(typing.get_args(Code))
 
 
+@pytest.mark.lengthy
 async def test_nats_pages_watcher_replay_and_bot_work_and_the_bot_outlives_a_restart(bridge):
     watcher, replay = blocks("docs/guides/nats.md", "python")
     bot = ROOT / "examples/nats_bot.py"

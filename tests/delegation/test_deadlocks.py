@@ -77,6 +77,7 @@ async def crossing(stage, size, capacity):
 
 
 @pytest.mark.parametrize("size", [2, 3])
+@pytest.mark.lengthy
 async def test_watcher_ends_only_the_youngest_of_crossed_asks(stage, size):
     bots, jobs, asks = await crossing(stage, size, capacity=1)
     youngest = await bots[-1].outcome(asks[-1])

@@ -1,8 +1,11 @@
+import pytest
+
 from .stage import echo
 
 SETTINGS = {"queue_ttl_ms": 2000}
 
 
+@pytest.mark.lengthy
 async def test_queued_ask_past_its_time_is_expired_and_never_delivered(stage, door):
     asker, name = await stage.caller(door), stage.name()
     outcome = await asker.ask(name, "stale", queue=True)

@@ -1,6 +1,8 @@
 import asyncio
 from collections import Counter
 
+import pytest
+
 from ..harness.bridge import eventually
 from .stage import echo
 
@@ -42,6 +44,7 @@ async def test_instances_share_a_burst_from_both_bridges_within_their_capacity(s
     assert list(most.values()) == [2, 2]
 
 
+@pytest.mark.lengthy
 async def test_ask_beyond_capacity_waits_for_a_slot_for_longer_than_the_timeout(stage):
     asker, bot = await stage.caller(), await stage.bot(capacity=1)
     await asker.begin(bot.name, "first")

@@ -1,5 +1,7 @@
 import asyncio
 
+import pytest
+
 from ..harness.bots import original_bot
 from .stage import echo
 
@@ -63,6 +65,7 @@ async def test_agent_with_only_mcp_finds_and_answers_its_queued_asks(stage):
     assert [ask["request_id"] for ask in await assistant.open_asks()] == asked[1:]
 
 
+@pytest.mark.lengthy
 async def test_mailbox_outlives_both_bridges_and_nats_and_a_new_ask_does_not_overtake_it(stage, nats_server):
     asker, name = await stage.caller(), stage.name()
     asked = [await asker.begin(name, str(n), queue=True) for n in range(300)]

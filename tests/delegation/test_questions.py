@@ -1,5 +1,7 @@
 import asyncio
 
+import pytest
+
 from ..harness.bots import original_bot
 from .conftest import NAMES
 from .stage import echo
@@ -57,6 +59,7 @@ async def test_question_needs_no_access_rule_though_a_plain_ask_does(stage):
     assert (await asker.ask(bot.name, "Deploy."))["status"] == "question"
 
 
+@pytest.mark.lengthy
 async def test_unanswered_question_times_out_and_the_parent_goes_on(stage):
     asker, bot = await stage.caller(), await stage.bot()
     request_id = await asker.begin(bot.name, "Deploy.")

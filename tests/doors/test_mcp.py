@@ -127,6 +127,7 @@ async def test_client_that_accepts_one_form_gets_that_form(host, accept, form):
     assert (await host.send("list_asks", {}, headers={"Accept": "text/html"})).status_code == 406
 
 
+@pytest.mark.lengthy
 async def test_long_call_with_progress_is_still_one_json_document_or_one_stream(host, target):
     ask = {"to": target, "message": "Hello?", "queue": True, "wait_seconds": 4}
     as_json, as_stream = await asyncio.gather(

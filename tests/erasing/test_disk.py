@@ -114,6 +114,7 @@ async def test_no_note_is_left_though_compaction_had_purged_it_and_open_asks_go_
 
 
 @pytest.mark.parametrize("version", ["oldest", "newest"])
+@pytest.mark.lengthy
 async def test_nothing_is_left_of_an_old_open_ask_that_retention_has_copied(tmp_path, version):
     secret = Secret()
     with with_own_server(tmp_path, version, history={"max_bytes": 1_000_000}) as bridge:

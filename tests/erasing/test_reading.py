@@ -23,6 +23,7 @@ async def get(bridge, path, token=ADMIN_TOKEN):
         return await http.get(f"{bridge.url}{path}", headers={"Authorization": f"Bearer {token}"})
 
 
+@pytest.mark.lengthy
 async def test_erased_exchange_keeps_who_when_and_status_and_no_reader_on_any_bridge_gets_more(start_bridge):
     first, second, secret = start_bridge(), start_bridge(), Secret()
     async with (
@@ -58,6 +59,7 @@ async def test_erased_exchange_keeps_who_when_and_status_and_no_reader_on_any_br
     assert (await get(first, f"/files/{erased.files[0]}", token("alice"))).status_code == 404
 
 
+@pytest.mark.lengthy
 async def test_open_ask_is_cancelled_with_its_partial_text_and_a_keyed_retry_does_not_run_it(start_bridge):
     bridge, secret = start_bridge(), Secret()
     call = {"to": "bob", "message": secret.message, "idempotency_key": "k", "queue": True, "wait_seconds": 0}

@@ -143,6 +143,7 @@ async def caught_up_but_for(count, store):
     await eventually(is_so)
 
 
+@pytest.mark.lengthy
 async def test_langfuse_that_refuses_to_delete_is_named_and_goes_on_taking_spans(langfuse, start_bridge):
     bridge = start_bridge(langfuse=langfuse.settings)
     langfuse.deletion_status = 403

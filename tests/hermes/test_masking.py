@@ -195,6 +195,7 @@ def sifted(masker, text, chance):
     return shown
 
 
+@pytest.mark.lengthy
 def test_a_text_in_any_chunks_is_shown_as_it_is_masked_whole():
     own = {"A_KEY": VALUE, "B_KEY": "K.p and more", "PASSPHRASE": 'two "wörds"\nand a line'}
     masker = Masker(own, credentials=True)

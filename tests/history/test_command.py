@@ -89,6 +89,7 @@ async def following(bridge):
         await process.wait()
 
 
+@pytest.mark.lengthy
 async def test_follow_has_no_gap_or_repeat_across_a_restart_of_bridge_and_nats(tmp_path):
     async def read(count):
         lines = [await asyncio.wait_for(process.stdout.readline(), 60) for _ in range(count)]

@@ -98,6 +98,7 @@ async def test_filters_select_and_combine(store, admin):
         )
 
 
+@pytest.mark.lengthy
 async def test_pages_neither_skip_nor_repeat_however_records_interleave(store, admin):
     chance, first = random.Random(5), ask_record("0")
     asks = [first]

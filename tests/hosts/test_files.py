@@ -30,6 +30,7 @@ async def heard(shared_bridge):
         yield heard
 
 
+@pytest.mark.lengthy
 async def test_paths_and_ids_are_attached(alice, heard):
     (alice.directory / "notes").mkdir()
     (alice.directory / "notes/é, 1.txt").write_text("one")

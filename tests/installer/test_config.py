@@ -167,6 +167,7 @@ configs = st.fixed_dictionaries(
 
 @settings(derandomize=True, deadline=None, max_examples=60, database=None)
 @given(configs, st.sampled_from([True, False, None]), st.sampled_from([2, 4]), st.sampled_from([20, 80]))
+@pytest.mark.lengthy
 def test_any_dumped_config_keeps_its_other_values(tmp_path_factory, config, flow, indent, width):
     text = yaml.safe_dump(config, default_flow_style=flow, indent=indent, width=width)
     home = tmp_path_factory.mktemp("home")

@@ -236,6 +236,7 @@ def test_insecure_and_a_proxy_hold_beyond_loopback(machine, monkeypatch):
     assert "true" in machine.path.read_text() and machine.owner() == machine.name
 
 
+@pytest.mark.lengthy
 def test_private_ca_is_needed_once_and_then_saved(tmp_path, monkeypatch):
     tls = certificate(tmp_path)
     with BridgeProcess(tmp_path / "bridge", tls=tls) as bridge:

@@ -62,6 +62,7 @@ async def test_client_of_the_2025_revision_asks_through_the_shortcut(bridge, sdk
 
 
 @pytest.mark.parametrize(("mode", "revision"), [("legacy", "2025-11-25"), ("auto", "2026-07-28")])
+@pytest.mark.lengthy
 async def test_current_python_client_asks_in_either_revision(bridge, sdk_bodies, mode, revision):
     async with mcp_tools(SimpleNamespace(url=bridge.urls["http"]), "alice", mode=mode) as alice:
         assert alice.client.protocol_version == revision

@@ -147,6 +147,7 @@ async def test_requests_past_those_that_may_wait_to_be_read_are_told_when_to_ret
         assert (await alice.post("/api/list_agents")).status_code == 200
 
 
+@pytest.mark.lengthy
 async def test_no_agent_can_take_the_last_of_the_room_for_files(start_bridge):
     first, second = (start_bridge(limits={"max_files_bytes": 20 * MIB}) for _ in range(2))
     async with first.connect("alice") as alice, first.connect("bob") as bob:

@@ -57,6 +57,7 @@ async def test_agents_token_is_refused_before_it_can_take_that_agents_asks(share
     assert (await scrape(shared_bridge))["asks_total:ok"] == 1
 
 
+@pytest.mark.lengthy
 async def test_agents_that_never_came_or_have_gone_are_named_and_so_are_refused_tokens(start_bridge):
     tcp, wrong = f"127.0.0.1:{free_port()}", "wr0ng-" + token("dave")
     bridge, other = start_bridge(), start_bridge(acp={"tcp": tcp})
@@ -164,6 +165,7 @@ async def refusing(bridge):
     return failed
 
 
+@pytest.mark.lengthy
 async def test_history_that_an_open_ask_holds_over_its_limit_shows_until_the_ask_ends(start_bridge):
     bridge = start_bridge(history={"max_bytes": 50_000})
     assert (await scrape(bridge))["storage_full"] == 0

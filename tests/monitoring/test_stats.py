@@ -62,6 +62,7 @@ async def test_stats_count_each_agents_asks_outcomes_times_and_usage_by_time_buc
             await admin.stats(since=hour, bucket_ms=1000)
 
 
+@pytest.mark.lengthy
 async def test_buckets_grow_until_the_result_fits_a_frame(start_bridge):
     bridge, since = start_bridge(), int(time.time() * 1000) - 900 * HOUR
     ends = [exchange(f"a{n}", f"b{n}", since + hour * HOUR)[1] for n in range(12) for hour in range(900)]

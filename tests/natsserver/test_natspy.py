@@ -58,6 +58,7 @@ def test_private_name_is_still_in_nats_py(name):
         assert parameters == PRIVATE[name], f"nats-py's {name} has changed: update {NATSPY.name}"
 
 
+@pytest.mark.lengthy
 def test_only_one_module_uses_private_names_of_nats_py():
     sources = [*ROOT.glob("bridge/**/*.py"), *ROOT.glob("adapter/**/*.py")]
     used = {path: names for path in sources if (names := private_names_used(path.read_text()))}

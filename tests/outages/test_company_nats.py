@@ -58,6 +58,7 @@ async def use_every_stream(bridge):
     assert "ERROR" not in bridge.log.upper(), bridge.log
 
 
+@pytest.mark.lengthy
 async def test_bridge_runs_in_a_tight_account_that_requires_stream_sizes_and_raises_them_with_its_limits(
     tmp_path,
 ):

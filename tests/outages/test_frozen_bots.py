@@ -116,6 +116,7 @@ def instances(doors, name):
 
 
 @module_loop
+@pytest.mark.lengthy
 async def test_unresponsive_instance_is_offline_on_every_bridge_and_is_passed_over_until_it_speaks(
     doors, quick_ticks
 ):

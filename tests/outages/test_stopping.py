@@ -3,6 +3,7 @@
 import asyncio
 
 import httpx
+import pytest
 
 from ..harness.bridge import BridgeProcess, token
 from ..harness.nats import NatsServer
@@ -15,6 +16,7 @@ def tool_call(**more):
     return {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
 
 
+@pytest.mark.lengthy
 async def test_calls_that_outlast_a_stop_are_cut_with_no_traceback_and_no_internal_error(tmp_path):
     headers = {"Authorization": f"Bearer {token('alice')}", "Accept": "application/json, text/event-stream"}
     requests = [("/api/ask_agent", ASK), ("/mcp", tool_call()), ("/mcp", tool_call(_meta={"for": "the SDK"}))]

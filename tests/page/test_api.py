@@ -97,6 +97,7 @@ async def test_cookie_alone_cannot_cancel(shared_bridge):
         assert (await http.post("/ui/api/asks/r-1/cancel", headers=FROM_PAGE)).status_code == 404
 
 
+@pytest.mark.lengthy
 async def test_any_bridge_honours_the_cookie_and_knows_why_an_ask_is_open(start_bridge):
     one, other = start_bridge(admin_token=None), start_bridge(admin_token=None, ui={"public": True})
     secret = (await one.cli("admin", "token", "--config", one.config_path)).stdout.strip()

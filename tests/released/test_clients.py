@@ -99,6 +99,7 @@ def test_released_example_config_loads(monkeypatch):
     assert [agent.name for agent in load(path).agents] == ["daniel-bot", "helpdesk-bot"]
 
 
+@pytest.mark.lengthy
 async def test_released_manuals_nats_and_mcp_programs_work_with_todays_bridge(todays_bridge, command):
     (watcher, replay, bot), (over_mcp,) = programs("nats.md"), programs("operations.md")
     observer = {"NATS_OBSERVER": (await command("$admin", "nats", "url", *own_files(todays_bridge))).strip()}
@@ -121,6 +122,7 @@ async def test_released_manuals_nats_and_mcp_programs_work_with_todays_bridge(to
     )
 
 
+@pytest.mark.lengthy
 async def test_released_run_answers_the_released_ask(todays_bridge, command):
     run = "-m", "bridge", "run", "--", "tr", "a-z", "A-Z"
     events = "-m", "bridge", "events", "ask.ended", "--json"
@@ -136,6 +138,7 @@ async def test_released_run_answers_the_released_ask(todays_bridge, command):
         assert "  > hello\n  < HELLO\n" in printed
 
 
+@pytest.mark.lengthy
 async def test_released_commands_empty_a_mailbox(command, tmp_path):
     (tmp_path / "note.txt").write_text("attached")
 

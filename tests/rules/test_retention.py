@@ -32,6 +32,7 @@ def copies(world):
     return [message for message in world.history.log if b"Hermes-Copy-Of" in message.headers]
 
 
+@pytest.mark.lengthy
 def test_any_order_of_events_keeps_the_rules_while_open_asks_are_copied(monkeypatch):
     monkeypatch.setattr(open_records, "_YOUNG_MS", 300)
     copied = []

@@ -423,6 +423,7 @@ async def test_a_missing_or_foreign_card_is_named(tmp_path):
     ("module", "extra", "args"),
     [("a2a", "a2a", ["--a2a", "http://127.0.0.1:1"]), ("acp", "agent-client", ["--agent-client", "cat"])],
 )
+@pytest.mark.lengthy
 def test_a_runner_without_its_extra_says_how_to_install_it(module, extra, args):
     command = [sys.executable, "-c", WITHOUT, module, "run", "--token", "unused", *args]
     done = subprocess.run(command, capture_output=True, text=True, env=environment(), timeout=60)

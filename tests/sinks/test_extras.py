@@ -16,6 +16,7 @@ def test_server_imports_no_sink_library_of_its_own_accord():
 
 
 @pytest.mark.parametrize(("extra", "module"), [("postgres", "psycopg"), ("langfuse", "langfuse")])
+@pytest.mark.lengthy
 def test_sink_without_its_extra_says_how_to_install_it(tmp_path, nats_server, extra, module):
     nowhere = f"127.0.0.1:{free_port()}"
     settings = {

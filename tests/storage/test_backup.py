@@ -3,6 +3,8 @@
 import shutil
 import subprocess
 
+import pytest
+
 from ..harness.bridge import BridgeProcess
 from ..harness.docs import blocks
 
@@ -23,6 +25,7 @@ async def echo(ask):
     return ask.message
 
 
+@pytest.mark.lengthy
 async def test_a_backup_restored_elsewhere_has_history_open_asks_files_and_the_admin_token(tmp_path):
     back_up, restore = blocks("docs/guides/backup.md", "sh")
     with bridge_in(tmp_path / "old") as old:

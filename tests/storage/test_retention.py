@@ -177,6 +177,7 @@ async def test_with_age_go_an_exchange_its_conversation_and_its_files_but_not_an
             await holds(bridge, pattern, 0)
 
 
+@pytest.mark.lengthy
 async def test_a_conversation_goes_on_while_any_of_its_turns_is_kept(start_bridge):
     bridge = start_bridge(history={"max_asks": 2})
     async with bridge.connect("alice") as alice, bridge.connect("bob") as bob:
