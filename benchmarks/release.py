@@ -18,7 +18,7 @@ def ratio(rounds, baseline):
     """The geometric mean of the rounds' ratios, and its standard error."""
     logs = [math.log(one.per_second / base.per_second) for one, base in zip(rounds, baseline, strict=True)]
     mean = math.exp(statistics.mean(logs))
-    return f"{mean:.2f} ± {mean * statistics.pstdev(logs) / math.sqrt(len(logs)):.2f}"
+    return f"{mean:.2f} ± {mean * statistics.stdev(logs) / math.sqrt(len(logs)):.2f}"
 
 
 @contextmanager
@@ -66,7 +66,7 @@ async def main(rounds, asks, nats, sync_delay_ms):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=80)
+    parser.add_argument("--rounds", type=int, default=80, help="two or more")
     parser.add_argument("--asks", type=int, default=600, help="in each round")
     parser.add_argument("--nats", choices=rigs.SERVERS, default="oldest", help="the newest syncs each write")
     parser.add_argument("--sync-delay-ms", type=int, default=0, help="added to each sync, by strace")
