@@ -82,6 +82,9 @@ async def test_what_came_while_the_tab_was_hidden_waits_behind_the_button(page, 
     await expect(asked(page)).to_have_count(1)
     await page.evaluate(set_hidden, True)
     await store.answered([ask_record("meanwhile") for _ in range(60)])
+    # A tab is hidden for longer than a poll takes. One from before these came must not end after it is back.
+    async with page.expect_request("**/ui/api/live?*"):
+        await page.evaluate(set_hidden, True)
     await page.evaluate(set_hidden, False)
     await expect(button(page, "60 new")).to_be_visible()
     await expect(asked(page)).to_have_text(["Left here"])
