@@ -168,11 +168,20 @@ async def test_past_its_share_an_agent_is_told_when_to_retry_and_other_endings_a
 
 
 async def test_a_stream_ends_with_its_token_and_a_stop_answers_every_wait(start_bridge):
-    bridge = start_bridge()
+    bridge, streamed = start_bridge(), []
+
+    async def read_stream(web):
+        async with web.stream(
+            "POST", "/a2a/bob/message:stream", json={"message": message("hold")}
+        ) as response:
+            async for line in response.aiter_lines():
+                streamed.append(line)
+
     async with http(bridge, "carol") as carol, http(bridge) as alice, bot(bridge) as bob:
-        revoked, streaming, blocking = (
+        streaming = asyncio.create_task(read_stream(alice))
+        revoked, blocking = (
             asyncio.create_task(web.post(f"/a2a/bob/message:{method}", json={"message": message("hold")}))
-            for web, method in [(carol, "stream"), (alice, "stream"), (alice, "send")]
+            for web, method in [(carol, "stream"), (alice, "send")]
         )
         await eventually(lambda: len(bob.asks) == 3)
         bridge.write_config(agents=[agent("alice"), agent("bob"), {"name": "carol", "token": token("other")}])
@@ -181,10 +190,12 @@ async def test_a_stream_ends_with_its_token_and_a_stop_answers_every_wait(start_
         for ask in bob.asks:
             ask.write("Later words")
         assert "Later words" not in (await revoked).text
+        await eventually(lambda: "Later words" in "".join(streamed))
 
         await asyncio.to_thread(bridge.stop)
         assert state((await blocking).json()["task"]) == "working"
-        assert "First, " in (await streaming).text
+        await streaming
+        assert "First, " in "".join(streamed)
 
 
 async def test_cards_and_file_urls_begin_with_the_public_url(start_bridge):
