@@ -329,11 +329,8 @@ class JetStream:
 
     async def ensure(self, stream: str, subjects: list[str], **settings: object) -> None:
         """Create the stream if it is missing. Give an existing one more replicas or room if it is short."""
-        try:
-            config = (await self.api(f"STREAM.INFO.{stream}"))["config"]
-        except Rejected as error:
-            if error.code != NO_STREAM:
-                raise
+        config = await self._config_or_none(stream)
+        if config is None:
             config = {"name": stream, "subjects": subjects, "storage": "file", **settings}
             await self._create(stream, config | {"num_replicas": self._replicas})
             return
@@ -356,16 +353,15 @@ class JetStream:
                 size = self._sizes.get(stream, _DEFAULT_MAX_BYTES)
                 await self._create(stream, config | {"max_bytes": size, "discard": discard})
             # When two bridges create a stream at once, 2.9 may find that it overlaps with itself.
-            elif error.code == _SUBJECTS_OVERLAP and await self._exists(stream):
+            elif error.code == _SUBJECTS_OVERLAP and await self._config_or_none(stream):
                 return
             elif error.code != STREAM_EXISTS:
                 raise
 
-    async def _exists(self, stream: str) -> bool:
+    async def _config_or_none(self, stream: str) -> dict[str, Any] | None:
         try:
-            await self.config(stream)
+            return await self.config(stream)
         except Rejected as error:
             if error.code != NO_STREAM:
                 raise
-            return False
-        return True
+            return None
