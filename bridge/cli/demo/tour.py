@@ -35,6 +35,15 @@ async def _ask(you: Client, to: str, message: str, **options: Any) -> Outcome:
     return await you.ask(to, message, **options)
 
 
+async def _ask_and_reply(you: Client, to: str, message: str, *, asks: str, reply: str, answers: str) -> None:
+    """Expect a question with `asks` in it, reply to that, and expect an answer with `answers` in it."""
+    asked = _expect(to, await _ask(you, to, message), "question", asks)
+    assert asked.question and asked.request_id
+    say("you", to, reply)
+    await you.reply(asked.question.request_id, reply)
+    _expect(to, await you.wait_for_answer(asked.request_id), "ok", answers)
+
+
 async def conversation(you: Client) -> None:
     """A conversation of two turns"""
     first = _expect("tally", await _ask(you, "tally", "Add 12 and 30."), "ok", "42")
@@ -49,20 +58,12 @@ async def chain(you: Client) -> None:
 
 async def question(you: Client) -> None:
     """A question back to the asker"""
-    asked = _expect("travel", await _ask(you, "travel", "Plan my trip."), "question", "city")
-    assert asked.question and asked.request_id
-    say("you", "travel", "Lyon")
-    await you.reply(asked.question.request_id, "Lyon")
-    _expect("travel", await you.wait_for_answer(asked.request_id), "ok", "Lyon")
+    await _ask_and_reply(you, "travel", "Plan my trip.", asks="city", reply="Lyon", answers="Lyon")
 
 
 async def permission(you: Client) -> None:
     """A request for permission, as a coding agent makes"""
-    asked = _expect("janitor", await _ask(you, "janitor", "Tidy up."), "question", "rm -r")
-    assert asked.question and asked.request_id
-    say("you", "janitor", "allow")
-    await you.reply(asked.question.request_id, "allow")
-    _expect("janitor", await you.wait_for_answer(asked.request_id), "ok", "You allowed it")
+    await _ask_and_reply(you, "janitor", "Tidy up.", asks="rm -r", reply="allow", answers="You allowed it")
 
 
 async def fan_out(you: Client) -> None:
