@@ -10,7 +10,7 @@ from ...bus.records import EndRecord
 from ...protocol import arguments
 from ...protocol.addresses import Address, fold
 from ...protocol.ids import digest
-from ...protocol.sizes import MAX_RESULT_BYTES, Fields, encode
+from ...protocol.sizes import MAX_FRAME_BYTES, MAX_RESULT_BYTES, Fields, encode
 from ..answers.schemas import Schemas
 from ..callers import Caller
 from ..files.inline import InlineFiles
@@ -31,7 +31,7 @@ _Options = TypeVar("_Options", bound=arguments.AskOptions)
 
 def _fitted(results: dict[str, Fields]) -> dict[str, Fields]:
     """Cut the longest texts until the results fit one frame."""
-    fitted, share = results, MAX_RESULT_BYTES
+    fitted, share = results, MAX_FRAME_BYTES
     while len(encode(fitted)) > MAX_RESULT_BYTES and share > 100:
         share //= 2
         fitted = {name: outcomes.shortened(outcome, share) for name, outcome in results.items()}
