@@ -361,9 +361,9 @@ async def test_a_task_goes_on_when_the_response_to_a_message_is_lost(client, pee
     assert outcome.answer == "Sunny." and peer.calls(steps) == ["run", "reply", "reply"]
 
 
-async def refusal(url, token=None):
+async def refusal(url, token=""):
     with pytest.raises(CannotRun) as caught:
-        runner = A2ARunner(url, token, insecure=False, tls=None)
+        runner = A2ARunner(url, [], {"A2A_TOKEN": token}, insecure=False, tls=None)
         try:
             await runner.start()
         finally:

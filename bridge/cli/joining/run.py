@@ -45,6 +45,13 @@ _IDLE_SECONDS = 1800
     "--a2a", metavar="URL", help="In place of a command: a remote A2A agent. A2A_TOKEN is its token."
 )
 @click.option(
+    "--header",
+    "headers",
+    multiple=True,
+    metavar="'NAME: VALUE'",
+    help="A header for the A2A agent; may be repeated. For a secret, put ${VARIABLE} in the quotes.",
+)
+@click.option(
     "--capacity",
     type=click.IntRange(1, 1000),
     default=4,
@@ -73,6 +80,7 @@ def run(
     approver: str | None,
     idle_timeout: float | None,
     a2a: str | None,
+    headers: tuple[str, ...],
     capacity: int,
     instance: str | None,
     timeout: float | None,
@@ -93,6 +101,8 @@ def run(
         raise click.UsageError("--approver is empty. Give the name of an agent.")
     if a2a is not None and (command or agent_client):
         raise click.UsageError("Give --a2a or a command, not both.")
+    if a2a is None and headers:
+        raise click.UsageError("--header goes with --a2a.")
     if a2a is None and not command:
         raise click.UsageError("Give a command, as in `run -- COMMAND`, or --a2a URL.")
     if command and not shutil.which(command[0]):
@@ -112,7 +122,7 @@ def run(
     log_to_stderr()
     try:
         if a2a is not None:
-            runner = _a2a_runner(a2a, login)
+            runner = _a2a_runner(a2a, headers, login)
         elif agent_client:
             runner = _agent_client_runner(command, login, approver, idle_timeout or _IDLE_SECONDS)
         else:
@@ -122,12 +132,11 @@ def run(
         raise click.ClickException(printable(str(error))) from None
 
 
-def _a2a_runner(url: str, login: Login) -> Runner:
+def _a2a_runner(url: str, headers: Sequence[str], login: Login) -> Runner:
     with needs_extra("a2a", "`run --a2a`"):
         from ...runners.a2a.runner import A2ARunner
 
-    token = os.environ.get("A2A_TOKEN", "").strip() or None
-    return A2ARunner(url, token, insecure=login.insecure, tls=trusting(login.ca, os.environ))
+    return A2ARunner(url, headers, os.environ, insecure=login.insecure, tls=trusting(login.ca, os.environ))
 
 
 def _agent_client_runner(command: Sequence[str], login: Login, approver: str | None, idle: float) -> Runner:

@@ -11,6 +11,7 @@ from ...client.causes import cause
 from ...protocol.addresses import is_loopback
 from ...protocol.sizes import readable
 from ..runner import CannotRun
+from .credentials import Credentials
 
 CALL_SECONDS = 20
 # Room for a file of the bridge's default limit, in base64.
@@ -76,10 +77,13 @@ def _check_size(size: int) -> None:
         raise AskFailed(f"The A2A agent sent more than {readable(MAX_RESPONSE_BYTES)} in one response.")
 
 
-def new_http_client(url: httpx.URL, token: str | None, tls: ssl.SSLContext | None) -> httpx.AsyncClient:
-    """Return a client that follows no redirect. Raises CannotRun."""
-    if token and not (token.isascii() and token.isprintable()):
-        raise CannotRun("A2A_TOKEN has a character that an HTTP header cannot hold.")
+def new_http_client(
+    url: httpx.URL, credentials: Credentials, tls: ssl.SSLContext | None
+) -> httpx.AsyncClient:
+    """Return a client that follows no redirect."""
+    token = credentials.token
+    headers = httpx.Headers({"Authorization": f"Bearer {token}"} if token else {})
+    headers.update({"Accept-Encoding": "identity", **credentials.headers})
 
     async def check(response: httpx.Response) -> None:
         status = response.status_code
@@ -95,7 +99,7 @@ def new_http_client(url: httpx.URL, token: str | None, tls: ssl.SSLContext | Non
         response.stream = _Bounded(response.stream)
 
     return httpx.AsyncClient(
-        headers={"Accept-Encoding": "identity"} | ({"Authorization": f"Bearer {token}"} if token else {}),
+        headers=headers,
         verify=tls or ssl.create_default_context(),
         # A send lasts as long as its task, and each ask may hold a connection.
         timeout=httpx.Timeout(CALL_SECONDS, read=None),

@@ -3,11 +3,13 @@
 import asyncio
 import logging
 import ssl
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from ...client import Answer, AskFailed, BridgeError, Client
 from ..runner import Job, Runner
 from ..state import StateDirectory
+from .credentials import Credentials
 from .health import Health
 from .http import Unreachable, checked_url, new_http_client
 from .ledger import Entry, Ledger
@@ -27,10 +29,18 @@ class A2ARunner(Runner):
     subject = "The A2A agent's task"
     keeps_state = True
 
-    def __init__(self, url: str, token: str | None, *, insecure: bool, tls: ssl.SSLContext | None) -> None:
+    def __init__(
+        self,
+        url: str,
+        headers: Sequence[str],
+        environ: Mapping[str, str],
+        *,
+        insecure: bool,
+        tls: ssl.SSLContext | None,
+    ) -> None:
         """Raises CannotRun."""
         checked = checked_url(url, insecure=insecure)
-        self._http = new_http_client(checked, token, tls)
+        self._http = new_http_client(checked, Credentials(headers, environ), tls)
         self._health = Health(self._http, checked)
         self._job_ended = asyncio.Event()
         self._running: dict[str, asyncio.Task[Answer]] = {}
