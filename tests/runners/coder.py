@@ -94,8 +94,8 @@ class Coder:
         turns = self.turns[session_id] = self.turns.get(session_id, 0) + 1
         cost = schema.Cost(amount=0.25 * len(prompts), currency="USD")
         await self.connection.session_update(session_id, schema.UsageUpdate(used=1, size=9, cost=cost))
-        usage = schema.Usage(input_tokens=100 * turns, output_tokens=7 * turns, total_tokens=107 * turns)
-        return schema.PromptResponse(stop_reason="end_turn", usage=usage)
+        usage = {"inputTokens": 100 * turns, "outputTokens": 7 * turns, "totalTokens": 107 * turns}
+        return {"stopReason": "end_turn", "usage": usage}
 
     async def take(self, session_id, prompt, prompts, step, args):
         match step:

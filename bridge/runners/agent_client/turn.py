@@ -28,6 +28,12 @@ _STOPPED_EARLY = {
 _QUOTED_CHARS = 2000
 
 
+class _Result(schema.PromptResponse):
+    """Agents report a turn's tokens here, where the SDK no longer looks for them."""
+
+    usage: schema.Usage | None = None
+
+
 class Ignored(AskFailed):
     """The agent refused a prompt without a word."""
 
@@ -62,7 +68,7 @@ class Turn:
         )
         process.listeners[session.id] = self
         session.was_interrupted, session.is_forgotten = True, False
-        prompt = asyncio.create_task(process.call("session/prompt", request, schema.PromptResponse, None))
+        prompt = asyncio.create_task(process.call("session/prompt", request, _Result, None))
         try:
             await asyncio.wait([prompt])
         finally:
@@ -84,7 +90,7 @@ class Turn:
             approval.cancel()
         await asyncio.gather(*self._approvals, return_exceptions=True)
 
-    async def _stop(self, prompt: asyncio.Task[schema.PromptResponse]) -> None:
+    async def _stop(self, prompt: asyncio.Task[_Result]) -> None:
         """Stop a turn that is still open. An agent that will not stop is ended."""
         if prompt.done():
             prompt.exception()  # else asyncio would log an error that came together with a cancel

@@ -22,6 +22,8 @@ class Meter:
     _new_cost: float | None = None
 
     def read_tokens(self, usage: schema.Usage) -> None:
+        if usage.input_tokens is None or usage.output_tokens is None:
+            return
         cached = (usage.cached_read_tokens or 0) + (usage.cached_write_tokens or 0)
         # Some agents count cached tokens as part of the input, and some beside it. The total shows which.
         is_beside = usage.total_tokens >= usage.input_tokens + usage.output_tokens + cached
