@@ -18,7 +18,13 @@ PEER = ("a2a-sdk[http-server]==1.4.1", "uvicorn==0.58.0", "uvloop", "httptools")
 OLD_A2A = ("a2a-sdk[http-server]==0.3.26", "uvicorn==0.58.0")
 TYPESCRIPT_MCP = "@modelcontextprotocol/sdk@1.32.3"
 JAVASCRIPT_A2A = "@a2a-js/sdk@1.3.0"
-OPENCODE = "opencode-ai@1.19.5"
+CODING_AGENTS = (
+    "@agentclientprotocol/claude-agent-acp@0.117.1",
+    "@agentclientprotocol/codex-acp@2.14.1",
+    "@google/gemini-cli@0.72.0",
+    "opencode-ai@1.19.5",
+)
+NPM_INSTALL = ("npm", "install", "--no-package-lock", "--ignore-scripts", "--prefix")
 RELEASE = "68a97541919d40b2c2920fe4c85fbda7dfc32828"
 
 
@@ -130,22 +136,41 @@ def npm_package(place: Path, package: str) -> None:
         brew("node")
     announce(package)
     place.mkdir(exist_ok=True)
-    run("npm", "install", "--prefix", place, "--no-package-lock", "--ignore-scripts", package)
+    run(*NPM_INSTALL, place, package)
     stamp.touch()
 
 
-def opencode() -> None:
+def node_22() -> Path:
+    """Return the directory of a Node.js 22. With an older one, npm picks older agents without a word."""
+    place = TOOLS / "node-22/bin"
+    if not (place / "node").exists():
+        announce("Node.js 22")
+        if (node := find("node")) and run(node, "--version").startswith("v22.") and find("npm"):
+            link(Path(node).parent, place)
+        elif find("micromamba"):
+            run("micromamba", "create", "--yes", "--prefix", place.parent, "-c", "conda-forge", "nodejs=22")
+        else:
+            raise NoSource("this system has neither Node.js 22 nor micromamba, which can install it")
+    return place
+
+
+def coding_agents() -> None:
     if not find("unshare") or subprocess.run(["unshare", "-rn", "true"], capture_output=True).returncode:
-        raise NoSource("this system cannot make the network namespace that keeps OpenCode on loopback")
-    place = TOOLS / "opencode"
-    npm_package(place, OPENCODE)
-    if not (place / "opencode").exists():
-        # Of the builds that npm installed, the one for plain processors and glibc.
-        builds = place.glob("node_modules/opencode-linux-*/bin/opencode")
-        link(
-            min(builds, key=lambda path: ("musl" in str(path), "baseline" not in str(path))),
-            place / "opencode",
-        )
+        raise NoSource("this system cannot make the network namespace that keeps a coding agent on loopback")
+    place, node = TOOLS / "coding-agents", node_22()
+    stamp, wanted = place / ".installed", " ".join(CODING_AGENTS)
+    if stamp.exists() and stamp.read_text() == wanted:
+        return
+    announce("Claude Code, Codex, Gemini CLI and OpenCode")
+    place.mkdir(exist_ok=True)
+    run("env", f"PATH={node}{os.pathsep}{os.environ['PATH']}", *NPM_INSTALL, place, *CODING_AGENTS)
+    # Of the builds that npm installed, the one for plain processors and glibc.
+    builds = place.glob("node_modules/opencode-linux-*/bin/opencode")
+    link(
+        min(builds, key=lambda path: ("musl" in str(path), "baseline" not in str(path))),
+        place / "node_modules/.bin/opencode",
+    )
+    stamp.write_text(wanted)
 
 
 def systemd_analyze() -> None:
@@ -193,7 +218,7 @@ RECIPES: dict[str, Callable[[], None]] = {
     "a2a": partial(environment, TOOLS / "a2a", *PEER),
     "a2a-0.3": partial(environment, TOOLS / "a2a-0.3", *OLD_A2A),
     "a2a-js": partial(npm_package, TOOLS / "a2a-js", JAVASCRIPT_A2A),
-    "opencode": opencode,
+    "coding-agents": coding_agents,
     "released": released,
 }
 

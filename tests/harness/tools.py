@@ -65,9 +65,10 @@ def javascript_a2a():
     return require("a2a-js", TOOLS / "a2a-js/node_modules").parent
 
 
-def opencode():
-    """Return the `opencode` program, which a test must run behind tests/runners/fence.py."""
-    return require("opencode", TOOLS / "opencode/opencode")
+def coding_agents():
+    """Return the PATH of the coding agents, which a test must run behind tests/runners/fence.py."""
+    place = require("coding-agents", TOOLS / "coding-agents/.installed").parent
+    return os.pathsep.join([str(place / "node_modules/.bin"), str(TOOLS / "node-22/bin"), os.defpath])
 
 
 def released():
