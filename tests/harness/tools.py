@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
-TOOLS = ROOT / ".tools"
+TOOLS = (ROOT / ".tools").resolve()  # a link, where the tests run on the wheel
 
 
 def require(tool, path):
