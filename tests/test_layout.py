@@ -8,8 +8,10 @@ from graphlib import TopologicalSorter
 from importlib.metadata import distributions, requires
 from importlib.util import resolve_name
 
+import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from .harness.docs import ROOT
 
@@ -82,6 +84,18 @@ PROVIDED_ELSEWHERE = {"agent", "gateway", "hermes_cli", "hermes_constants", "too
 OURS = {"adapter", "benchmarks", "bridge", "scripts", "system", "tests"}
 
 
+PYPROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
+EXTRAS = PYPROJECT["project"]["optional-dependencies"]
+SHIPPED = [
+    *PYPROJECT["project"]["dependencies"],
+    *(text for name, needs in EXTRAS.items() if name not in ("all", "dev") for text in needs),
+]
+PINS = {
+    canonicalize_name(name): version
+    for name, version in re.findall(r"^(\S+)==(\S+)", (ROOT / "constraints.txt").read_text(), re.MULTILINE)
+}
+
+
 def undeclared(folders, requirements):
     """Return each import in these folders that none of the requirements installs by itself."""
     names = {canonicalize_name(Requirement(text).name) for text in requirements}
@@ -105,12 +119,8 @@ def undeclared(folders, requirements):
 
 
 def test_every_package_that_is_imported_is_declared():
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    extras = dict(project["optional-dependencies"])
-    dev = extras.pop("dev")
-    shipped = [*project["dependencies"], *(text for extra in extras.values() for text in extra)]
-    assert undeclared(["adapter", "bridge", "examples"], shipped) == []
-    assert undeclared(["benchmarks", "scripts", "tests"], [*shipped, *dev]) == []
+    assert undeclared(["adapter", "bridge", "examples"], SHIPPED) == []
+    assert undeclared(["benchmarks", "scripts", "tests"], [*SHIPPED, *EXTRAS["dev"]]) == []
 
 
 def test_a_package_that_only_comes_with_another_counts_as_undeclared():
@@ -128,8 +138,28 @@ def test_the_constraints_pin_every_dependency():
                 waiting += [
                     need for need in needs if not need.marker or need.marker.evaluate({"extra": extra})
                 ]
-    pins = re.findall(r"^(\S+)==", (ROOT / "constraints.txt").read_text(), re.MULTILINE)
-    assert {name for name, _ in seen} - set(map(canonicalize_name, pins)) == {"hermes-bridge"}
+    assert {name for name, _ in seen} - PINS.keys() == {"hermes-bridge"}
+
+
+def is_closed(text):
+    """Say whether a range has a floor, and stops before the first breaking version after the pinned one."""
+    wanted = Requirement(text)
+    floors = [each.version for each in wanted.specifier if each.operator in (">=", "~=")]
+    if not floors:
+        return False
+    tested = Version(PINS.get(canonicalize_name(wanted.name), floors[0]))
+    breaking = Version(f"{tested.major + 1}" if tested.major else f"0.{tested.minor + 1}")
+    has_cap = any(each.operator in ("<", "~=") for each in wanted.specifier)
+    return has_cap and breaking not in wanted.specifier
+
+
+def test_no_range_that_users_get_is_open_ended():
+    assert [text for text in [*SHIPPED, *PYPROJECT["build-system"]["requires"]] if not is_closed(text)] == []
+
+
+@pytest.mark.parametrize("limits", ["", ">=1.2", "<2", ">=1.2,<3", ">=1.2,!=2.0", ">=0.4,<1", "~=0.4"])
+def test_a_range_with_no_floor_or_with_a_breaking_version_counts_as_open_ended(limits):
+    assert not is_closed(f"unpinned{limits}")
 
 
 def sources(folder):
