@@ -1,6 +1,7 @@
 """A schema can neither make the bridge fetch anything nor stall it."""
 
 import asyncio
+import sys
 
 import psutil
 import pytest
@@ -11,13 +12,12 @@ from bridge.relay.answers.schemas import Schemas
 from tests.harness.bridge import eventually
 from tests.harness.transports import module_loop
 
+from .checking import nested, running_schemas
+
 pytestmark = module_loop
 
-BACKTRACKING = {"properties": {"a": {"pattern": "^(a+)+$"}}}
-DOUBLING = {
-    "$ref": "#/$defs/0",
-    "$defs": {f"{n}": {"allOf": [{"$ref": f"#/$defs/{n + 1}"}] * 2} for n in range(50)} | {"50": {}},
-}
+BACKTRACKING = {"properties": {"a": {"pattern": r"^(a+)+\1$"}}}
+HUGE_PATTERNS = {"properties": {f"{n}": {"pattern": rf"(\p{{L}}{{100}}){{9}}{n}"} for n in range(1200)}}
 
 
 @pytest.mark.parametrize(
@@ -25,19 +25,23 @@ DOUBLING = {
     [
         ({"properties": {"a": {"type": "whole"}}}, r"\$.properties.a.type"),
         ({"properties": {"a": {"pattern": "("}}}, "regex"),
-        ({"$schema": 7}, "not a string"),
+        ({"patternProperties": {r"a\Z": {}}}, "as in JavaScript"),
+        ({"$schema": 7}, 'not of type "string"'),
+        ({"$schema": "http://json-schema.org/draft-03/schema#"}, "older than draft 4"),
         ({"type": "array"}, "must allow one"),
-        ({"$ref": "#"}, "without end"),
+        ({"name": "f", "schema": {"type": "array"}}, "must allow one"),
+        ({"line": {"type": "integer"}}, "any data would fit it.*line"),
+        ({"name": "f", "input_schema": {"required": ["a"]}}, "any data would fit it.*input_schema"),
         ({"properties": {"a": {"$ref": "#/$defs/missing"}}}, "not in the schema"),
         ({"description": "x" * 70_000}, "limit is 64 KiB"),
-        (DOUBLING, "took more than 2 s"),
+        (HUGE_PATTERNS, "took more than"),
     ],
-    ids=["type", "regex", "dialect", "array", "endless", "dangling", "enormous", "slow"],
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 async def test_schema_that_cannot_be_used_is_refused_with_the_cause(doors, schema, cause):
     async with doors["memory"].connect("alice") as alice:
         with pytest.raises(BridgeError, match=cause) as raised:
-            await alice.ask("dave", "?", queue=True, answer_schema=schema)
+            await alice.ask("dave", "?", queue=True, wait_seconds=0, answer_schema=schema)
         assert raised.value.code == "INVALID_ARGS"
         assert await alice.list_asks(open_only=True) == []
 
@@ -49,10 +53,13 @@ async def test_remote_reference_is_refused_and_not_fetched(doors, tmp_path):
     url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/schema.json"
     async with server, doors["memory"].connect("alice") as alice:
         for reference in (url, (tmp_path / "schema.json").as_uri()):
-            with pytest.raises(BridgeError, match="nothing is fetched"):
-                await alice.ask(
-                    "dave", "?", queue=True, answer_schema={"properties": {"a": {"$ref": reference}}}
-                )
+            for schema in (
+                {"properties": {"a": {"$ref": reference}}},
+                {"$dynamicRef": reference},
+                {"$id": reference.replace("schema.json", "other.json"), "$ref": "schema.json"},
+            ):
+                with pytest.raises(BridgeError, match="nothing is fetched"):
+                    await alice.ask("dave", "?", queue=True, wait_seconds=0, answer_schema=schema)
         asked = await alice.ask(
             "dave", "?", queue=True, wait_seconds=0, answer_schema={"$schema": url, "$id": url}
         )
@@ -81,6 +88,27 @@ async def test_slow_match_is_refused_while_others_are_served(doors):
         for receipt in await asyncio.gather(*replies):
             assert receipt.error == "invalid_answer" and "took more than" in receipt.detail
         assert (await dave.reply(slow.request_id, error="I cannot.")).ok
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux limits a worker's memory")
+async def test_check_that_takes_too_much_memory_does_not_fit_and_the_next_is_served(monkeypatch):
+    monkeypatch.setattr("bridge.relay.answers.schemas.MEMORY_BYTES", 64 * 1024 * 1024)
+    monkeypatch.setattr("bridge.relay.answers.schemas.CPU_SECONDS", 20)
+    strings = {"properties": {"a": {"anyOf": [{"items": {"type": "string"}}, {"type": "null"}]}}}
+    async with running_schemas() as schemas:
+        assert "of memory" in await schemas.misfit("alice", "bob", strings, {"a": [1] * 250_000}, 0)
+        assert await schemas.misfit("alice", "bob", strings, {"a": None}, 0) is None
+
+
+async def test_references_that_overflow_the_stack_do_not_fit_and_the_next_check_is_served():
+    links = {f"{n}": {"$ref": f"#/$defs/{n + 1}"} for n in range(2000)}
+    chain = {
+        "$ref": "#/$defs/0",
+        "$defs": links | {"2000": {"required": ["a"], "properties": {"a": {"$ref": "#"}}}},
+    }
+    async with running_schemas() as schemas:
+        assert "too deep" in await schemas.misfit("alice", "bob", chain, nested(64), 0)
+        assert await schemas.misfit("alice", "bob", chain, {"a": 1}, 0) is None
 
 
 @pytest.mark.parametrize("slow", ["ann", "zoe"])

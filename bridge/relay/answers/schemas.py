@@ -1,6 +1,8 @@
 """Checking answer schemas, and answers against them. A schema is a program that another agent wrote."""
 
 import asyncio
+import logging
+import signal
 import sys
 from asyncio.subprocess import PIPE, Process
 from collections import Counter, defaultdict
@@ -11,9 +13,12 @@ from weakref import WeakValueDictionary
 from ...bus.errors import Unavailable
 from ...protocol.errors import BridgeError
 from ...protocol.ids import digest
-from ...protocol.sizes import Fields, decode, encode
+from ...protocol.sizes import Fields, decode, encode, readable
+
+logger = logging.getLogger(__name__)
 
 CPU_SECONDS = 2  # for one check
+MEMORY_BYTES = 512 * 1024 * 1024  # for one worker
 _WALL_SECONDS = 30  # after which a worker that has not stopped itself is killed
 _WORKERS = 4
 _WORKERS_PER_AGENT = 2
@@ -22,6 +27,12 @@ QUEUED_BYTES_FOR_ONE_ASKER = 4 * 1024 * 1024
 QUEUED_BYTES = 16 * 1024 * 1024
 _REMEMBERED = 1000
 _WORKER = Path(__file__).with_name("schema_worker.py")
+# The validator is native code, which cannot be interrupted. So a check that passes a limit ends its worker.
+_PASSED_LIMITS = {
+    -signal.SIGPROF: f"matching the schema took more than {CPU_SECONDS} s",
+    -signal.SIGABRT: f"matching the schema took more than {readable(MEMORY_BYTES)} of memory",
+    -signal.SIGSEGV: "the schema's references lead too deep",
+}
 
 
 class Schemas:
@@ -89,19 +100,25 @@ class Schemas:
         try:
             async with asyncio.timeout(_WALL_SECONDS):
                 worker.stdin.write(encode(task) + b"\n")
-                problem: str | None = decode(await worker.stdout.readline())
+                if not (line := await worker.stdout.readline()):
+                    await worker.communicate()
+                    if worker.returncode in _PASSED_LIMITS:
+                        return _PASSED_LIMITS[worker.returncode]
+                    raise RuntimeError(f"it exited with {worker.returncode}")
+                verdict: dict[str, str | None] = decode(line)
         except BaseException:
             await _kill(worker)
             raise
         self._idle.append(worker)
-        return problem
+        if "unchecked" in verdict:
+            logger.warning("An answer was taken unchecked, as its ask's stored schema can no longer be read.")
+        return verdict.get("problem")
 
 
 async def _start() -> Process:
     # -P keeps the worker's own folder off its path. A session of its own keeps a terminal's Ctrl-C from it.
-    return await asyncio.create_subprocess_exec(
-        sys.executable, "-P", str(_WORKER), str(CPU_SECONDS), stdin=PIPE, stdout=PIPE, start_new_session=True
-    )
+    command = sys.executable, "-P", str(_WORKER), str(CPU_SECONDS), str(MEMORY_BYTES)
+    return await asyncio.create_subprocess_exec(*command, stdin=PIPE, stdout=PIPE, start_new_session=True)
 
 
 async def _kill(worker: Process) -> None:
