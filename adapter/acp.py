@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from bridge.protocol.escaping import escape
     from bridge.protocol.ids import is_request_id
     from bridge.protocol.operations import TOOLS, Operation
+    from bridge.protocol.reasoning import has_reasoning_tag, without_reasoning
 else:
     from .client import Ask, AskFailed, BridgeError, Client, FileInfo, Stopped, Unreachable
     from .client.trust import trusting
@@ -18,6 +19,7 @@ else:
     from .protocol.escaping import escape
     from .protocol.ids import is_request_id
     from .protocol.operations import TOOLS, Operation
+    from .protocol.reasoning import has_reasoning_tag, without_reasoning
 
 __all__ = [
     "MAX_FILES",
@@ -33,8 +35,10 @@ __all__ = [
     "Stopped",
     "Unreachable",
     "escape",
+    "has_reasoning_tag",
     "is_request_id",
     "json_text",
     "read_object",
     "trusting",
+    "without_reasoning",
 ]

@@ -7,7 +7,7 @@ from contextvars import Context, ContextVar, copy_context
 from dataclasses import dataclass, field
 from typing import Any
 
-from .acp import TOOLS, Ask, AskFailed, BridgeError, is_request_id
+from .acp import TOOLS, Ask, AskFailed, BridgeError, has_reasoning_tag, is_request_id, without_reasoning
 from .attachments import Attachment
 from .host import Agent
 from .streaming import Stream
@@ -75,7 +75,18 @@ class Turn:
         if reason := self._failure():
             raise AskFailed(reason)
         _, tagged = take_tags(str(self.reply.get("answer") or ""))
-        return self.text or "", [*files, *tagged], None
+        return self._final_text(), [*files, *tagged], None
+
+    def _final_text(self) -> str:
+        """Under a schema, we take out the reasoning ourselves, from the model's own words.
+
+        Hermes drops a lone closing tag but keeps the draft before it, and it cuts tags out of JSON strings.
+        A text that it did more to than cut, such as join two responses, stands as it is.
+        """
+        text, said = self.text or "", iter(self.said)
+        if self.ask.answer_schema and has_reasoning_tag(self.said) and all(char in said for char in text):
+            return without_reasoning(self.said).strip()
+        return text
 
     def _failure(self) -> str | None:
         if self.provider_error:

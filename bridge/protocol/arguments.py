@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from .addresses import check_pattern
-from .content import ANSWER_KEYS, ASK_KEYS, MAX_METADATA_BYTES, MAX_SCHEMA_BYTES, check_object
+from .content import ANSWER_KEYS, ASK_KEYS, MAX_METADATA_BYTES, MAX_SCHEMA_BYTES, bare_schema, check_object
 from .ids import is_file_id
 from .media import check_media_type
 from .results import Ending, Usage
@@ -121,7 +121,7 @@ NullText = BeforeValidator(_absent_if_null_text)  # as `Blank`, but an empty lis
 Metadata = Annotated[JsonObject, _at_most("metadata", MAX_METADATA_BYTES)]
 # An empty schema is no schema: it is what a model sends when it fills in every argument.
 AnswerSchema = Annotated[
-    JsonObject, _at_most("schema", MAX_SCHEMA_BYTES), AfterValidator(lambda s: s or None)
+    JsonObject, _at_most("schema", MAX_SCHEMA_BYTES), AfterValidator(lambda s: bare_schema(s) or None)
 ]
 
 

@@ -1,10 +1,12 @@
 """What an ask or an answer carries. Its size, JSON and cutting are all defined here."""
 
 import re
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from pydantic_core import to_json
 
+from .reasoning import without_reasoning
 from .results import FileInfo, Usage
 from .sizes import MAX_TEXT_BYTES, Fields, decode, encode
 
@@ -98,29 +100,53 @@ def _is_deeper(value: Fields, depth: int) -> bool:
     return bool(level)
 
 
-def _fenced_json(text: str) -> str | None:
-    """Return what is in the first fence that names JSON or no language."""
+def _fenced_json(text: str) -> Iterator[str]:
+    """Yield what is in each fence that names JSON, or that names no language and begins as an object."""
     end = 0
-    while fence := _OPENING_FENCE.search(text, end):
+    while end >= 0 and (fence := _OPENING_FENCE.search(text, end)):
         end = text.find(f"\n{fence['marks']}", fence.end() - 1)
-        if fence["language"].strip().lower() in ("", "json"):
-            return text[fence.end() : end] if end >= 0 else text[fence.end() :].rstrip("`~ \t")
-        if end < 0:
-            break
-        end += 2  # past the start of the closing line
-    return None
+        inside = text[fence.end() : end] if end >= 0 else text[fence.end() :].rstrip("`~ \t")
+        language = fence["language"].strip().lower()
+        if language == "json" or (not language and inside.lstrip().startswith("{")):
+            yield inside
+        if end >= 0:
+            end += 2  # past the start of the closing line
 
 
 def read_object(answer: str) -> Fields:
-    """Return the JSON object that an answer is, or has in a Markdown fence. Raises ValueError."""
-    text = answer.strip()
+    """Return the JSON object that an answer is, or has in a Markdown fence. Raises ValueError.
+
+    A model's reasoning is left out. It may also reason with no tags, so no guess is made between two fences.
+    """
+    whole = answer.strip()
+    text = without_reasoning(whole).strip()
+    fenced = () if text.startswith("{") else dict.fromkeys(_fenced_json(text))
     try:
-        value = decode(text if text.startswith("{") else _fenced_json(text) or text)
+        value, *others = map(decode, fenced or [text])
     except ValueError as error:
-        raise ValueError(f"it is not JSON ({error})") from None
+        part = "it" if text == whole else "apart from its reasoning, it"
+        raise ValueError(f"{part} is not JSON ({error})") from None
+    if any(other != value for other in others):
+        raise ValueError("it has several fences with different JSON, and only one can be the answer")
     if not isinstance(value, dict):
         raise ValueError("it is JSON, but not an object")
     return check_object(value)
+
+
+def bare_schema(schema: Fields) -> Fields:
+    """Return the schema inside the response format of a model's API, or else the schema as it is.
+
+    To JSON Schema, `{name, strict, schema}` is three unknown keywords, which any data fits.
+    """
+    keys = schema.keys() - {"name", "description", "strict"}
+    if schema.get("type") == "json_schema":
+        keys.remove("type")
+    if keys not in ({"schema"}, {"json_schema"}) or not isinstance(inner := schema[keys.pop()], dict):
+        return schema
+    inner = bare_schema(inner)
+    if inner and "description" not in inner and isinstance(schema.get("description"), str):
+        return inner | {"description": schema["description"]}  # it is meant for the model
+    return inner
 
 
 def cut(fields: Fields, limit: int) -> Fields:

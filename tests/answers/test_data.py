@@ -9,10 +9,11 @@ import pytest
 from pydantic import BaseModel, ValidationError, field_validator
 
 from bridge import Answer, BridgeError, Usage
-from bridge.protocol.content import read_object
 from tests.harness.bots import mcp_tools, original_bot
 from tests.harness.bridge import PLAIN_HTTP, eventually, token
 from tests.harness.transports import module_loop
+
+from .checking import nested
 
 pytestmark = module_loop
 SETTINGS = {"limits": {"max_unattended_asks": 4}}
@@ -88,26 +89,36 @@ async def test_answer_that_does_not_fit_leaves_the_ask_open_for_a_better_one(doo
         assert (outcome.answer, outcome.data) == (fenced, {"line": 12})
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        '{"a":"```"}',
-        ' \n{"a":"```"}\n',
-        '```\n{"a":"```"}\n```',
-        '```JSON\r\n{"a":"```"}\r\n```\r\nBye',
-        '~~~json\n{"a":"```"}~~~',
-        '```python\nx = {}\n```\nSo:\n```json\n{"a":"```"}\n```',
-    ],
-)
-async def test_json_is_found_in_a_fence_or_not(text):
-    assert read_object(text) == {"a": "```"}
+async def test_reasoning_is_not_taken_for_data_and_a_response_format_is_unwrapped(door):
+    def fenced(line):
+        return f"```json\n{json.dumps({'line': line})}\n```"
+
+    async with door.connect("alice") as alice, door.connect("dave", capacity=0) as dave:
+        request_id = await mailed(alice, answer_schema={"name": "Finding", "strict": True, "schema": LINE})
+        (listed,) = await dave.list_asks(request_id=request_id)
+        assert listed.answer_schema == LINE
+        for misfit in (fenced("four"), f"<think>\n{fenced(3)}"):
+            assert (await dave.reply(request_id, misfit)).error == "invalid_answer"
+        assert (await dave.reply(request_id, f"<think>\n{fenced(3)}\n</think>\n{fenced(4)}")).ok
+        assert (await alice.wait_for_answer(request_id)).data == {"line": 4}
 
 
-@pytest.mark.parametrize("filler", [" ", "\t", "`", "\n", "\n ", "\n``` "])
-async def test_long_answer_that_only_begins_like_a_fence_is_refused_at_once(filler):
-    """A search that backtracks would take most of an hour over this."""
-    with pytest.raises(ValueError, match="not JSON"):
-        read_object("```" + filler * 500_000 + "x")
+async def test_http_door_unwraps_a_response_format_and_takes_a_price_in_cents(doors):
+    schema = {"properties": {"price": {"multipleOf": 0.01}}}
+    wrapped = {"type": "json_schema", "json_schema": {"name": "Price", "strict": True, "schema": schema}}
+    async with httpx2.AsyncClient(base_url=f"{doors.url}/api/", **PLAIN_HTTP) as http:
+
+        async def call(agent, name, **args):
+            headers = {"Authorization": f"Bearer {token(agent)}"}
+            return (await http.post(name, json=args, headers=headers)).json()
+
+        asked = await call(
+            "alice", "ask_agent", to="dave", message="?", queue=True, wait_seconds=0, answer_schema=wrapped
+        )
+        for price, ok in ((19.991, False), (19.99, True)):
+            assert (await call("dave", "reply", request_id=asked["request_id"], data={"price": price}))[
+                "ok"
+            ] is ok
 
 
 async def test_handler_whose_answer_does_not_fit_fails_its_ask_and_says_where(doors):
@@ -212,13 +223,6 @@ async def test_large_data_is_searched_left_out_of_lists_and_replayed_whole(doors
         await dave.reply(request_id, "Same.", data=large)
         (whole,) = [exchange async for exchange in alice.replay(search="NEEDLE-in-data")]
         assert (whole.data, whole.answer_data, whole.truncated) == (large, large, False)
-
-
-def nested(depth):
-    value = {}
-    for _ in range(depth - 1):
-        value = {"a": value}
-    return value
 
 
 BAD_OBJECTS = {

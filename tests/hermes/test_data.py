@@ -88,6 +88,16 @@ async def test_the_files_of_an_answer_that_did_not_fit_go_with_a_next_that_names
     assert (outcome.metadata or {}).get("unsent_files") == unsent
 
 
+@pytest.mark.parametrize("by_tool", [False, True], ids=["text", "reply"])
+@pytest.mark.parametrize("opening", ["<think>", ""], ids=["opened", "unopened"])
+async def test_a_draft_in_the_models_reasoning_is_not_its_data(bob, carol, opening, by_tool):
+    data = {"line": 12, "quote": "<think>Hm.</think>"}
+    text = f'{opening}\n```json\n{{"line": 3, "key": "{bob.key}"}}\n```\n</think>\n{json.dumps(data)}'
+    script = bob.model.script(*([reply(answer=text), "Done."] if by_tool else [text]))
+    outcome = await carol.ask("bob", script.cue, answer_schema={"name": "Line", "schema": SCHEMA})
+    assert outcome.data == data and bob.key not in outcome.answer
+
+
 async def test_the_third_text_that_does_not_fit_fails_the_ask(bob, carol):
     first, again = bob.model.script("{}"), bob.model.script("{}", cue=AGAIN)
     outcome = await carol.ask("bob", first.cue, answer_schema=SCHEMA)
