@@ -25,7 +25,7 @@ def pins(text: str) -> dict[str, str]:
 
 def floors(requirements: list[str]) -> list[str]:
     """Name each floor exactly. A resolver's "lowest" would pass over one that cannot be installed."""
-    found = (re.match(r"([\w.-]+)(?:\[.*\])?[>~]=([\w.]+)", text) for text in requirements)
+    found = (re.match(r"([^<>~=]+)[>~]=([\w.]+)", text) for text in requirements)
     return [f"{match[1]}=={match[2]}" for match in found if match]
 
 
