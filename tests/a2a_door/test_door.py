@@ -57,6 +57,19 @@ async def test_with_a_token_the_card_says_what_the_agent_does(web, rpc):
     assert missing.status_code == 404 and "No agent named 'nobody'" in missing.text
 
 
+@pytest.mark.parametrize(("name", "caching"), [(None, "max-age=60"), ("alice", "private, max-age=60")])
+async def test_a_card_may_be_kept_and_is_not_sent_again_unchanged(shared_bridge, name, caching):
+    async with http(shared_bridge, name) as web:
+        tag = (await web.get(f"/a2a/bob/{CARD}")).headers["etag"]
+        for held, status in [(tag, 304), (f'"old", W/{tag}', 304), ("*", 304), ('"old"', 200)]:
+            card = await web.get(f"/a2a/bob/{CARD}", headers={"If-None-Match": held})
+            assert (card.status_code, bool(card.content)) == (status, status == 200)
+            kept = [card.headers[header] for header in ("etag", "cache-control", "vary")]
+            assert kept == [tag, caching, "Authorization"]
+    async with http(shared_bridge, None if name else "alice") as other:
+        assert (await other.get(f"/a2a/bob/{CARD}", headers={"If-None-Match": tag})).status_code == 200
+
+
 async def test_a_wrong_token_the_admins_and_a_foreign_origin_are_refused(web):
     for path in ("tasks", CARD):
         for headers, status, cause in [
@@ -97,6 +110,19 @@ async def test_no_version_header_means_the_old_version(web, rpc, bob):
     old = {"messageId": "m", "role": "user", "parts": [{"kind": "text", "text": "Hi"}]}
     assert (await rpc("message/send", message=old))["status"]["state"] == "completed"
     assert "Expected version '1.0'" in (await rpc.send("Hi"))["error"]["message"]
+
+
+async def test_the_version_may_be_in_the_query_and_the_header_wins(web, rpc, bob):
+    rpc.path = "/a2a/bob/?A2A-Version=9.0"
+    assert answer(await rpc.send("Hi")) == "Echo: Hi"
+    del web.headers["A2A-Version"]
+    assert "'9.0' is not supported" in (await rpc.send("Hi"))["error"]["message"]
+    rpc.path = "/a2a/bob/?A2A-Version=1.0"
+    assert answer(await rpc.send("Hi")) == "Echo: Hi"
+    web.params = {"A2A-Version": "1.0"}
+    task = (await web.post("/a2a/bob/message:send", json={"message": message("Hi")})).json()["task"]
+    assert answer((await web.get(f"/a2a/bob/tasks/{task['id']}")).json()) == "Echo: Hi"
+    assert task["id"] in [each["id"] for each in (await web.get("/a2a/bob/tasks")).json()["tasks"]]
 
 
 @pytest.mark.parametrize("path", ["/", "/v1/message:stream"])

@@ -6,6 +6,7 @@ import logging
 from a2a.server.context import ServerCallContext
 from a2a.server.routes import DefaultServerCallContextBuilder, create_jsonrpc_routes, create_rest_routes
 from a2a.utils.errors import A2AError
+from starlette.datastructures import QueryParams
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Match, Route
@@ -15,6 +16,7 @@ from ...relay.callers import Caller
 from ...relay.relay import Relay
 from ..http.auth import bearer
 from ..http.disconnect import LeavingOnDisconnect
+from ..http.headers import headers_of, with_header
 from ..http.metering import CALL
 from . import cards, shortcut
 from .calls import A2aCall
@@ -56,13 +58,14 @@ class Bindings:
         for name in _NOISY_LOGGERS:
             logging.getLogger(name).setLevel(logging.CRITICAL)
 
-    def plain_card(self, endpoint: Endpoint) -> Response:
-        return cards.response(cards.card(endpoint))
+    def plain_card(self, endpoint: Endpoint, request: Request) -> Response:
+        return cards.response(cards.card(endpoint), request)
 
     async def serve(
         self, agent: str, endpoint: Endpoint, path: str, scope: Scope, receive: Receive, send: Send
     ) -> None:
         """`path` is what follows the agent's name."""
+        scope = _with_version_of_query(scope)
         request = Request(scope, receive)
         since = self._relay.directory.since(agent)
         caller = Caller(
@@ -75,7 +78,7 @@ class Bindings:
                 if request.method == "GET" and path in CARD_PATHS:
                     with failing_as_failure():
                         card = await cards.described(call)
-                    return await cards.response(card)(scope, receive, send)
+                    return await cards.response(card, request)(scope, receive, send)
                 route, inner = self._route({**scope, "path": path, "root_path": "", A2A_CALL: call})
                 body, call.content = await read_request(request, jsonrpc=jsonrpc)
                 with failing_as_failure():
@@ -97,6 +100,15 @@ class Bindings:
                 return route, {**scope, **found}
         detail = f"A2A has no {scope['method']} {scope['path'][:100]!r}. The card is at {CARD_PATHS[0]}."
         raise Failure("method_not_found", detail)
+
+
+def _with_version_of_query(scope: Scope) -> Scope:
+    """A2A lets a client give `?A2A-Version=` in place of the header, and the SDK reads only the header."""
+    if scope["query_string"] and not headers_of(scope).get(b"a2a-version"):
+        for name, version in QueryParams(scope["query_string"]).items():
+            if name.lower() == "a2a-version":
+                return with_header(scope, b"a2a-version", version.encode())
+    return scope
 
 
 def _replaying(body: bytes, caller: Caller) -> Receive:

@@ -1,11 +1,13 @@
 """An agent's card."""
 
+import hashlib
 from functools import cache
 from importlib.metadata import version
 
 from a2a.server.request_handlers.response_helpers import agent_card_to_dict
 from a2a.types import a2a_pb2 as a2a
-from starlette.responses import JSONResponse
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
 
 from .calls import A2aCall
 from .endpoints import Endpoint
@@ -13,6 +15,7 @@ from .failures import Failure
 
 _PLAIN = "An agent behind hermes-bridge. With a token, this card says what it does."
 _MEDIA_TYPES = ["text/plain", "application/json", "*/*"]
+_FRESH_SECONDS = 60
 
 
 @cache
@@ -54,8 +57,15 @@ async def described(call: A2aCall) -> a2a.AgentCard:
     return card(call.endpoint)
 
 
-def response(card: a2a.AgentCard) -> JSONResponse:
-    """The SDK adds the fields that 0.3 clients need."""
-    return JSONResponse(
-        agent_card_to_dict(card), headers={"Cache-Control": "no-cache", "Vary": "Authorization"}
-    )
+def response(card: a2a.AgentCard, request: Request) -> Response:
+    """The SDK adds the fields that 0.3 clients need. No shared cache may keep what a token was shown."""
+    whole = JSONResponse(agent_card_to_dict(card))
+    tag = f'"{hashlib.sha256(whole.body).hexdigest()[:32]}"'
+    audience = "private, " if "authorization" in request.headers else ""
+    headers = {"ETag": tag, "Cache-Control": f"{audience}max-age={_FRESH_SECONDS}", "Vary": "Authorization"}
+    # A proxy that compresses makes the tag weak.
+    held = ",".join(request.headers.getlist("if-none-match")).split(",")
+    if any(each.strip().removeprefix("W/") in (tag, "*") for each in held):
+        return Response(status_code=304, headers=headers)
+    whole.headers.update(headers)
+    return whole

@@ -46,7 +46,7 @@ class A2aDoor:
         if isinstance(bindings, StartupError):
             return _failure(501, "not_installed", str(bindings))
         if agent is None:
-            return bindings.plain_card(endpoint)
+            return bindings.plain_card(endpoint, request)
         return partial(serve_metered, relay.accounts[agent], partial(bindings.serve, agent, endpoint, path))
 
     @cached_property
