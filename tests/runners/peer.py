@@ -1,4 +1,4 @@
-"""The stock server of a2a-sdk, 1.x or 0.3 as installed: `peer.py PORT BINDING [QUIRK…]`.
+"""The stock server of a2a-sdk, 1.x, 0.3 or 0.2 as installed: `peer.py PORT BINDING [QUIRK…]`.
 
 The first line of a message is its script, a JSON list. Each run and cancel is noted in calls.jsonl.
 """
@@ -32,11 +32,11 @@ CARD = {
     "skills": [{"id": "rain", "name": "Rain", "description": "Will it rain?", "tags": ["weather"]}],
 }
 
-if version("a2a-sdk").startswith("0.3"):
-    from a2a.server.apps import A2ARESTFastAPIApplication, A2AStarletteApplication
+if version("a2a-sdk").startswith("0."):
+    from a2a.server import apps
     from a2a.utils import new_task
 
-    WORKING = types.TaskState.working
+    WORKING, AUTH_REQUIRED = types.TaskState.working, types.TaskState.auth_required
 
     def part(given):
         if "text" in given or "data" in given:
@@ -53,7 +53,7 @@ if version("a2a-sdk").startswith("0.3"):
 
     def routes(executor):
         card = types.AgentCard(**CARD, url=URL, preferred_transport=BINDING)
-        application = A2AStarletteApplication if BINDING == "JSONRPC" else A2ARESTFastAPIApplication
+        application = apps.A2AStarletteApplication if BINDING == "JSONRPC" else apps.A2ARESTFastAPIApplication
         return application(card, DefaultRequestHandler(executor, InMemoryTaskStore())).build()
 
 else:
@@ -62,7 +62,7 @@ else:
     from google.protobuf.json_format import MessageToDict as plain
     from google.protobuf.json_format import ParseDict
 
-    WORKING = types.TaskState.TASK_STATE_WORKING
+    WORKING, AUTH_REQUIRED = types.TaskState.TASK_STATE_WORKING, types.TaskState.TASK_STATE_AUTH_REQUIRED
 
     def part(given):
         return ParseDict(given, types.Part())
@@ -120,6 +120,8 @@ class Scripted(AgentExecutor):
                     raise RuntimeError(args[0])
                 case "note":
                     await updater.update_status(WORKING, updater.new_agent_message(parts(args)))
+                case "login":
+                    await updater.update_status(AUTH_REQUIRED, updater.new_agent_message(parts(args)))
                 case "artifact":
                     await updater.add_artifact(parts(args[1:]), artifact_id=args[0])
                 case "append":

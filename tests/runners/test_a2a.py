@@ -1,4 +1,4 @@
-"""`run --a2a`, against the stock servers of a2a-sdk 1.x and 0.3."""
+"""`run --a2a`, against the stock servers of a2a-sdk 1.x, 0.3 and 0.2."""
 
 import asyncio
 import base64
@@ -14,7 +14,6 @@ import pytest
 
 from bridge import Answer
 from bridge.runners.a2a.http import checked_url
-from bridge.runners.a2a.runner import A2ARunner
 from bridge.runners.runner import CannotRun
 from tests.harness.asks import CAST
 from tests.harness.bridge import environment, token
@@ -22,7 +21,7 @@ from tests.harness.ports import free_port
 from tests.sinks.test_extras import WITHOUT
 
 from .conftest import MAX_FILE_BYTES
-from .peers import Peer, gate
+from .peers import Peer, gate, refusal
 from .running import Run, script, seen, until
 
 KINDS = {
@@ -30,12 +29,13 @@ KINDS = {
     "1.x-rest-polled": ("1.x", "HTTP+JSON", "polled"),
     "0.3": ("0.3", "JSONRPC"),
     "0.3-polled": ("0.3", "JSONRPC", "polled"),
+    "0.2": ("0.2", "JSONRPC"),
 }
 NAMES = dict(zip(KINDS, CAST[-10:], strict=False))
 
 
 def kinds(*names):
-    return [pytest.param(name, marks=[pytest.mark.slow] if "0.3" in name else []) for name in names]
+    return [pytest.param(name, marks=[pytest.mark.slow] if name.startswith("0.") else []) for name in names]
 
 
 def only(*names):
@@ -194,12 +194,46 @@ async def test_a_task_that_ends_badly_fails_the_ask_with_the_peers_words(client,
     for steps, reason in [
         (script(["failed", "No radar"]), "The A2A agent failed: No radar"),
         (script("reject"), "The A2A agent rejected the task."),
-        (
-            script(["requires_auth", "Sign in"]),
-            "The A2A agent wants a login of its own for this task: Sign in",
-        ),
     ]:
         assert (await client.ask(run.name, steps)).reason == reason
+
+
+async def test_auth_required_is_a_note_and_the_ask_waits(client, peer, run):
+    signed_in, go = gate(), gate()
+    link = {"url": "https://login.invalid/"}
+    steps = script(
+        ["login", "Sign in:", link],
+        ["await_file", signed_in],
+        ["note"],
+        ["artifact", "a", "Sunny."],
+        ["await_file", go],
+    )
+    request_id = (await client.ask(run.name, steps, wait_seconds=0)).request_id
+    await seen(client, request_id, note=f"The A2A agent is waiting for a login. Sign in: {link['url']}")
+    peer.touch(signed_in)
+    await seen(client, request_id, text="Sunny.")
+
+    async def has_no_note():
+        return not (await client.wait_for_answer(request_id, wait_seconds=0)).note
+
+    await until(has_no_note)
+    peer.touch(go)
+    assert (await client.wait_for_answer(request_id)).answer == "Sunny."
+    assert peer.calls(steps) == ["run"]
+
+
+async def test_reasoning_and_tool_calls_are_no_part_of_the_answer(client, peer, run):
+    thought = {"text": "Hmm. ", "metadata": {"adk_thought": True}}
+    said = {"text": "Rain", "metadata": {"adk_thought": False}}
+    tool = {"data": {"name": "radar"}, "metadata": {"adk_type": "function_call"}}
+    chunks = [["append", "a", part] for part in (said, thought, tool, " at noon.")]
+    for steps in [
+        script(["artifact", "a", thought], *chunks),
+        script(["artifact", "a", thought], ["complete", thought, "Rain at noon."]),
+        script(["direct", thought, "Rain at noon."]),
+    ]:
+        outcome = await client.ask(run.name, steps)
+        assert (outcome.answer, outcome.data) == ("Rain at noon.", None)
 
 
 async def test_a_peer_that_raises_fails_the_ask(client, peer, run):
@@ -361,21 +395,13 @@ async def test_a_task_goes_on_when_the_response_to_a_message_is_lost(client, pee
     assert outcome.answer == "Sunny." and peer.calls(steps) == ["run", "reply", "reply"]
 
 
-async def refusal(url, token=""):
-    with pytest.raises(CannotRun) as caught:
-        runner = A2ARunner(url, [], {"A2A_TOKEN": token}, insecure=False, tls=None)
-        try:
-            await runner.start()
-        finally:
-            await runner.close()
-    return str(caught.value)
-
-
 @only("1.x", "1.x-rest-polled", "0.3")
 async def test_a_missing_or_wrong_token_is_named_at_the_start(peer, run):
     assert "wants a token. Put it in A2A_TOKEN" in await refusal(peer.url)
-    assert "refused the token in A2A_TOKEN" in await refusal(f"{peer.url}/.well-known/agent-card.json", "x")
-    assert "header cannot hold" in await refusal(peer.url, "a\nb")
+    assert "refused the token in A2A_TOKEN" in await refusal(
+        f"{peer.url}/.well-known/agent-card.json", A2A_TOKEN="x"
+    )
+    assert "header cannot hold" in await refusal(peer.url, A2A_TOKEN="a\nb")
 
 
 @pytest.mark.parametrize(
@@ -397,10 +423,10 @@ def test_plain_http_beyond_loopback_needs_insecure():
     assert checked_url("http://agent.invalid", insecure=True).host == "agent.invalid"
 
 
-async def test_a_missing_or_foreign_card_is_named(tmp_path):
+async def test_a_missing_or_unusable_card_is_named(tmp_path):
     server = ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path))
     threading.Thread(target=server.serve_forever, daemon=True).start()
-    url, elsewhere = f"http://127.0.0.1:{server.server_port}", f"http://127.0.0.1:{free_port()}"
+    url = f"http://127.0.0.1:{server.server_port}"
     (tmp_path / ".well-known").mkdir()
     try:
         assert f"no agent card at {url}/.well-known/agent-card.json: it gave HTTP 404" in await refusal(url)
@@ -408,9 +434,8 @@ async def test_a_missing_or_foreign_card_is_named(tmp_path):
             ("<html>", "is not an agent card"),
             ("[]", "is not an agent card"),
             ('{"name": "Not A2A"}', "gives no address"),
-            (json.dumps({"url": elsewhere}), f"points to {elsewhere}, which is not on the origin"),
             (json.dumps({"url": url, "preferredTransport": "GRPC"}), "offers only GRPC"),
-            (json.dumps({"url": url, "protocolVersion": "0.2.5"}), "offers A2A 0.2.5"),
+            (json.dumps({"url": url, "protocolVersion": "0.1.0"}), "offers A2A 0.1.0"),
         ]:
             (tmp_path / ".well-known/agent.json").write_text(card, "utf-8-sig")
             assert cause in await refusal(url)

@@ -4,12 +4,12 @@ import asyncio
 import logging
 from contextlib import suppress
 
-import httpx
-
 from ...client import AskFailed
 from ..runner import CannotRun
-from .http import Unauthorized, Unreachable
-from .peer import Peer, fetch_card
+from .card import Card, find_card
+from .http import Origin, Unauthorized, Unreachable
+from .peer import Peer
+from .probe import find_route
 
 logger = logging.getLogger("bridge")
 
@@ -20,11 +20,10 @@ _RETRY_SECONDS = 1
 class Health:
     """Checks the peer now and then, and whenever a call to it has failed."""
 
-    def __init__(self, http: httpx.AsyncClient, url: httpx.URL) -> None:
+    def __init__(self, origin: Origin) -> None:
         self.peer: Peer | None = None  # as its latest card has it; None until it has been up
         self.is_up = False
-        self._http = http
-        self._url = url
+        self._origin = origin
         self._problem: str | None = None  # the last that was logged
         self._doubted = asyncio.Event()
         self._next_check = asyncio.Event()  # set at the end of a check that has not begun yet
@@ -41,9 +40,13 @@ class Health:
             await self.check(thoroughly=thoroughly)
             checked.set()
 
-    async def confirm(self) -> bool:
-        """Have `watch` check at once, and say whether the peer is up. If `run` must stop, this waits on."""
+    def doubt(self) -> None:
+        """Have `watch` check at once."""
         self._doubted.set()
+
+    async def confirm(self) -> bool:
+        """Say whether the peer is up, after a new check. If `run` must stop, this waits on."""
+        self.doubt()
         await self._next_check.wait()
         return self.is_up
 
@@ -55,11 +58,11 @@ class Health:
     async def check(self, *, thoroughly: bool) -> None:
         """Raises CannotRun for what waiting would not mend."""
         try:
-            card = await fetch_card(self._http, self._url)
-            if thoroughly:
-                peer = Peer(self._http, self._url, card)
-                await peer.probe()
-                self.peer = peer
+            card = await find_card(self._origin, self.peer.card if self.peer else None)
+            if not self.peer or card != self.peer.card:
+                self.peer = await self._meet(card)
+            elif thoroughly:  # a card is often served with no token, and by a proxy
+                await self.peer.probe.repeat()
         except (Unreachable, AskFailed) as error:
             # A peer that has worked may lack its card for a while, as it is deployed again.
             if isinstance(error, Unauthorized) or (isinstance(error, AskFailed) and not self.peer):
@@ -72,3 +75,11 @@ class Health:
                 logger.info("The A2A agent is up")
             self._problem, self.is_up = None, True
         self._changed.set()
+
+    async def _meet(self, card: Card) -> Peer:
+        probe = await find_route(self._origin, card)
+        route = probe.route
+        if not (self.peer and self.peer.probe.route == route):
+            where = self._origin.quote_url(route.url)
+            logger.info("The A2A agent takes A2A %s over %s at %s", route.version, route.binding, where)
+        return Peer(self._origin, card, probe)

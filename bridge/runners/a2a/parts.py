@@ -21,6 +21,7 @@ from .peer import Peer
 # Files travel inside the message, in base64, and so are in memory several times over.
 MAX_SENT_BYTES = 32 * 1024 * 1024
 _NAME_CHARS = 255
+_TOOL_USE = ("function_call", "function_response", "executable_code", "code_execution_result")
 
 # Parts whose texts run on with no break: those of an artifact, which may be its chunks.
 Group = Sequence[a2a.Part]
@@ -40,7 +41,7 @@ async def message_of(job: Job, peer: Peer, content: Content) -> a2a.Message:
     if (size := sum(file.size for file in files)) > MAX_SENT_BYTES:
         raise AskFailed(too_large("total of the files for an A2A agent", size, MAX_SENT_BYTES))
     # A2A has no place for a schema, and an agent that takes only text would not see a data part.
-    text = (content._replace(data=None) if peer.takes_json else content).as_text()
+    text = (content._replace(data=None) if peer.card.takes_json else content).as_text()
     message = a2a.Message(role=a2a.ROLE_USER)
     if text or not (files or content.data is not None):
         message.parts.add(text=text)
@@ -59,7 +60,24 @@ async def message_of(job: Job, peer: Peer, content: Content) -> a2a.Message:
 
 
 def groups_of(message: a2a.Message) -> list[Group]:
-    return [[part] for part in message.parts]
+    return [[part] for part in message.parts if not is_thought(part)]
+
+
+def artifacts_of(task: a2a.Task) -> list[Group]:
+    """Return the artifacts, less the reasoning and the tool calls that Google's ADK puts among them."""
+    kept = (
+        [part for part in artifact.parts if not (is_thought(part) or _is_tool_use(part))]
+        for artifact in task.artifacts
+    )
+    return [parts for parts in kept if parts]
+
+
+def is_thought(part: a2a.Part) -> bool:
+    return "adk_thought" in part.metadata and part.metadata["adk_thought"] is True
+
+
+def _is_tool_use(part: a2a.Part) -> bool:
+    return "adk_type" in part.metadata and part.metadata["adk_type"] in _TOOL_USE
 
 
 def text_of(groups: Iterable[Group]) -> str:
@@ -69,8 +87,8 @@ def text_of(groups: Iterable[Group]) -> str:
 async def receive(job: Job, peer: Peer, groups: Sequence[Group]) -> Received:
     """Store the files among the parts. A URL on another origin is not fetched, but ends the text."""
     parts = [part for parts in groups for part in parts]
-    links = [part.url for part in parts if part.url and not peer.serves(part.url)]
-    files = [part for part in parts if part.HasField("raw") or peer.serves(part.url)]
+    links = [part.url for part in parts if part.url and not peer.own_url(part.url)]
+    files = [part for part in parts if part.HasField("raw") or peer.own_url(part.url)]
     if len(files) > MAX_FILES:
         raise AskFailed(f"The A2A agent sent {len(files)} files; the limit is {MAX_FILES}.")
     try:
@@ -84,8 +102,8 @@ async def receive(job: Job, peer: Peer, groups: Sequence[Group]) -> Received:
 async def _store(job: Job, peer: Peer, part: a2a.Part) -> FileInfo:
     name = part.filename or PurePosixPath(unquote(urlsplit(part.url).path)).name
     name = name[-_NAME_CHARS:] or f"file{mimetypes.guess_extension(part.media_type) or ''}"
-    if not part.url:
+    if not (url := peer.own_url(part.url)):
         return await job.store(part.raw, name, part.media_type)
     with tempfile.TemporaryDirectory() as folder:
-        await peer.download(part.url, path := Path(folder, "file"))
+        await peer.download(url, path := Path(folder, "file"))
         return await job.store(path, name, part.media_type)

@@ -1,31 +1,29 @@
-"""The peer's card, and the calls that are made to it. The SDK speaks 1.0 or 0.3, as the card says."""
+"""The calls that are made to the peer. The SDK speaks the dialect that the probe has found."""
 
 import asyncio
-import uuid
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
-from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Sequence
+from contextlib import aclosing, contextmanager, suppress
 from pathlib import Path
-from typing import cast
+from typing import TypeVar, cast
 
 import httpx
-from a2a.client import Client, ClientConfig, ClientFactory
-from a2a.client.card_resolver import parse_agent_card
+from a2a.client import A2AClientError, Client, ClientConfig, ClientFactory
 from a2a.types import a2a_pb2 as a2a
-from a2a.utils.errors import A2AError, InvalidParamsError, InvalidRequestError, TaskNotFoundError
+from a2a.utils import errors
 from google.protobuf.json_format import ParseError
 
 from ...client import AskFailed
-from ...protocol.addresses import MAX_DESCRIPTION_CHARS
-from ...protocol.sizes import decode
-from .http import CALL_SECONDS, Unauthorized, is_same_origin, network_errors
+from . import timestamps
+from .card import Card
+from .http import CALL_SECONDS, Origin, Unauthorized, network_errors, parse_url
+from .probe import Probe
 
-_BINDINGS = ["JSONRPC", "HTTP+JSON"]
-_CARD_PATHS = (".well-known/agent-card.json", ".well-known/agent.json")
+T = TypeVar("T")
+
 _PAGES = 20
-
-
-class BadCard(AskFailed):
-    """There is no card at the URL, or none that can be used."""
+# The pauses, in seconds, before a call that does no work is made again. An answer is worth a minute.
+_BRIEFLY = (0.1, 0.3, 0.6, 1)
+_PATIENTLY = (*_BRIEFLY, 2, 4, 8, 14, 30)
 
 
 class CallFailed(AskFailed):
@@ -36,121 +34,71 @@ class Invalid(CallFailed):
     """The peer refused a call as malformed, and so did no work."""
 
 
-@contextmanager
-def _errors() -> Iterator[None]:
-    """Raises Unreachable or AskFailed."""
-    try:
-        with network_errors():
-            yield
-    except TaskNotFoundError:
-        raise CallFailed("The A2A agent no longer knows the task. It may have restarted.") from None
-    except (InvalidParamsError, InvalidRequestError) as error:
-        raise Invalid(f"The A2A agent refused the call: {str(error)[:2000]}") from None
-    except (A2AError, NotImplementedError, httpx.HTTPError) as error:
-        raise CallFailed(f"The A2A agent gave an error: {str(error)[:2000]}") from None
-    except (ParseError, ValueError, LookupError, TypeError) as error:
-        raise CallFailed(f"The A2A agent's response is not A2A: {str(error)[:500]}") from None
+class _Unsupported(CallFailed):
+    """The peer does not have this call."""
 
 
-@asynccontextmanager
-async def _quick_call() -> AsyncIterator[None]:
-    with _errors():
-        async with asyncio.timeout(CALL_SECONDS):
-            yield
-
-
-async def fetch_card(http: httpx.AsyncClient, url: httpx.URL) -> a2a.AgentCard:
-    """`url` is the agent's, or the card's own. Raises Unreachable, Unauthorized or BadCard."""
-    beneath = (url.copy_with(path=f"{url.path.rstrip('/')}/{path}") for path in _CARD_PATHS)
-    places = [url] if url.path.endswith(".json") else list(beneath)
-    for place in places:
-        async with _quick_call():
-            response = await http.get(place)
-        if response.status_code != 404:
-            break
-    else:
-        place = places[0]
-    where = place.copy_with(query=None)
-    if response.status_code != 200:
-        moved = f", to {response.headers['location'][:300]}" if response.has_redirect_location else ""
-        raise BadCard(f"There is no agent card at {where}: it gave HTTP {response.status_code}{moved}.")
-    try:
-        card = parse_agent_card(decode(response.content.decode("utf-8-sig")))
-    except (ParseError, ValueError) as error:
-        raise BadCard(f"What is at {where} is not an agent card: {str(error)[:300]}") from None
-    if not card.supported_interfaces:
-        raise BadCard(f"What is at {where} is not an agent card: it gives no address to call.")
-    return card
+class Faulted(CallFailed):
+    """The peer, or a proxy before it, had a fault that may pass."""
 
 
 class Peer:
     """Every call raises Unreachable, or AskFailed with the peer's reason."""
 
-    def __init__(self, http: httpx.AsyncClient, url: httpx.URL, card: a2a.AgentCard) -> None:
-        """Raises BadCard. The card is the peer's text, so it cannot send the token to another origin."""
-        self._http = http
-        self._url = url
-        self._card = card
-        spoken = [each for each in card.supported_interfaces if each.protocol_binding in _BINDINGS]
-        if not spoken:
-            offered = ", ".join(sorted({each.protocol_binding for each in card.supported_interfaces}))
-            raise BadCard(f"The agent card offers only {offered[:200]}. `run` speaks JSONRPC and HTTP+JSON.")
-        own = [each for each in spoken if is_same_origin(each.url, url)]
-        if not own:
-            raise BadCard(
-                f"The agent card points to {spoken[0].url[:300]}, which is not on the origin given to --a2a. "
-                "If that is the right agent, give --a2a a URL on that origin."
-            )
-        usable = a2a.AgentCard(capabilities=card.capabilities, supported_interfaces=own)
-        config = ClientConfig(httpx_client=http, polling=True, supported_protocol_bindings=_BINDINGS)
-        try:
-            self._client: Client = ClientFactory(config).create(usable)
-        except ValueError:
-            version = own[0].protocol_version[:50]
-            raise BadCard(f"The agent card offers A2A {version}. `run` speaks 0.3 and 1.0.") from None
+    def __init__(self, origin: Origin, card: Card, probe: Probe) -> None:
+        self.card = card
+        self.probe = probe
+        self.quote = origin.quote
+        self._origin = origin
+        self._client = self._new_client(streams=card.streams)
 
-    @property
-    def description(self) -> str | None:
-        skills = ", ".join(skill.name for skill in self._card.skills if skill.name)
-        words = [self._card.description.strip() or self._card.name, skills and f"Skills: {skills}."]
-        return " ".join(filter(None, words))[:MAX_DESCRIPTION_CHARS] or None
-
-    @property
-    def takes_json(self) -> bool:
-        modes = {
-            *self._card.default_input_modes,
-            *(m for skill in self._card.skills for m in skill.input_modes),
-        }
-        return not modes.isdisjoint(("application/json", "*/*"))
-
-    async def probe(self) -> None:
-        """Make a call that does no work. A card is often served with no token, and by a proxy."""
-        with suppress(CallFailed):
-            await self.get(str(uuid.uuid4()))
+    def _new_client(self, *, streams: bool) -> Client:
+        route = self.probe.route
+        interface = a2a.AgentInterface(
+            url=str(route.url),
+            protocol_binding=route.binding,
+            protocol_version=route.version,
+            tenant=route.claimed.tenant,
+        )
+        card = a2a.AgentCard(
+            capabilities=a2a.AgentCapabilities(streaming=streams), supported_interfaces=[interface]
+        )
+        http = self._origin.client(self.probe.place)
+        http.event_hooks["response"].append(timestamps.mend)
+        config = ClientConfig(httpx_client=http, polling=True, supported_protocol_bindings=[route.binding])
+        return ClientFactory(config).create(card)
 
     async def send(self, message: a2a.Message) -> AsyncGenerator[a2a.StreamResponse]:
         """Yield the task's events. A peer that does not stream gives only the first."""
-        events = self._client.send_message(a2a.SendMessageRequest(message=message))
-        with _errors():
-            async with aclosing(cast(AsyncGenerator[a2a.StreamResponse], events)) as stream:
-                async for event in stream:
-                    yield event
+        request = a2a.SendMessageRequest(message=message)
+        is_heard = False
+        try:
+            with self._errors():
+                events = cast(AsyncGenerator[a2a.StreamResponse], self._client.send_message(request))
+                async with aclosing(events):
+                    async for event in events:
+                        is_heard = True
+                        yield event
+        except _Unsupported:
+            if is_heard or not self.card.streams:
+                raise
+            # Its card promises streams that it does not have.
+            with self._errors():
+                whole = [event async for event in self._new_client(streams=False).send_message(request)]
+            yield whole[0]
 
     async def get(self, task_id: str) -> a2a.Task:
-        async with _quick_call():
-            return await self._client.get_task(a2a.GetTaskRequest(id=task_id))
+        return await self._call(lambda: self._client.get_task(a2a.GetTaskRequest(id=task_id)), _PATIENTLY)
 
     async def cancel(self, task_id: str) -> None:
-        async with _quick_call():
-            await self._client.cancel_task(a2a.CancelTaskRequest(id=task_id))
+        await self._call(lambda: self._client.cancel_task(a2a.CancelTaskRequest(id=task_id)), _BRIEFLY)
 
     async def find(self, context_id: str, message_id: str) -> a2a.Task | None:
         """Return the task that a message began. A peer that cannot list its tasks, as in 0.3, has none."""
         request = a2a.ListTasksRequest(context_id=context_id, history_length=100)
         with suppress(CallFailed, Unauthorized):
             for _ in range(_PAGES):
-                async with _quick_call():
-                    page = await self._client.list_tasks(request)
+                page = await self._call(lambda: self._client.list_tasks(request), _BRIEFLY)
                 for task in page.tasks:
                     if any(message.message_id == message_id for message in task.history):
                         return task
@@ -159,15 +107,72 @@ class Peer:
                 request.page_token = page.next_page_token
         return None
 
-    def serves(self, url: str) -> bool:
-        return is_same_origin(url, self._url)
+    def own_url(self, text: str) -> httpx.URL | None:
+        """Return where a file of the peer's can be fetched, unless it is on another server."""
+        url = parse_url(text)
+        return self.probe.route.own_url(url) if url else None
 
-    async def download(self, url: str, path: Path) -> None:
-        """Save what is at a URL that the peer `serves`."""
-        with _errors():
-            async with self._http.stream("GET", url, timeout=CALL_SECONDS) as response:
-                if response.status_code != 200:
-                    raise CallFailed(f"The A2A agent's file at {url[:300]} gave HTTP {response.status_code}.")
+    async def download(self, url: httpx.URL, path: Path) -> None:
+        http = self._origin.client(self.probe.place)
+
+        async def fetch() -> None:
+            async with http.stream("GET", url, timeout=CALL_SECONDS) as response:
+                if (status := response.status_code) != 200:
+                    failure = Faulted if status >= 500 else CallFailed
+                    raise failure(
+                        f"The A2A agent's file at {self._origin.quote_url(url)} gave HTTP {status}."
+                    )
                 with path.open("wb") as file:
                     async for chunk in response.aiter_bytes():
                         file.write(chunk)
+
+        await self._call(fetch, _PATIENTLY, seconds=None)
+
+    async def _call(
+        self, call: Callable[[], Awaitable[T]], pauses: Sequence[float], seconds: float | None = CALL_SECONDS
+    ) -> T:
+        """Make a call that is safe to repeat, and again after each pause while the peer has a fault."""
+
+        async def once() -> T:
+            with self._errors():
+                async with asyncio.timeout(seconds):
+                    return await call()
+
+        for pause in pauses:
+            with suppress(Faulted):
+                return await once()
+            await asyncio.sleep(pause)
+        return await once()
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        """Raises Unreachable or AskFailed."""
+        try:
+            with network_errors():
+                yield
+        except errors.TaskNotFoundError:
+            raise CallFailed("The A2A agent no longer knows the task. It may have restarted.") from None
+        except (errors.InvalidParamsError, errors.InvalidRequestError) as error:
+            raise Invalid(f"The A2A agent refused the call: {self._words(error)}") from None
+        except (errors.A2AError, NotImplementedError, httpx.HTTPError) as error:
+            raise _kind_of(error)(f"The A2A agent gave an error: {self._words(error)}") from None
+        except (ParseError, ValueError, LookupError, TypeError) as error:
+            raise CallFailed(f"The A2A agent's response is not A2A: {self.quote(str(error), 500)}") from None
+
+    def _words(self, error: Exception) -> str:
+        """Of an HTTP error that it does not know, the SDK gives the URL and not what the peer said."""
+        cause = error.__cause__
+        if isinstance(cause, httpx.HTTPStatusError) and (
+            isinstance(error, A2AClientError) or str(cause.request.url) in str(error)
+        ):
+            body = cause.response.text.strip()
+            return self.quote(
+                f"HTTP {cause.response.status_code} {'' if body.startswith('<') else body}".strip()
+            )
+        return self.quote(str(error))
+
+
+def _kind_of(error: Exception) -> type[CallFailed]:
+    if isinstance(error, errors.MethodNotFoundError | errors.UnsupportedOperationError):
+        return _Unsupported
+    return Faulted if isinstance(error, errors.InternalError | A2AClientError) else CallFailed

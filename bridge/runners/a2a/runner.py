@@ -11,7 +11,7 @@ from ..runner import Job, Runner
 from ..state import StateDirectory
 from .credentials import Credentials
 from .health import Health
-from .http import Unreachable, checked_url, new_http_client
+from .http import Origin, Unreachable, checked_url
 from .ledger import Entry, Ledger
 from .task import RemoteTask
 
@@ -39,16 +39,15 @@ class A2ARunner(Runner):
         tls: ssl.SSLContext | None,
     ) -> None:
         """Raises CannotRun."""
-        checked = checked_url(url, insecure=insecure)
-        self._http = new_http_client(checked, Credentials(headers, environ), tls)
-        self._health = Health(self._http, checked)
+        self._origin = Origin(checked_url(url, insecure=insecure), Credentials(headers, environ), tls)
+        self._health = Health(self._origin)
         self._job_ended = asyncio.Event()
         self._running: dict[str, asyncio.Task[Answer]] = {}
         self._lingering: set[asyncio.Task[None]] = set()
 
     @property
     def description(self) -> str | None:
-        return self._health.peer.description if self._health.peer else None
+        return self._health.peer.card.description if self._health.peer else None
 
     @property
     def is_up(self) -> bool:
@@ -132,4 +131,4 @@ class A2ARunner(Runner):
 
     async def close(self) -> None:
         await self._stop_lingering()
-        await self._http.aclose()
+        await self._origin.close()

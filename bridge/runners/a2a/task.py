@@ -16,7 +16,7 @@ from . import parts
 from .health import Health
 from .http import Unauthorized, Unreachable
 from .ledger import Entry, Ledger, OpenQuestion
-from .peer import CallFailed, Invalid, Peer
+from .peer import CallFailed, Faulted, Invalid, Peer
 
 _FIRST_PAUSE_SECONDS = 0.1
 _LONGEST_PAUSE_SECONDS = 2
@@ -28,9 +28,9 @@ _FAILURES = {
     a2a.TASK_STATE_FAILED: "failed",
     a2a.TASK_STATE_REJECTED: "rejected the task",
     a2a.TASK_STATE_CANCELED: "cancelled the task",
-    a2a.TASK_STATE_AUTH_REQUIRED: "wants a login of its own for this task",
 }
-_ENDED = (a2a.TASK_STATE_COMPLETED, a2a.TASK_STATE_FAILED, a2a.TASK_STATE_REJECTED, a2a.TASK_STATE_CANCELED)
+_ENDED = (a2a.TASK_STATE_COMPLETED, *_FAILURES)
+_LOGIN_NOTE = "The A2A agent is waiting for a login."
 
 
 class RemoteTask:
@@ -80,6 +80,9 @@ class RemoteTask:
                 # If the token is refused for every call, `run` stops meanwhile, and the ask is kept.
                 if await self._health.confirm():
                     raise
+            except CallFailed:
+                self._health.doubt()
+                raise
             if self._is_stale:
                 await asyncio.sleep(pause)
                 pause = min(pause * 1.5, _LONGEST_PAUSE_SECONDS)
@@ -109,7 +112,7 @@ class RemoteTask:
         if status.state == a2a.TASK_STATE_COMPLETED:
             return await self._answer(self._result())
         if status.state in _FAILURES:
-            said = parts.text_of(parts.groups_of(status.message))[:2000]
+            said = self._peer.quote(parts.text_of(parts.groups_of(status.message)))
             raise AskFailed(f"The A2A agent {_FAILURES[status.state]}{f': {said}' if said else '.'}")
         if self._wants_input():
             await self._pass_on_question()
@@ -141,7 +144,7 @@ class RemoteTask:
         """Send a message, and follow the stream that answers it until there is something to do."""
         if dropped := self._dropped.get(message.message_id):
             # A peer that is up would only do the work again. This is how a 0.3 agent raises, too.
-            await self._peer.probe()
+            await self._peer.probe.repeat()
             raise AskFailed(f"The A2A agent took the message, and gave no task for it: {dropped}.")
         is_heard = False
         try:
@@ -149,13 +152,10 @@ class RemoteTask:
                 async for event in events:
                     is_heard = True
                     self._take(event, message)
-                    state = self._task.status.state
-                    if (
-                        self._entry.direct_answer
-                        or state in _ENDED
-                        or state in _FAILURES
-                        or self._wants_input()
-                    ):
+                    if self._entry.direct_answer or self._task.status.state in _ENDED or self._wants_input():
+                        silence.reschedule(None)
+                        if event.HasField("status_update") and self._peer.probe.keeps_tasks:
+                            await self._fetch_what_is_missing()
                         self._is_stale = False
                         return
                     silence.reschedule(asyncio.get_running_loop().time() + _SILENCE_SECONDS)
@@ -171,6 +171,21 @@ class RemoteTask:
             if not (is_heard or error.is_unsent):
                 self._dropped[message.message_id] = error
             raise
+
+    async def _fetch_what_is_missing(self) -> None:
+        """Some peers stream only the states, and keep the answer or the question in the stored task."""
+        task = self._task
+        is_answered = task.status.state == a2a.TASK_STATE_COMPLETED and task.artifacts
+        if is_answered or task.status.message.parts or task.status.state in _FAILURES:
+            return
+        try:
+            stored = await self._peer.get(task.id)
+        except Faulted:
+            raise
+        except CallFailed:
+            return  # it has not kept the task, so the stream was all
+        if stored.status.state == task.status.state:
+            self._take(a2a.StreamResponse(task=stored))
 
     def _take(self, event: a2a.StreamResponse, sent: a2a.Message | None = None) -> None:
         """Apply an event to the task, write down what must outlast a crash, and show the asker."""
@@ -202,25 +217,29 @@ class RemoteTask:
         self._show()
 
     def _show(self) -> None:
-        text = parts.text_of(artifact.parts for artifact in self._task.artifacts)
+        text = parts.text_of(parts.artifacts_of(self._task))
         if text != self._shown:
             is_longer = text.startswith(self._shown)
             self._ask.write(text.removeprefix(self._shown), replace=not is_longer)
             self._shown = text
         status = self._task.status
-        if status.state == a2a.TASK_STATE_WORKING and (
-            note := parts.text_of(parts.groups_of(status.message))
-        ):
+        note = parts.text_of(parts.groups_of(status.message))
+        if status.state == a2a.TASK_STATE_AUTH_REQUIRED:
+            links = (part.url for part in status.message.parts)
+            self._ask.progress(" ".join(filter(None, [_LOGIN_NOTE, self._peer.quote(note), *links])))
+        elif status.state == a2a.TASK_STATE_WORKING and note:
             self._ask.progress(note)
+        elif (self._ask.note or "").startswith(_LOGIN_NOTE):
+            self._ask.progress("")
 
     def _last_words(self) -> list[parts.Group]:
         """Return the status's message, or else the last in history, if it is the agent's."""
         messages = (self._task.status.message, *self._task.history[-1:])
-        return next((parts.groups_of(m) for m in messages if m.parts and m.role != a2a.ROLE_USER), [])
+        return next(filter(None, (parts.groups_of(m) for m in messages if m.role != a2a.ROLE_USER)), [])
 
     def _result(self) -> list[parts.Group]:
         """Return the artifacts. If they have no text, the last status's message goes first."""
-        artifacts: list[parts.Group] = [artifact.parts for artifact in self._task.artifacts]
+        artifacts = parts.artifacts_of(self._task)
         if not artifacts:
             return self._last_words()
         return (
@@ -295,8 +314,9 @@ def _add_artifact(task: a2a.Task, update: a2a.TaskArtifactUpdateEvent) -> None:
     elif update.append:
         for part in update.artifact.parts:
             # A part for each token would make every later event slower to show.
-            if part.text and earlier.parts and earlier.parts[-1].text:
-                earlier.parts[-1].text += part.text
+            last = earlier.parts[-1] if earlier.parts else a2a.Part()
+            if part.text and last.text and parts.is_thought(part) == parts.is_thought(last):
+                last.text += part.text
             else:
                 earlier.parts.append(part)
     else:
