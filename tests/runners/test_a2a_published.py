@@ -153,6 +153,19 @@ async def test_a_peer_is_spoken_to_in_the_dialect_that_it_answers(stock, front, 
     assert (await ask()).answer == "Sunny."
 
 
+@pytest.mark.slow
+async def test_a_peer_with_no_version_is_told_that_all_its_output_is_welcome(stock, front, ask):
+    front.peer = stock("0.2")
+    front.card = {
+        "url": front.url,
+        "defaultOutputModes": ["text"],
+        "skills": [{"outputModes": ["image/png"]}],
+    }
+    assert (await ask()).answer == "Sunny."
+    (sent,) = [json.loads(call.body) for call in front.calls if call.has_message]
+    assert sent["params"]["configuration"]["acceptedOutputModes"] == ["image/png", "text"]
+
+
 async def test_a_card_that_promises_streams_in_vain_is_polled(front, ask):
     front.card |= STREAMS
     front.rule = lambda call: rpc_error(-32004) if call.method == "SendStreamingMessage" else None

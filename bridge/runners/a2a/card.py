@@ -43,6 +43,7 @@ class Card(NamedTuple):
     token_places: list[Place]
     streams: bool
     takes_json: bool
+    output_modes: list[str]
 
     @property
     def base(self) -> str | None:
@@ -103,20 +104,25 @@ def _read(card: object, url: httpx.URL) -> Card:
     skills = _list(card, "skills")
     names = ", ".join(filter(None, (_text(skill, "name") for skill in skills)))
     words = [_text(card, "description") or _text(card, "name"), names and f"Skills: {names}."]
-    modes = [*_list(card, "defaultInputModes"), *(m for each in skills for m in _list(each, "inputModes"))]
     return Card(
         url=url,
         description=" ".join(filter(None, words))[:MAX_DESCRIPTION_CHARS] or None,
         interfaces=_interfaces(card, url),
         token_places=_token_places(card),
         streams=_field(_field(card, "capabilities"), "streaming") is True,
-        takes_json="application/json" in modes or "*/*" in modes,
+        takes_json=not {"application/json", "*/*"}.isdisjoint(_modes(card, "InputModes")),
+        output_modes=_modes(card, "OutputModes"),
     )
+
+
+def _modes(card: object, name: str) -> list[str]:
+    of_skills = (mode for skill in _list(card, "skills") for mode in _list(skill, name))
+    return sorted({mode for mode in (*_list(card, f"default{name}"), *of_skills) if isinstance(mode, str)})
 
 
 def _interfaces(card: object, card_url: httpx.URL) -> list[Interface]:
     """1.0 lists them. Before that, the card itself was the first."""
-    old_version = _text(card, "protocolVersion") or "0.3"
+    old_version = _text(card, "protocolVersion") or "0.2"
     listed = [(each, "1.0") for each in _list(card, "supportedInterfaces")]
     listed += [(each, old_version) for each in (card, *_list(card, "additionalInterfaces"))]
     interfaces = []

@@ -66,6 +66,8 @@ class Peer:
         http = self._origin.client(self.probe.place)
         http.event_hooks["response"].append(timestamps.mend)
         config = ClientConfig(httpx_client=http, polling=True, supported_protocol_bindings=[route.binding])
+        if route.claimed.version.startswith("0.2"):  # its early servers refuse a message that names none
+            config.accepted_output_modes = self.card.output_modes or ["text/plain"]
         return ClientFactory(config).create(card)
 
     async def send(self, message: a2a.Message) -> AsyncGenerator[a2a.StreamResponse]:
