@@ -6,9 +6,9 @@ import itertools
 import logging
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Generic, Literal, TypeVar
+from typing import BinaryIO, Generic, Literal, TypeVar
 from urllib.parse import quote
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -39,8 +39,9 @@ def _digest(text: str) -> str:
 class Records(Generic[R]):
     """A folder with a file for each key. A write survives `kill -9` whole, or not at all."""
 
-    def __init__(self, folder: Path, kind: type[R]) -> None:
+    def __init__(self, folder: Path, kind: type[R], mend_parent: Callable[[], None]) -> None:
         folder.mkdir(exist_ok=True)
+        self._mend_parent = mend_parent
         self._folder = folder
         self._kind = kind
 
@@ -60,6 +61,8 @@ class Records(Generic[R]):
         return self._read(self._path(key))
 
     def put(self, key: str, record: R) -> None:
+        self._mend_parent()
+        self._folder.mkdir(exist_ok=True)
         path = self._path(key)
         with path.with_suffix(".part").open("wb") as draft:
             draft.write(record.model_dump_json().encode())
@@ -90,13 +93,26 @@ class StateDirectory:
     def __init__(self, path: Path) -> None:
         """Raises BlockingIOError if another copy has it, and OSError if it cannot be used."""
         self.path = path.absolute()
+        self._identity: _Identity | None = None
+        self._lock = self._take()
+
+    def _take(self) -> BinaryIO:
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._lock = (self.path / "lock").open("wb")
+        lock = (self.path / "lock").open("wb")
         try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except OSError:
-            self._lock.close()
+            lock.close()
             raise
+        return lock
+
+    def mend(self) -> None:
+        """Make the directory again if it has been deleted. Raises OSError."""
+        if not (self.path / "lock").exists():
+            deleted, self._lock = self._lock, self._take()
+            deleted.close()
+            if self._identity:
+                self.records("identity", _Identity).put("", self._identity)
 
     @classmethod
     def default(cls, url: str, agent: str, instance: str | None) -> "StateDirectory":
@@ -113,13 +129,14 @@ class StateDirectory:
                 continue
 
     def records(self, name: str, kind: type[R]) -> Records[R]:
-        return Records(self.path / name, kind)
+        return Records(self.path / name, kind, self.mend)
 
     def claim_instance(self) -> str:
         """Return the instance id of earlier runs here, or a new one for all later runs."""
         records = self.records("identity", _Identity)
         if not (identity := records.get("")):
             records.put("", identity := _Identity(instance=random_id()[:8]))
+        self._identity = identity
         return identity.instance
 
     def close(self) -> None:

@@ -71,7 +71,8 @@ def mcp(
     if sys.stdin.isatty():
         tell("This serves an MCP host that starts it. `hermes-bridge mcp --print-config` says how.")
     file = os.environ.get("HERMES_BRIDGE_PARENT_FILE")
-    parent = Parent(os.environ.get("HERMES_BRIDGE_REQUEST_ID"), Path(file) if file else None)
+    metadata = json.loads(os.environ.get("HERMES_BRIDGE_REPLY_METADATA", "null"))
+    parent = Parent(os.environ.get("HERMES_BRIDGE_REQUEST_ID"), Path(file) if file else None, metadata)
     workspace = Workspace(
         client, directory or Path.cwd(), private=[logins.directory()], save_dir=save_dir or "."
     )

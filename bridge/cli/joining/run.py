@@ -3,9 +3,10 @@
 import os
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -23,6 +24,12 @@ from .description import description_option
 _IDLE_SECONDS = 1800
 
 
+def _name(context: click.Context, option: click.Parameter, value: str | None) -> str | None:
+    if value is not None and not value.strip():
+        raise click.UsageError(f"--{option.name} is empty. Give a name.")
+    return value and value.strip()
+
+
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.argument("command", nargs=-1)
 @click.option(
@@ -33,7 +40,22 @@ _IDLE_SECONDS = 1800
 @click.option(
     "--approver",
     metavar="NAME",
+    callback=_name,
     help="Ask this agent when the coding agent wants permission. Else it is denied.",
+)
+@click.option(
+    "--own-permissions",
+    is_flag=True,
+    help="Let the coding agent's own settings decide when it asks. Else it is made to ask first.",
+)
+@click.option("--mode", metavar="NAME", callback=_name, help="One of the modes that the coding agent offers.")
+@click.option(
+    "--model", metavar="NAME", callback=_name, help="One of the models that the coding agent offers."
+)
+@click.option(
+    "--worktrees",
+    is_flag=True,
+    help="Give each conversation of the coding agent a git worktree and a branch.",
 )
 @click.option(
     "--idle-timeout",
@@ -77,8 +99,6 @@ _IDLE_SECONDS = 1800
 def run(
     command: tuple[str, ...],
     agent_client: bool,
-    approver: str | None,
-    idle_timeout: float | None,
     a2a: str | None,
     headers: tuple[str, ...],
     capacity: int,
@@ -89,16 +109,16 @@ def run(
     url: str,
     token: str | None,
     insecure: bool,
+    **for_coding_agent: Any,
 ) -> None:
     """Make an agent of any command, of a coding agent, or of a remote A2A agent.
 
     By default COMMAND runs once for each ask, with no shell. It reads the message on standard input and
     prints the answer. If it exits with an error, the ask fails with the end of its standard error.
     """
-    if not agent_client and (approver is not None or idle_timeout is not None):
-        raise click.UsageError("--approver and --idle-timeout go with --agent-client.")
-    if approver is not None and not approver.strip():
-        raise click.UsageError("--approver is empty. Give the name of an agent.")
+    for name, value in for_coding_agent.items():
+        if value and not agent_client:
+            raise click.UsageError(f"--{name.replace('_', '-')} goes with --agent-client.")
     if a2a is not None and (command or agent_client):
         raise click.UsageError("Give --a2a or a command, not both.")
     if a2a is None and headers:
@@ -124,7 +144,7 @@ def run(
         if a2a is not None:
             runner = _a2a_runner(a2a, headers, login)
         elif agent_client:
-            runner = _agent_client_runner(command, login, approver, idle_timeout or _IDLE_SECONDS)
+            runner = _agent_client_runner(command, login, for_coding_agent)
         else:
             runner = CommandRunner(command, login.variables())
         run_until_stopped(Lifecycle(runner, partial(client_for, login), settings).serve())
@@ -139,13 +159,13 @@ def _a2a_runner(url: str, headers: Sequence[str], login: Login) -> Runner:
     return A2ARunner(url, headers, os.environ, insecure=login.insecure, tls=trusting(login.ca, os.environ))
 
 
-def _agent_client_runner(command: Sequence[str], login: Login, approver: str | None, idle: float) -> Runner:
+def _agent_client_runner(command: Sequence[str], login: Login, chosen: Mapping[str, Any]) -> Runner:
     with needs_extra("agent-client", "`run --agent-client`"):
+        from ...runners.agent_client.opening import Options
         from ...runners.agent_client.runner import AgentClientRunner
-        from ...runners.agent_client.sessions import Tools
+        from ...runners.agent_client.tools import Tools
 
     # -P: the agent works in a project that may have a package called `bridge` of its own.
-    server = [sys.executable, "-P", "-m", "bridge", "mcp"]
-    # Saving needs no permission, so an asker's file must not land where it could be a setting or a plugin.
-    tools = Tools([*server, "--dir", os.getcwd(), "--save-dir", ".bridge-files"], login.variables())
-    return AgentClientRunner(command, tools, approver=approver and approver.strip(), idle_seconds=idle)
+    tools = Tools([sys.executable, "-P", "-m", "bridge", "mcp"], login.variables())
+    options = Options(**{**chosen, "idle_timeout": chosen["idle_timeout"] or _IDLE_SECONDS})
+    return AgentClientRunner(command, tools, options)

@@ -2,97 +2,66 @@
 
 import asyncio
 import logging
-import os
-import textwrap
+from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 
-from ...client import BridgeError
-from ...protocol.content import json_text
+from ...client import BridgeError, Outcome
 from ...protocol.sizes import Fields
 from ..runner import Job
+from .frames import Option, ToolCall, dig
+from .requests import action_of, choices_of, request_for
 
 logger = logging.getLogger("bridge")
 
 _WITHDRAW_SECONDS = 2
 
 
-def _command_of(call: Fields) -> str | None:
-    """The model writes a tool's input, so a `command` in it proves nothing. The agent gives the kind."""
-    match call:
-        case {"kind": "execute", "raw_input": {"command": str(command)}}:
-            return command
-        case {"kind": "execute", "raw_input": {"command": list(words)}}:
-            return json_text(words)
-    return None
-
-
-def action_of(call: Fields) -> str:
-    """Return the command of a tool call, or else its title."""
-    return _command_of(call) or str(call.get("title") or "a tool with no title")
-
-
-def _shown(text: str) -> str:
-    """Indent the agent's text, so that none of it passes for ours, and spell out what would not be seen."""
-    visible = "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
-    return textwrap.indent(visible, "    ", lambda _: True)
-
-
-def request_for(job: Job, call: Fields) -> tuple[str, Fields]:
-    """Return the words and the data of the ask to the approver."""
-    ask, command = job.ask, _command_of(call) or None
-    if command:
-        details = {name: value for name, value in call["raw_input"].items() if name != "command"}
-    else:
-        details = call.get("raw_input") or call.get("content") or call.get("locations") or {}
-    paragraphs = [
-        f"{json_text(ask.to)} is working for {json_text(ask.sender)} in {os.getcwd()}, "
-        f"and wants to {'run this command' if command else 'use this tool'}:",
-        _shown(action_of(call)),
-    ]
-    if details:
-        paragraphs += ["With:", _shown(json_text(details))]
-    paragraphs.append("Answer `allow` to allow it this once. Any other answer denies it.")
-    permission = {
-        "agent": ask.to,
-        "asker": ask.sender,
-        "request_id": ask.request_id,
-        "command": command,
-        "title": call.get("title"),
-        "kind": call.get("kind"),
-        "directory": os.getcwd(),
-    }
-    return "\n\n".join(paragraphs), {"permission": permission, "choices": ["allow", "deny"]}
-
-
-async def is_approved(job: Job, approver: str | None, call: Fields) -> bool:
-    """Ask the approver, if there is one. If this is cancelled, the request is withdrawn."""
-    if approver is None:
-        why = "there is no --approver"
-    else:
+async def decide(
+    job: Job, approver: str | None, call: ToolCall, options: Sequence[Option], directory: Path
+) -> Option | None:
+    """Return the option that the approver chooses, if any. If this is cancelled, the request is withdrawn."""
+    chosen, why = None, "there is no --approver"
+    if approver is not None:
         job.ask.progress(f"Waiting for {approver} to allow: {action_of(call)}")
+        choices = choices_of(options)
         try:
-            why = await _objection(job, approver, call)
+            outcome = await _ask(job, approver, *request_for(job.ask, call, list(choices), directory))
         except BridgeError as error:
             why = error.message
-    verdict = f"denied, since {why}" if why else f"allowed by {approver!r}"
-    logger.info("Ask %s: %r was %s", job.ask.request_id, action_of(call)[:500], verdict)
-    return not why
+        else:
+            why = f"the ask to {approver!r} ended as {outcome.status}: {outcome.detail}"
+            if outcome.ok:
+                answer = (outcome.answer or "").strip()
+                chosen = {word.casefold(): option for word, option in choices.items()}.get(answer.casefold())
+                why = f"{approver!r} answered {answer[:200]!r}"
+    verdict = "allowed" if chosen else "denied"
+    logger.info("Ask %s: %r was %s, since %s", job.ask.request_id, action_of(call)[:500], verdict, why)
+    return chosen
 
 
-async def _objection(job: Job, approver: str, call: Fields) -> str:
-    """Return why the call is not allowed; nothing if it is."""
-    client, (message, data) = job.client, request_for(job, call)
+async def _ask(job: Job, approver: str, message: str, data: Fields) -> Outcome:
+    client = job.client
     outcome = await client.ask(approver, message, data=data, parent_id=job.ask.request_id, wait_seconds=0)
     try:
         while outcome.request_id and outcome.status in ("pending", "question"):
             if outcome.question:
-                await client.reply(outcome.question.request_id, error="Answer `allow` or `deny`.")
+                await client.reply(outcome.question.request_id, error="Answer with one of the choices.")
             outcome = await client.wait_for_answer(outcome.request_id)
     except asyncio.CancelledError:
         with suppress(BridgeError, TimeoutError):
             await asyncio.wait_for(client.cancel_ask(outcome.request_id or ""), _WITHDRAW_SECONDS)
         raise
-    if not outcome.ok:
-        return f"the ask to {approver!r} ended as {outcome.status}: {outcome.detail}"
-    answer = (outcome.answer or "").strip()
-    return "" if answer.lower() == "allow" else f"{approver!r} answered {answer[:200]!r}"
+    return outcome
+
+
+async def withdraw_earlier(job: Job) -> None:
+    """Cancel the requests that a run which was killed made for this ask. Nothing waits for their answers."""
+    client, request_id = job.client, job.ask.request_id
+    with suppress(BridgeError):
+        for listed in await client.list_asks(open_only=True):
+            if listed.sender != job.ask.to or (listed.model_extra or {}).get("parent_id") != request_id:
+                continue
+            for whole in await client.list_asks(request_id=listed.request_id):
+                if dig(whole.data, "permission", "request_id") == request_id:
+                    await client.cancel_ask(whole.request_id)

@@ -3,21 +3,15 @@
 import base64
 import binascii
 import mimetypes
+import os
 import re
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote, urlsplit
 
-from acp import schema
-
 from ...client import AskFailed, FileInfo
+from ...protocol.sizes import Fields
 from ..runner import Job
-
-Attachment = (
-    schema.ImageContentBlock
-    | schema.AudioContentBlock
-    | schema.ResourceContentBlock
-    | schema.EmbeddedResourceContentBlock
-)
+from .frames import Block, ToolCall
 
 # What the common models take. Any other image goes as a link.
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
@@ -25,22 +19,21 @@ _MAX_IMAGE_BYTES = 5 * 1000 * 1000
 _NAME_CHARS = 60  # of four bytes at most, in a limit of 255
 
 
-async def blocks_for(job: Job, folder: Path, can: schema.PromptCapabilities | None) -> list[Attachment]:
-    """Save the ask's files under `folder`, and return a block for each. Raises AskFailed."""
-    blocks: list[Attachment] = []
+async def blocks_for(job: Job, folder: Path, *, takes_images: bool, decodes_links: bool) -> list[Fields]:
+    """Save the ask's files under `folder`, and return a block for each. Raises AskFailed or OSError."""
+    blocks = []
     for file in job.ask.files:
         path = folder / _harmless(file.id) / _harmless(file.name)
-        path.parent.mkdir(parents=True, exist_ok=True)
+        path.parent.mkdir(exist_ok=True)
         await job.save(file, path)
-        if can and can.image and file.media_type in _IMAGE_TYPES and file.size <= _MAX_IMAGE_BYTES:
-            data = base64.b64encode(path.read_bytes()).decode()
-            blocks.append(schema.ImageContentBlock(data=data, mime_type=file.media_type, uri=path.as_uri()))
+        block: Fields = {
+            "uri": path.as_uri() if decodes_links else f"file://{path}",
+            "mimeType": file.media_type,
+        }
+        if takes_images and file.media_type in _IMAGE_TYPES and file.size <= _MAX_IMAGE_BYTES:
+            blocks.append(block | {"type": "image", "data": base64.b64encode(path.read_bytes()).decode()})
         else:
-            blocks.append(
-                schema.ResourceContentBlock(
-                    name=path.name, uri=path.as_uri(), mime_type=file.media_type, size=file.size
-                )
-            )
+            blocks.append(block | {"type": "resource_link", "name": path.name, "size": file.size})
     return blocks
 
 
@@ -49,29 +42,55 @@ def _harmless(name: str) -> str:
     return re.sub(r"[^\w.-]", "_", name)[-_NAME_CHARS:].lstrip(".-") or "file"
 
 
-def own_file(link: schema.ResourceContentBlock) -> Path | None:
+def only_reads(call: ToolCall, folder: Path) -> bool:
+    """Say whether a call does no more than read the files that the session was sent."""
+    paths = [location.path for location in call.locations]
+    is_sent = (os.path.isabs(path) and _resolved_under(path, folder) for path in paths)
+    return call.kind == "read" and bool(paths) and all(is_sent)
+
+
+def _resolved_under(path: str, top: Path) -> Path | None:
+    try:
+        resolved = Path(os.path.realpath(path))
+    except ValueError:
+        return None
+    return resolved if resolved.is_relative_to(os.path.realpath(top)) else None
+
+
+def _own_file(link: Block, directory: Path) -> Path | None:
     """Return the file that a link names, if it is under the working directory."""
     try:
         url = urlsplit(link.uri)
-        path = Path(unquote(url.path)).resolve()
-        return path if url.scheme == "file" and path.is_relative_to(Path.cwd()) and path.is_file() else None
-    except (ValueError, OSError):
+    except ValueError:
         return None
+    path = _resolved_under(unquote(url.path), directory)
+    return path if url.scheme == "file" and path and os.path.isfile(path) else None
 
 
-async def store(job: Job, block: Attachment) -> FileInfo:
+def is_file(block: Block, directory: Path) -> bool:
+    if block.type == "resource_link":
+        return _own_file(block, directory) is not None
+    return block.type in ("image", "audio", "resource")
+
+
+async def store(job: Job, block: Block, directory: Path) -> FileInfo:
     """Upload a file that the agent sent. Raises AskFailed."""
-    if isinstance(block, schema.ResourceContentBlock):
-        if not (path := own_file(block)):
+    if block.type == "resource_link":
+        if not (path := _own_file(block, directory)):
             raise AskFailed(f"The agent sent a link to the file {block.name!r}, which is no longer there.")
-        return await job.store(path, block.name, block.mime_type)
-    part = block.resource if isinstance(block, schema.EmbeddedResourceContentBlock) else block
-    name = PurePosixPath(unquote(getattr(part, "uri", None) or "")).name
-    name = name or f"{block.type}{mimetypes.guess_extension(part.mime_type or '') or ''}"
-    if isinstance(part, schema.TextResourceContents):
+        return await job.store(path, block.name or path.name, block.mime_type)
+    part = block.resource if block.type == "resource" else block
+    name = (
+        PurePosixPath(unquote(part.uri)).name
+        or f"{block.type}{mimetypes.guess_extension(part.mime_type) or ''}"
+    )
+    encoded = block.data if part.blob is None else part.blob
+    if encoded is None and part.text is not None:
         return await job.store(part.text.encode(errors="replace"), name, part.mime_type)
+    if encoded is None:
+        raise AskFailed(f"The agent sent the file {name!r} with no content.")
     try:
-        content = base64.b64decode(part.blob if isinstance(part, schema.BlobResourceContents) else part.data)
+        content = base64.b64decode(encoded)
     except (binascii.Error, ValueError):
         raise AskFailed(f"The agent sent the file {name!r}, which is not valid base64.") from None
     return await job.store(content, name, part.mime_type)

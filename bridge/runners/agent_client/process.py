@@ -1,27 +1,34 @@
 """One running copy of the coding agent, and the calls that are made to it."""
 
 import asyncio
+import logging
+import time
 from asyncio.subprocess import SubprocessStreamProtocol
 from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
 from importlib.metadata import version
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
-from acp import PROTOCOL_VERSION, RequestError, schema
+import psutil
+from acp import PROTOCOL_VERSION, RequestError
 from acp.connection import Connection
-from pydantic import BaseModel, ValidationError
 
 from ...client import AskFailed
-from ...protocol.content import json_text
-from ...protocol.errors import explain
 from ...protocol.sizes import Fields
 from ..processes import LINGER_SECONDS, LastWords, how_it_ended, process_group
+from . import descendants
+from .frames import Greeting, Option, PermissionRequest, dig
+from .lines import MAX_LINE_BYTES, Lines
+
+logger = logging.getLogger("bridge")
 
 START_SECONDS = 60
-_BUFFER_BYTES = 1024 * 1024
+# Some agents respond to a call, and only then send the last of the updates that belong to it.
+_QUIET_SECONDS = 0.5
+_SETTLE_SECONDS = 30
 _AUTH_REQUIRED = RequestError.auth_required().code
-
-Result = TypeVar("Result", bound=BaseModel)
+# An agent that cannot send notices puts its warnings into its answer.
+_CAPABILITIES: Fields = {"session": {"notices": {}}, "tokenUsage": {}}
 
 
 class AgentError(AskFailed):
@@ -32,19 +39,29 @@ class Refused(AgentError):
     """The agent answered a call with an error, and lives on."""
 
 
+class WantsLogin(Refused):
+    """The agent will not do it without a login."""
+
+
 class Listener(Protocol):
-    """Whoever has a turn open in a session."""
+    """Whoever has a turn open."""
+
+    session_id: str
 
     def heard(self, update: object) -> None: ...
 
-    async def permits(self, request: schema.RequestPermissionRequest) -> bool: ...
+    def missed(self) -> None:
+        """A frame could not be read."""
+
+    async def choose(self, request: PermissionRequest) -> Option | None:
+        """Return the option that allows the tool call, if it is allowed."""
 
 
 class _Pipes(SubprocessStreamProtocol):
     """Standard input and output as streams. Of standard error, only the end is kept."""
 
     def __init__(self, last_words: LastWords) -> None:
-        super().__init__(_BUFFER_BYTES, asyncio.get_running_loop())
+        super().__init__(MAX_LINE_BYTES, asyncio.get_running_loop())
         self._last_words = last_words
         self.exited = asyncio.Event()
         self.has_said_all = asyncio.Event()
@@ -66,37 +83,34 @@ class _Pipes(SubprocessStreamProtocol):
 
 
 class AgentProcess:
-    """Starts the agent, calls it, and passes what it says to the listener of that session."""
+    """Starts the agent, calls it, and passes what it says to the listener."""
 
     def __init__(self, command: Sequence[str], env: Mapping[str, str]) -> None:
         self.last_words = LastWords()
-        self.listeners: dict[str, Listener] = {}
-        self.greeting = schema.InitializeResponse(protocol_version=PROTOCOL_VERSION)
+        self.listener: Listener | None = None
+        self.sessions: set[str] = set()  # those that it has opened, and not closed
+        self.greeting = Greeting()
         self._command = command
         self._env = env
         self._pipes = _Pipes(self.last_words)
         self._resources = AsyncExitStack()
         self._is_open = False
+        self._heard_at = 0.0
 
     @property
     def is_alive(self) -> bool:
         return self._is_open and not self._pipes.exited.is_set()
 
     @property
-    def name(self) -> str:
-        return self.greeting.agent_info.name if self.greeting.agent_info else ""
-
-    @property
-    def capabilities(self) -> schema.AgentCapabilities:
-        return self.greeting.agent_capabilities or schema.AgentCapabilities()
-
-    @property
-    def session_capabilities(self) -> schema.SessionCapabilities:
-        return self.capabilities.session_capabilities or schema.SessionCapabilities()
-
-    @property
     def can_restore(self) -> bool:
-        return bool(self.capabilities.load_session or self.session_capabilities.resume)
+        return self.greeting.can("loadSession") or self.greeting.can("sessionCapabilities", "resume")
+
+    @property
+    def can_close_sessions(self) -> bool:
+        return self.greeting.can("sessionCapabilities", "close")
+
+    def descendants(self) -> list[psutil.Process]:
+        return descendants.of(self._process.get_pid()) if self.is_alive else []
 
     async def start(self, seconds: float = START_SECONDS) -> None:
         """Raises AgentError. Call `close` in any case."""
@@ -107,32 +121,35 @@ class AgentProcess:
             )
         except OSError as error:
             raise AgentError(f"The agent could not be started: {error.strerror}.") from None
-        assert pipes.stdin
-        self._connection = Connection(self._handle, pipes.stdin, pipes.stdout)
+        assert pipes.stdin and pipes.stdout
+        lines = Lines(pipes.stdout, pipes.stdin, on_noise=self.last_words.add, on_loss=self._report_loss)
+        self._connection = Connection(self._handle, lines)
         self._resources.push_async_callback(self._connection.close)
         self._resources.callback(asyncio.create_task(self._hang_up_on_exit()).cancel)
         self._is_open = True
-        hello = schema.InitializeRequest(
-            protocol_version=PROTOCOL_VERSION,
-            client_capabilities=schema.ClientCapabilities(),
-            client_info=schema.Implementation(name="hermes-bridge", version=version("hermes-bridge")),
-        )
+        hello = {
+            "protocolVersion": PROTOCOL_VERSION,
+            "clientCapabilities": _CAPABILITIES,
+            "clientInfo": {"name": "hermes-bridge", "version": version("hermes-bridge")},
+        }
         try:
-            self.greeting = await self.call("initialize", hello, schema.InitializeResponse, seconds)
+            self.greeting = Greeting.model_validate(await self.call("initialize", hello, seconds))
         except AgentError as error:
             raise AgentError(
                 f"{self._command[0]!r} does not speak the Agent Client Protocol, or could not start. "
                 f"Many agents need an argument such as `acp`. {error}"
             ) from None
-        if self.greeting.protocol_version != PROTOCOL_VERSION:
+        if self.greeting.protocol_version not in (PROTOCOL_VERSION, None):
             raise AgentError(
                 f"The agent speaks version {self.greeting.protocol_version} of the Agent Client Protocol, "
                 f"and `run` speaks version {PROTOCOL_VERSION}."
             )
 
-    async def close(self) -> None:
+    async def close(self, *strays: psutil.Process) -> None:
+        """End the agent and all that it has started, with any `strays` that have lost their parent."""
+        started = [*self.descendants(), *strays]
         self._is_open = False
-        await self._resources.aclose()
+        await asyncio.gather(descendants.end(started), self._resources.aclose())
 
     async def _hang_up_on_exit(self) -> None:
         """A child of the agent can hold its output open, and a call would then wait for ever."""
@@ -140,23 +157,27 @@ class AgentProcess:
         await asyncio.sleep(LINGER_SECONDS)
         await self._connection.close()
 
-    async def call(
-        self, method: str, params: BaseModel, kind: type[Result], seconds: float | None = START_SECONDS
-    ) -> Result:
+    async def call(self, method: str, params: Fields, seconds: float | None = START_SECONDS) -> object:
         """Raises AgentError."""
         try:
             async with asyncio.timeout(seconds):
-                result = await self._connection.send_request(method, _as_json(params))
-            return kind.model_validate(result)
+                return await self._connection.send_request(method, params)
         except RequestError as error:
             raise self._refusal(method, error) from None
-        except ValidationError as error:
-            raise Refused(f"The agent's result for {method} is not valid: {explain(error)}.") from None
         except TimeoutError:
             await self.close()
             raise self._failure(f"did not answer {method} in {seconds:g} s") from None
         except ConnectionError:
             raise await self._death() from None
+
+    async def settle(self) -> None:
+        """Wait for the updates that trail a response. Raises AgentError if they do not end."""
+        began = self._heard_at = time.monotonic()
+        while (left := self._heard_at + _QUIET_SECONDS - time.monotonic()) > 0:
+            if self._heard_at > began + _SETTLE_SECONDS:
+                await self.close()
+                raise self._failure(f"was still writing {_SETTLE_SECONDS} s after it said that it had ended")
+            await asyncio.sleep(left)
 
     async def cancel(self, session_id: str) -> None:
         with suppress(ConnectionError):
@@ -174,36 +195,41 @@ class AgentProcess:
         await self.close()
         return self._failure("closed its output" if status is None else how_it_ended(status))
 
-    def _refusal(self, method: str, error: RequestError) -> AgentError:
-        said = str(error) + (f" {json_text(error.data)[:1000]}" if error.data else "")
+    def _refusal(self, method: str, error: RequestError) -> Refused:
+        said = str(error) + (f" {str(error.data)[:1000]}" if error.data else "")
         if error.code != _AUTH_REQUIRED:
             return Refused(f"The agent refused {method}: {said}")
-        ways = "; ".join(way.description or way.name for way in self.greeting.auth_methods or ())
+        ways = "; ".join(way.description or way.name for way in self.greeting.auth_methods)
         advice = f" It offers: {ways}" if ways else ""
-        return AgentError(f"The agent wants a login ({said}). Log in with its own command.{advice}")
+        return WantsLogin(f"The agent wants a login ({said}). Log in with its own command.{advice}")
+
+    def _report_loss(self) -> None:
+        logger.warning("The agent sent a frame that cannot be read.")
+        if self.listener:
+            self.listener.missed()
 
     async def _handle(self, method: str, params: Any, is_notification: bool) -> Fields | None:
         if method == "session/update":
-            with suppress(ValidationError):  # agents add kinds of update faster than the SDK does
-                notice = schema.SessionNotification.model_validate(params)
-                if listener := self.listeners.get(notice.session_id):
-                    listener.heard(notice.update)
+            self._pass_on(dig(params, "sessionId"), dig(params, "update"))
         elif method == "session/request_permission":
-            return {"outcome": await self._decide(schema.RequestPermissionRequest.model_validate(params))}
+            return {"outcome": await self._decide(PermissionRequest.model_validate(params))}
         elif not is_notification:
             raise RequestError.method_not_found(method)
         return None
 
-    async def _decide(self, request: schema.RequestPermissionRequest) -> Fields:
-        """No option is ever chosen that the agent would remember."""
-        options = {option.kind: option.option_id for option in reversed(request.options)}
-        listener = self.listeners.get(request.session_id)
-        is_allowed = listener is not None and await listener.permits(request)
-        chosen = options.get("allow_once" if is_allowed else "reject_once")
-        if chosen is None or self.listeners.get(request.session_id) is not listener:
+    def _pass_on(self, session_id: object, update: object) -> None:
+        if self.listener and session_id not in (self.listener.session_id, None):
+            return
+        self._heard_at = time.monotonic()
+        if self.listener:
+            self.listener.heard(update)
+
+    async def _decide(self, request: PermissionRequest) -> Fields:
+        """A session that we did not open is a subagent's, and so part of the turn."""
+        listener, chosen = self.listener, None
+        if listener and request.session_id not in self.sessions - {listener.session_id}:
+            chosen = await listener.choose(request)
+        chosen = chosen or next(iter(request.of_kind("reject_once")), None)
+        if chosen is None or self.listener is not listener:
             return {"outcome": "cancelled"}
-        return {"outcome": "selected", "optionId": chosen}
-
-
-def _as_json(params: BaseModel) -> Fields:
-    return params.model_dump(mode="json", by_alias=True, exclude_none=True)
+        return {"outcome": "selected", "optionId": chosen.option_id}

@@ -2,36 +2,39 @@
 
 import asyncio
 import logging
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Coroutine, Sequence
 from contextlib import suppress
+from typing import Any, TypeVar
 
-from acp import schema
+import psutil
 
 from ...client import AskFailed
-from ...protocol.sizes import MAX_TEXT_BYTES, Fields
+from ...protocol.sizes import Fields
 from ..runner import Job
-from .approvals import action_of, is_approved
-from .attachments import Attachment, own_file
+from . import attachments, descendants, prompts, tools
+from .agents import FAILING, RECOVERED, RESTARTED
+from .approvals import decide
+from .frames import Block, Option, PermissionRequest, Stop, ToolCall, Update
+from .messages import Messages
+from .opening import PLAN_MODE, Opener
 from .process import AgentError, AgentProcess
+from .requests import action_of
 from .sessions import Session
 
 logger = logging.getLogger("bridge")
 
 _STOP_SECONDS = 5
+_EXIT_SECONDS = 0.3  # for the commands that the agent has just stopped
 _STOPPED_EARLY = {
     "max_tokens": "reached its limit of tokens",
     "max_turn_requests": "reached its limit of model calls in one turn",
     "refusal": "refused",
     "cancelled": "cancelled its turn",
 }
+_STARTS_NO_PROCESS = ("read", "search", "think", "fetch", "switch_mode")
 _QUOTED_CHARS = 2000
 
-
-class _Result(schema.PromptResponse):
-    """Agents report a turn's tokens here, where the SDK no longer looks for them."""
-
-    usage: schema.Usage | None = None
+T = TypeVar("T")
 
 
 class Ignored(AskFailed):
@@ -39,128 +42,210 @@ class Ignored(AskFailed):
 
 
 class Turn:
-    """Streams the agent's messages, notes its tool calls, and keeps its last message as the answer."""
+    """Collects the agent's messages and files, follows its tool calls, and has its requests decided."""
 
-    def __init__(self, job: Job, session: Session, process: AgentProcess, approver: str | None) -> None:
-        self.attachments: list[Attachment] = []
-        self.denied: str | None = None  # what was denied, if the agent has said nothing since
+    def __init__(
+        self, job: Job, session: Session, process: AgentProcess, opener: Opener, approver: str | None
+    ) -> None:
+        self.session_id = session.id
+        self.messages = Messages(job.ask)
+        self.attachments: list[Block] = []
         self._job = job
         self._session = session
         self._process = process
+        self._opener = opener
+        self._agent = opener.agent
         self._approver = approver
-        self._pieces: list[str] = []
-        self._length = 0
-        self._message_id: str | None = None
-        self._message_is_over = True
-        self._has_used_tools = False
-        self._calls: defaultdict[str, Fields] = defaultdict(dict)
-        self._approvals: set[asyncio.Task[bool]] = set()
+        self._calls: dict[str, ToolCall] = {}
+        self._token_reports: list[Update] = []
+        self._denial: tuple[str, int] | None = None  # what was denied, and after how many messages
+        self._is_failing = False
+        self._spoilt: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+        self._is_over = False
+        self._tasks: set[asyncio.Task[Any]] = set()
 
     @property
     def text(self) -> str:
-        return "".join(self._pieces)
+        return "".join(self.messages.texts[-1:])
 
-    async def run(self, text: str, attachments: Sequence[Attachment] = ()) -> None:
+    @property
+    def denied(self) -> str | None:
+        """What was denied, if the agent has said nothing since."""
+        return self._denial[0] if self._denial and self._denial[1] == len(self.messages) else None
+
+    async def run(self, text: str, files: Sequence[Fields] = ()) -> None:
         """Raises AskFailed unless the turn runs to its end. Cancelling this stops the agent."""
         session, process = self._session, self._process
-        request = schema.PromptRequest(
-            session_id=session.id, prompt=[schema.TextContentBlock(text=text), *attachments]
-        )
-        process.listeners[session.id] = self
-        session.was_interrupted, session.is_forgotten = True, False
-        prompt = asyncio.create_task(process.call("session/prompt", request, _Result, None))
+        await self._opener.enter_mode(process, session.id)
+        earlier = set(process.descendants())
+        session.was_interrupted = session.is_forgotten = False
+        process.listener = self
+        prompt = asyncio.create_task(self._prompt([{"type": "text", "text": text}, *files]))
         try:
-            await asyncio.wait([prompt])
+            endings: list[asyncio.Future[Any]] = [prompt, self._spoilt]
+            await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
         finally:
-            del process.listeners[session.id]
-            await asyncio.gather(self._withdraw_approvals(), self._stop(prompt))
-            self._job.last_words = str(process.last_words)
-        result = prompt.result()
-        session.was_interrupted = False
-        if result.usage:
-            session.meter.read_tokens(result.usage)
-        if result.stop_reason == "refusal" and not (self.text or self._has_used_tools):
+            self._is_over = True
+            try:
+                await asyncio.gather(self._end_tasks(), self._stop(prompt, earlier))
+            finally:
+                process.listener = None
+                self._job.last_words = str(process.last_words)
+        if self._spoilt.done():
+            raise AskFailed(self._spoilt.result())
+        self._check(prompt.result())
+
+    async def _prompt(self, blocks: list[Fields]) -> Stop:
+        stop = Stop()
+        try:
+            params = {"sessionId": self.session_id, "prompt": blocks}
+            stop = Stop.model_validate(await self._process.call("session/prompt", params, None))
+            if not self._is_over:
+                await self._process.settle()
+            for update in self._agent.read_stop(stop):
+                self._take(update)
+            return stop
+        finally:
+            is_one_call = not self._calls and len(self.messages) <= 1
+            self._session.meter.read_turn(self._token_reports, stop.usage, is_one_call=is_one_call)
+
+    def _check(self, stop: Stop) -> None:
+        quote = self.text[-_QUOTED_CHARS:]
+        if self._is_failing:
+            raise AskFailed(f"The agent's model failed.\n{quote}")
+        if stop.stop_reason == "refusal" and not (self.messages or self._calls):
             raise Ignored("The agent refused.")
-        if result.stop_reason != "end_turn" and not self.denied:
-            why = _STOPPED_EARLY[result.stop_reason]
-            raise AskFailed(f"The agent {why}.\n{self.text[-_QUOTED_CHARS:]}")
+        if stop.stop_reason != "end_turn" and not self.denied:
+            why = _STOPPED_EARLY.get(stop.stop_reason, f"stopped for the reason {stop.stop_reason[:100]!r}")
+            raise AskFailed(f"The agent {why}.\n{quote}")
 
-    async def _withdraw_approvals(self) -> None:
-        for approval in self._approvals:
-            approval.cancel()
-        await asyncio.gather(*self._approvals, return_exceptions=True)
+    def _start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        self._tasks.add(task := asyncio.create_task(work))
+        return task
 
-    async def _stop(self, prompt: asyncio.Task[_Result]) -> None:
-        """Stop a turn that is still open. An agent that will not stop is ended."""
+    async def _end_tasks(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    async def _stop(self, prompt: asyncio.Task[Stop], earlier: set[psutil.Process]) -> None:
+        """Stop a turn that is still open. An agent that does not stop all its work is ended."""
         if prompt.done():
             prompt.exception()  # else asyncio would log an error that came together with a cancel
             return
+        self._session.was_interrupted = True
+        process, has_stopped = self._process, False
+        started = self._started_since(earlier)
         try:
-            with suppress(AgentError, TimeoutError):
+            with suppress(TimeoutError):
                 async with asyncio.timeout(_STOP_SECONDS):
-                    await self._process.cancel(self._session.id)
-                    await prompt
+                    await process.cancel(self.session_id)
+                    with suppress(AgentError):
+                        await prompt
+                started = await descendants.outlasting(started + self._started_since(earlier), _EXIT_SECONDS)
+                # Its commands may run where we cannot see them, such as in a container.
+                is_running = any(
+                    (c.kind, c.status) == ("execute", "in_progress") for c in self._calls.values()
+                )
+                has_stopped = not (started or is_running)
         finally:
-            if not prompt.done() or prompt.cancelled():
-                logger.warning("The agent would not stop its turn, so its process is ended.")
+            if not has_stopped:
+                logger.warning("The agent would not stop its work, so its processes are ended.")
                 prompt.cancel()
-                await self._process.close()
+                await process.close(*started)
+
+    def _started_since(self, earlier: set[psutil.Process]) -> list[psutil.Process]:
+        """In a turn that ran nothing, a new process is only one of the agent's servers that started late."""
+        if all(call.kind in _STARTS_NO_PROCESS or tools.is_ours(call) for call in self._calls.values()):
+            return []
+        return [each for each in self._process.descendants() if each not in earlier]
+
+    def _spoil(self, reason: str) -> None:
+        if not self._spoilt.done():
+            self._spoilt.set_result(reason)
+
+    def missed(self) -> None:
+        self._spoil("The agent sent a frame that cannot be read, so part of its answer may be lost.")
 
     def heard(self, update: object) -> None:
-        match update:
-            case schema.AgentMessageChunk(content=schema.TextContentBlock(text=text)):
-                self._write(text, update.message_id)
-            case schema.AgentMessageChunk(content=schema.ResourceContentBlock() as link) if not own_file(
-                link
-            ):
-                self._write(f"[{link.name}]({link.uri})", update.message_id)
-            case schema.AgentMessageChunk(content=block) if not isinstance(block, schema.TextContentBlock):
-                self.attachments.append(block)
-            case schema.ToolCallStart() | schema.ToolCallProgress():
-                self._message_is_over |= isinstance(update, schema.ToolCallStart)
-                self._has_used_tools = True
-                self._learn(update)
-                if update.title:
-                    self._job.ask.progress(update.title)
-            case schema.UsageUpdate(cost=schema.Cost() as cost):
-                self._session.meter.read_cost(cost)
+        given = Update.model_validate(update)
+        if given.kind in ("tool_call", "tool_call_update"):
+            call = ToolCall.model_validate(update)
+            if given.kind == "tool_call":
+                self.messages.end()
+            self._learn(call)
+            if call.title:
+                self._job.ask.progress(call.title)
+        else:
+            for each in self._agent.read_update(given):
+                self._take(each)
 
-    def _write(self, text: str, message_id: str | None) -> None:
-        is_new = self._message_is_over or (message_id or self._message_id) != self._message_id
-        if is_new and not text.strip():
-            return
-        if is_new:
-            text = text.lstrip("\n")  # Hermes parts its messages so
-            self._pieces, self._length, self.denied = [], 0, None
-            self._message_id, self._message_is_over = message_id, False
-        if self._length <= MAX_TEXT_BYTES:  # that much is refused for its size already
-            text = text.encode(errors="replace").decode()
-            self._pieces.append(text)
-            self._length += len(text)
-            self._job.ask.write(text, replace=is_new)
+    def _take(self, update: Update) -> None:
+        match update.kind:
+            case "agent_message_chunk":
+                for block in update.blocks:
+                    self._write(block, update.message_id)
+            case "user_message_chunk":
+                if any(prompts.is_for_another(block.text or "", self._job.ask) for block in update.blocks):
+                    self._spoil("The agent replayed earlier turns, which cannot be told from its answer.")
+            case "usage_update":
+                self._session.meter.read_cost(update.cost)
+            case "token_usage":
+                self._token_reports.append(update)
+            case "current_mode_update" if self._opener.holds_mode and self._opener.mode:
+                if update.current_mode_id not in (self._opener.mode.value, PLAN_MODE):
+                    self._start(self._return_to_mode())
+            case "notice":
+                logger.info("The agent notes: %r", update.title[:500])
+            case kind if kind in (FAILING, RECOVERED):
+                self._is_failing = kind == FAILING
+            case kind if kind == RESTARTED:
+                self.messages.take_back()
 
-    def _learn(self, call: schema.ToolCallStart | schema.ToolCallProgress | schema.ToolCallUpdate) -> Fields:
-        """Each mention of a call gives only what has changed. Return all that is known of it."""
-        known = self._calls[call.tool_call_id]
-        given = call.model_dump(
-            include={"title", "kind", "raw_input", "content", "locations"}, exclude_none=True
-        )
-        known.update({key: value for key, value in given.items() if value})
-        if call.status in ("completed", "failed"):
-            del self._calls[call.tool_call_id]
-        return known
+    async def _return_to_mode(self) -> None:
+        try:
+            await self._opener.enter_mode(self._process, self.session_id)
+        except AgentError as error:
+            self._spoil(f"The agent left the mode in which it asks first. {error}")
 
-    async def permits(self, request: schema.RequestPermissionRequest) -> bool:
-        call = dict(self._learn(request.tool_call))
-        is_allowed = False
-        if any(option.kind == "allow_once" for option in request.options):
-            approval = asyncio.create_task(is_approved(self._job, self._approver, call))
-            self._approvals.add(approval)
+    def _write(self, block: Block, message_id: str | None) -> None:
+        if attachments.is_file(block, self._session.directory):
+            self.attachments.append(block)
+        elif block.text is not None:
+            self.messages.write(block.text, message_id)
+        elif block.type == "resource_link":
+            self.messages.write(f"[{block.name}]({block.uri})", message_id)
+        elif block.type in ("", "text"):
+            self.missed()
+        else:
+            self.messages.write(
+                f"[Content of the type {block.type[:50]!r}, which cannot be shown]", message_id
+            )
+
+    def _learn(self, news: ToolCall) -> ToolCall:
+        """Return all that is known of the call."""
+        known = self._calls.get(news.tool_call_id, ToolCall())
+        if known.status in ("completed", "failed") and news.status in ("pending", "in_progress"):
+            known = ToolCall()  # its id is used again
+        call = self._calls[news.tool_call_id] = known.updated(self._agent.read_call(news))
+        return call
+
+    async def choose(self, request: PermissionRequest) -> Option | None:
+        """No option is ever chosen that the agent would remember."""
+        call, options = self._learn(request.tool_call), request.of_kind("allow_once")
+        chosen = None
+        if self._is_over:
+            return None
+        if len(options) == 1 and (tools.is_ours(call) or attachments.only_reads(call, self._session.folder)):
+            return options[0]
+        if options:
+            decision = self._start(decide(self._job, self._approver, call, options, self._session.directory))
             try:
-                await asyncio.wait([approval])
+                await asyncio.wait([decision])
             finally:
-                approval.cancel()
-            is_allowed = not approval.cancelled() and approval.result()
-        if not is_allowed:
-            self.denied, self._message_is_over = action_of(call), True
-        return is_allowed
+                decision.cancel()
+            chosen = None if decision.cancelled() else decision.result()
+        if chosen is None and not self._is_over:
+            self.messages.end()
+            self._denial = action_of(call), len(self.messages)
+        return chosen

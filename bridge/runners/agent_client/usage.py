@@ -1,56 +1,92 @@
-"""What an ask cost, from the running totals that an agent reports for its session."""
+"""What an ask cost. A figure that might be wrong is left out."""
 
-from dataclasses import dataclass
-
-from acp import schema
+from collections import Counter
+from collections.abc import Sequence
 
 from ...client import Usage
+from .agents import Agent
+from .frames import Cost, Tokens, Update
 
-# The protocol has token counts run on through a session. These agents start again with each turn.
-_COUNT_EACH_TURN = {"OpenCode"}
+Counts = tuple[int, int]  # in, with the cached ones; and out, with reasoning
 
 
-@dataclass(kw_only=True)
+def _counts(tokens: Tokens | None) -> Counts | None:
+    """Some agents count cached and reasoning tokens within the others, some beside them. The total tells."""
+    if tokens is None or tokens.input_tokens is None or tokens.output_tokens is None:
+        return None
+    cached = tokens.cached_read_tokens + tokens.cached_write_tokens
+    for more_in, more_out in (
+        (0, 0),
+        (cached, 0),
+        (cached, tokens.thought_tokens),
+        (0, tokens.thought_tokens),
+    ):
+        counts = tokens.input_tokens + more_in, tokens.output_tokens + more_out
+        if tokens.total_tokens in (None, sum(counts)):
+            return counts
+    return None
+
+
 class Meter:
-    """A session's totals, and what has been added to them for the present ask."""
+    """A session's running totals, and what the present ask has added to them."""
 
-    agent: str = ""
-    model: str | None = None
-    cost_usd: float = 0
-    _tokens: tuple[int, int] = (0, 0)
-    _new_tokens: tuple[int, int] | None = None
-    _new_cost: float | None = None
+    def __init__(self, agent: Agent) -> None:
+        self.cost_usd = 0.0
+        self._agent = agent
+        self.begin_session(None, is_restored=False)
 
-    def read_tokens(self, usage: schema.Usage) -> None:
-        if usage.input_tokens is None or usage.output_tokens is None:
-            return
-        cached = (usage.cached_read_tokens or 0) + (usage.cached_write_tokens or 0)
-        # Some agents count cached tokens as part of the input, and some beside it. The total shows which.
-        is_beside = usage.total_tokens >= usage.input_tokens + usage.output_tokens + cached
-        given = usage.input_tokens + (cached if is_beside else 0), usage.output_tokens
-        has_fallen = given[0] < self._tokens[0] or given[1] < self._tokens[1]
-        before = (0, 0) if has_fallen or self.agent in _COUNT_EACH_TURN else self._tokens
-        new = self._new_tokens or (0, 0)
-        self._new_tokens = new[0] + given[0] - before[0], new[1] + given[1] - before[1]
-        self._tokens = given
-
-    def read_cost(self, cost: schema.Cost) -> None:
-        if cost.currency == "USD" and cost.amount > 0:
-            added = cost.amount - self.cost_usd if cost.amount >= self.cost_usd else cost.amount
-            self._new_cost, self.cost_usd = (self._new_cost or 0) + added, cost.amount
+    def begin_session(self, model: str | None, *, is_restored: bool) -> None:
+        self._model = model
+        self._is_first_turn = not is_restored
+        self._totals: Counts = (0, 0)
+        self._knows_cost = self._agent.keeps_cost or not is_restored
+        self.cost_usd = self.cost_usd if is_restored else 0
+        self.begin_ask()
 
     def begin_ask(self) -> None:
-        self._new_tokens = self._new_cost = None
+        self._turns: list[Counts | None] = []
+        self._models = Counter[str]()
+        self._cost_before = self.cost_usd if self._knows_cost else None
+
+    def read_cost(self, cost: Cost) -> None:
+        if cost.currency == "USD" and cost.amount > 0:
+            if cost.amount < self.cost_usd:  # it has begun to count again, from we know not where
+                self._cost_before = None
+            self.cost_usd, self._knows_cost = cost.amount, True
+
+    def read_turn(self, reports: Sequence[Update], result: Tokens | None, *, is_one_call: bool) -> None:
+        """Take a turn's tokens from its `token_usage` updates, or else from its result, if it had one."""
+        from_result = self._added(_counts(result), is_one_call)
+        self._is_first_turn = False
+        self._turns += [_counts(report.usage) for report in reports] or [from_result]
+        for report in reports:
+            if report.model:
+                self._models[report.model] += sum(_counts(report.usage) or ())
+
+    def _added(self, given: Counts | None, is_one_call: bool) -> Counts | None:
+        match self._agent.counts:
+            case "session" if given:
+                before, self._totals = self._totals, given
+                added = given[0] - before[0], given[1] - before[1]
+                return added if min(added) >= 0 else None
+            case "last call" if not is_one_call:
+                return None
+            case "unknown" if not self._is_first_turn:  # only then is a turn's count also a running total
+                return None
+        return given
 
     @property
     def usage(self) -> Usage | None:
         """What the present ask has cost, if the agent has reported anything."""
-        tokens, cost = self._new_tokens or (None, None), self._new_cost
-        if tokens[0] is None and cost is None:
+        turns = [turn for turn in self._turns if turn]
+        is_whole = len(turns) == len(self._turns) and any(map(any, turns))
+        cost = 0 if self._cost_before is None else round(self.cost_usd - self._cost_before, 9)
+        if not (is_whole or cost):
             return None
+        model = self._models.most_common(1)[0][0] if self._models else self._model
         return Usage(
-            input_tokens=tokens[0],
-            output_tokens=tokens[1],
-            cost_usd=cost and round(cost, 9),
-            model=self.model,
+            input_tokens=sum(turn[0] for turn in turns) if is_whole else None,
+            output_tokens=sum(turn[1] for turn in turns) if is_whole else None,
+            cost_usd=cost or None,
+            model=model and model[:200],
         )

@@ -1,13 +1,14 @@
-"""The agent's processes, each of which works on one ask at a time.
+"""The agent's processes, each of which works on one ask at a time, and always in the same directory.
 
 An agent may share an MCP server among the sessions of a process: Hermes connects once for each name. With two
 turns open in one, a call of the bridge's tools could not be traced to its ask.
 """
 
 import asyncio
+import os
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from ...protocol.ids import random_id
@@ -19,15 +20,21 @@ class Worker:
     """A process, and the file from which its MCP servers learn the ask that it is working on."""
 
     process: AgentProcess
+    directory: Path
     parent_file: Path
     is_busy: bool = False
     is_started: bool = False
-    seen: set[str] = field(default_factory=set)  # the sessions that it has opened, and not closed
 
     def set_parent(self, request_id: str) -> None:
+        """Raises OSError."""
         draft = self.parent_file.with_suffix(".part")
         draft.write_text(request_id)
         draft.replace(self.parent_file)
+
+    def clear_parent(self) -> None:
+        """This works on a full disk too."""
+        with suppress(OSError):
+            os.truncate(self.parent_file, 0)
 
 
 class Workers:
@@ -45,27 +52,33 @@ class Workers:
     def idle(self) -> list[Worker]:
         return [worker for worker in self._all if not worker.is_busy]
 
-    def adopt(self, process: AgentProcess) -> None:
-        self._add(process).is_started = True
+    def adopt(self, process: AgentProcess, directory: Path) -> Worker:
+        worker = self._add(process, directory)
+        worker.is_started = True
+        return worker
 
-    def _add(self, process: AgentProcess) -> Worker:
-        self._all.append(worker := Worker(process, self._folder / f"parent-{random_id()[:8]}"))
+    def _add(self, process: AgentProcess, directory: Path) -> Worker:
+        self._all.append(worker := Worker(process, directory, self._folder / f"parent-{random_id()[:8]}"))
         return worker
 
     @asynccontextmanager
-    async def lend(self, session_id: str | None, home: Worker | None) -> AsyncIterator[Worker]:
+    async def lend(self, session_id: str, directory: Path, home: Worker | None) -> AsyncIterator[Worker]:
         """Yield a running worker for a session, which is open in `home` if anywhere. Raises AgentError."""
         while home and home.is_busy and home.process.is_alive and not home.process.can_restore:
             self._returned.clear()
             await self._returned.wait()
-        usable = [worker for worker in self.idle() if worker.process.is_alive]
+        usable = [each for each in self.idle() if each.process.is_alive and each.directory == directory]
         # A process that the session has left may still hold it as it was then.
-        fresh = (worker for worker in usable if session_id not in worker.seen)
-        worker = home if home and home in usable else next(fresh, None) or self._add(self._new_process())
+        fresh = (worker for worker in usable if session_id not in worker.process.sessions)
+        worker = home if home in usable else next(fresh, None)
+        worker = worker or self._add(self._new_process(), directory)
         async with self.holding(worker):
             if not worker.is_started:
-                if passed_over := self.idle():  # so that there are never more processes than slots
-                    await self.retire(min(passed_over, key=lambda other: other.process.is_alive))
+                # Stop one in its place, so that there are no more processes than slots. But one whose
+                # sessions could not be restored stays until they are closed.
+                spare = [each for each in self.idle() if not _holds_only_copy(each.process)]
+                if spare:
+                    await self.retire(min(spare, key=lambda other: other.process.is_alive))
                 await worker.process.start()
                 worker.is_started = True
             yield worker
@@ -89,3 +102,7 @@ class Workers:
 
     async def close(self) -> None:
         await asyncio.gather(*map(self.retire, list(self._all)))
+
+
+def _holds_only_copy(process: AgentProcess) -> bool:
+    return process.is_alive and bool(process.sessions) and not process.can_restore

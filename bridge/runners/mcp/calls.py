@@ -94,6 +94,8 @@ class Calls:
         end = min(limit, loop.time() + args.get("wait_seconds", self._seconds))
         if "files" in args:
             args["files"] = await self._attach(args["files"], limit)
+        if tool.name == "reply" and self._parent.metadata and args["request_id"] == self._parent.read():
+            args["metadata"] = args.get("metadata", {}) | self._parent.metadata
         if tool.name in _ASKING:
             if "parent_id" not in args and (parent_id := self._parent.read()):
                 args["parent_id"] = parent_id

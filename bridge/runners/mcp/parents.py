@@ -5,6 +5,7 @@ from pathlib import Path
 
 from ...client import BridgeError
 from ...protocol.ids import is_request_id
+from ...protocol.sizes import Fields
 
 
 @dataclass(frozen=True)
@@ -13,6 +14,7 @@ class Parent:
 
     request_id: str | None = None
     file: Path | None = None
+    metadata: Fields | None = None  # for a reply to it
 
     def read(self) -> str | None:
         """Raises BridgeError, since an ask made without its parent would escape the limits on a chain."""

@@ -11,6 +11,7 @@ from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
 from ...protocol.operations import TOOLS
+from ...protocol.sizes import Fields
 from ...protocol.tools import INSTRUCTIONS, LOOK_SECONDS, SERVER_NAME, no_such_tool
 from .calls import Calls
 from .waits import Wait
@@ -34,7 +35,8 @@ async def serve(calls: Calls) -> None:
         finally:
             reporting.cancel()
         content: list[types.ContentBlock] = [types.TextContent(type="text", text=t.decode()) for t in texts]
-        return types.CallToolResult(content=content, is_error=is_error)
+        structured: Fields | None = {} if _makes_up_structured_content(context) else None
+        return types.CallToolResult(content=content, structured_content=structured, is_error=is_error)
 
     server: Server[Any] = Server(
         SERVER_NAME,
@@ -45,6 +47,12 @@ async def serve(calls: Calls) -> None:
     )
     async with stdio_server() as (read, write):
         await server.run(read, write, server.create_initialization_options())
+
+
+def _makes_up_structured_content(context: Context) -> bool:
+    """Where a result has none, Gemini CLI parses the text for it, and then refuses a list."""
+    params = context.session.client_params
+    return params is not None and params.client_info.name == "gemini-cli-mcp-client"
 
 
 async def _report(context: Context, wait: Wait) -> None:

@@ -11,6 +11,12 @@ import { draftOf } from "./draft.js";
 /** Say whether the draft is the ask's outcome. So it is if only the response to sending it was lost. */
 const endedWith = (whole, draft) => (whole?.answer ?? whole?.reason)?.trim() === draft.text.trim();
 
+/** A request that can be allowed in several ways has them as its choices. */
+function waysToAllow({ data: { choices } }) {
+  const ways = Array.isArray(choices) ? choices.filter((choice) => typeof choice === "string" && choice !== "deny") : [];
+  return ways.length ? ways : ["allow"];
+}
+
 export function replying({ request_id, from }) {
   const draft = draftOf(request_id);
   const node = el("div.replying");
@@ -27,18 +33,19 @@ export function replying({ request_id, from }) {
     if (await confirm({ title: "Decline this ask?", body, verb: "Decline" })) writing.attempt(() => reply({ error }));
   }
 
-  function build(isPermission) {
+  function build(ask) {
     const send = () => reply({ answer: draft.text, files: draft.files.map((file) => file.id) });
     const extra = button("danger", "Decline", () => decline(writing));
     const writing = composer(draft, { label: "Your reply", verb: "Reply", send, extra });
-    const decide = (kind, label) => button(kind, label, () => writing.attempt(() => reply({ answer: label.toLowerCase() })));
+    const decide = (kind, label, answer) => button(kind, label, () => writing.attempt(() => reply({ answer })));
+    const allow = (way) => decide("primary", way === "allow" ? "Allow" : ["Allow: ", el("bdi", {}, way)], way);
     const discard = button("link", "Discard it", () => {
       draft.clear();
       redraw();
     });
     const late = el("p.problem", {}, "This ask ended before your reply was sent. ", discard);
-    const decision = () => el("form.composer", {}, writing.problem, el("footer", {}, decide("danger", "Deny"), decide("primary", "Allow")));
-    node.append(isPermission ? decision() : writing.node, late);
+    const decision = () => el("form.composer", {}, writing.problem, el("footer", {}, decide("danger", "Deny", "deny"), waysToAllow(ask).map(allow)));
+    node.append(isPermissionRequest(ask) ? decision() : writing.node, late);
     return { writing, late };
   }
 
@@ -51,7 +58,7 @@ export function replying({ request_id, from }) {
     if (!isShown && node.contains(document.activeElement)) node.closest("[data-id]").focus({ preventScroll: true });
     show(node, isShown);
     if (!isShown) return;
-    parts ??= build(isPermissionRequest(whole ?? one));
+    parts ??= build(whole ?? one);
     show(parts.late, isLate);
     parts.writing.update();
   }

@@ -1,0 +1,104 @@
+"""The turns that it takes to answer one ask, and the answer that is made of them."""
+
+import logging
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from ...client import Answer, AskFailed, BridgeError, FileInfo
+from ...protocol.content import MAX_METADATA_BYTES
+from ...protocol.sizes import Fields, encode
+from ..runner import Job
+from . import attachments, prompts
+from .sessions import Session, Sessions
+from .turn import Ignored, Turn
+
+logger = logging.getLogger("bridge")
+
+_CORRECTIONS = 2  # how often an answer that does not fit the schema is sent back
+
+
+class Answering:
+    """Prompts the agent again after a denial that silenced it, or after an answer that does not fit."""
+
+    def __init__(self, job: Job, session: Session, sessions: Sessions, new_turn: Callable[[], Turn]) -> None:
+        self._job = job
+        self._session = session
+        self._sessions = sessions
+        self._new_turn = new_turn
+        self._text = ""
+        self._earlier: list[str] = []  # what it said before its last message, which may be its findings
+        self._files: list[FileInfo] = []
+
+    async def run(self, files: Sequence[Fields]) -> Answer:
+        """Raises AskFailed."""
+        ask, session = self._job.ask, self._session
+        session.meter.begin_ask()
+        is_restored, session.is_just_restored = session.is_just_restored, False
+        try:
+            await self._prompt(prompts.asked(ask, session), files)
+        except Ignored:
+            if not is_restored:
+                raise
+            # Hermes says that it has loaded a session which it no longer has, and then refuses all.
+            await self._sessions.begin_again(session)
+            await self._prompt(prompts.asked(ask, session), files)
+        answer = await self._answer()
+        for _ in range(_CORRECTIONS):
+            if not (problem := await self._misfit(answer)):
+                break
+            await self._prompt(prompts.misfit(ask, problem))
+            answer = await self._answer()
+        return answer
+
+    async def _prompt(self, text: str, files: Sequence[Fields] = ()) -> None:
+        job = self._job
+        await (turn := self._new_turn()).run(text, files)
+        said, sent, denied = turn.messages.texts, turn.attachments, turn.denied
+        if denied and job.ask.open:  # some agents end their turn at a denial, without a word
+            await (turn := self._new_turn()).run(prompts.denied(job.ask))
+            said, sent = said + turn.messages.texts, sent + turn.attachments
+            denied = turn.denied or (None if turn.text else denied)
+        if denied:
+            raise AskFailed(f"The agent stopped when it was denied permission for: {denied[:1000]}")
+        if not (turn.text or sent):
+            raise AskFailed(f"The agent ended its turn with no answer.\n{job.last_words}")
+        self._text = turn.text
+        self._earlier += said[:-1] if turn.text else said
+        stored = [await attachments.store(job, block, self._session.directory) for block in sent]
+        self._files = stored or self._files
+
+    async def _answer(self) -> Answer:
+        job, worktree = self._job, self._session.worktree
+        text, files = self._text, list(self._files)
+        metadata = worktree.metadata if worktree else {}
+        if worktree:
+            try:
+                await worktree.commit(job.ask)
+            except AskFailed as error:
+                logger.warning("Ask %s: the work is not committed. %s", job.ask.request_id, error)
+                metadata["uncommitted"] = str(error)[:500]
+            if job.ask.answer_schema is None:  # else the text has to be its JSON
+                trouble = f" (not committed: {metadata['uncommitted']})" if "uncommitted" in metadata else ""
+                text = f"{text}\n\nBranch: {worktree.branch}{trouble}".lstrip("\n")
+        if self._earlier:
+            with_earlier = metadata | {"earlier_messages": self._earlier}
+            if len(encode(with_earlier)) <= MAX_METADATA_BYTES:
+                metadata = with_earlier
+            else:
+                earlier = "\n\n".join(self._earlier).encode()
+                files.append(await job.store(earlier, "earlier-messages.md", "text/markdown"))
+        return Answer(text, files=files, usage=self._session.meter.usage, metadata=metadata or None)
+
+    async def _misfit(self, answer: Answer) -> str | None:
+        """Only the bridge checks an answer against its schema, so reply with it, and return any objection."""
+        ask = self._job.ask
+        if ask.answer_schema is None or not ask.open:
+            return None
+        files = [file.id for file in answer.files if isinstance(file, FileInfo)]
+        with suppress(BridgeError):  # the client replies again, and says why if it cannot
+            receipt = await self._job.client.reply(
+                ask.request_id, answer.text, files=files, usage=answer.usage, metadata=answer.metadata
+            )
+            if receipt.error == "invalid_answer":
+                return receipt.detail
+        return None

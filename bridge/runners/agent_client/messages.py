@@ -1,0 +1,51 @@
+"""An agent's messages in one ask, put together from their chunks. The last is the answer."""
+
+from ...client import Ask
+from ...protocol.sizes import MAX_TEXT_BYTES
+
+
+def _joined(pieces: list[str]) -> str:
+    """An agent in JavaScript can end a chunk between the halves of an emoji."""
+    return "".join(pieces).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+class Messages:
+    """Shows watchers the message that is being written."""
+
+    def __init__(self, ask: Ask) -> None:
+        self._ask = ask
+        self._all: list[list[str]] = []
+        self._length = 0
+        self._id: str | None = None
+        self._is_over = True
+
+    def __len__(self) -> int:
+        return len(self._all)
+
+    @property
+    def texts(self) -> list[str]:
+        return list(map(_joined, self._all))
+
+    def end(self) -> None:
+        """The next chunk begins another message."""
+        self._is_over = True
+
+    def take_back(self) -> None:
+        """Drop the message that is being written."""
+        if not self._is_over:
+            self._all.pop()
+            self._ask.write("", replace=True)
+        self.end()
+
+    def write(self, text: str, message_id: str | None) -> None:
+        is_new = self._is_over or (message_id or self._id) != self._id
+        if is_new and not text.strip():
+            return
+        if is_new:
+            text = text.lstrip("\n")  # Hermes parts its messages so
+            self._all.append([])
+            self._length, self._id, self._is_over = 0, message_id, False
+        if self._length <= MAX_TEXT_BYTES:  # that much is refused for its size already
+            self._all[-1].append(text)
+            self._length += len(text)
+            self._ask.write(text, replace=is_new)

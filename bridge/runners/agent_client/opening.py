@@ -1,0 +1,218 @@
+"""Starting the agent and opening its sessions, in the mode and with the tools that the operator chose."""
+
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...protocol.sizes import Fields
+from .agents import KNOWN, Agent
+from .frames import Opened
+from .modes import Choice, ask_first, models_of, modes_of
+from .process import AgentError, AgentProcess, Refused, WantsLogin
+from .tools import Tools
+
+logger = logging.getLogger("bridge")
+
+PLAN_MODE = "plan"  # it only narrows what an agent does
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """What the operator chose for a coding agent."""
+
+    approver: str | None
+    idle_timeout: float
+    own_permissions: bool
+    mode: str | None
+    model: str | None
+    worktrees: bool
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a session works, where the files that it is sent are, and what its tools are told."""
+
+    directory: Path
+    files: Path
+    variables: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Opening:
+    """A session that is ready for a prompt."""
+
+    session_id: str
+    model: str | None
+    has_tools: bool
+
+
+class Opener:
+    """Learns from the first process which agent it is, and from a trial session what that offers."""
+
+    def __init__(self, command: Sequence[str], tools: Tools, options: Options) -> None:
+        self.agent = Agent()
+        self.mode: Choice | None = None
+        self.holds_mode = False  # the agent may not leave its mode even during a turn
+        self._model: Choice | None = None
+        self._command = command
+        self._tools = tools
+        self._options = options
+        # The commands that the agent runs for a peer have no use for the token.
+        self._env = {name: value for name, value in os.environ.items() if name != "HERMES_BRIDGE_TOKEN"}
+
+    def new_process(self) -> AgentProcess:
+        return AgentProcess(self._command, self._env)
+
+    @property
+    def _is_strict(self) -> bool:
+        """Whether the agent is to ask first. A --mode that is not about permission leaves that so."""
+        chosen = self.mode.value if self.mode else self._options.mode
+        is_wider = self.agent.ask_first and chosen not in (None, self.agent.ask_first, PLAN_MODE)
+        return not (self._options.own_permissions or is_wider)
+
+    async def first_process(self) -> AgentProcess:
+        """Return a running process. Raises AgentError or CannotRun."""
+        process = await self._started()
+        self.agent = KNOWN.get(process.greeting.agent_info.name, self.agent)
+        if self.agent.strict_variables and self._is_strict:
+            await process.close()
+            self._env |= await self.agent.strict_variables(self._command, self._env)
+            return await self._started()
+        return process
+
+    async def _started(self) -> AgentProcess:
+        process = self.new_process()
+        try:
+            await process.start()
+        except BaseException:
+            await process.close()
+            raise
+        return process
+
+    async def try_out(self, process: AgentProcess, place: Place) -> None:
+        """Open a session as an ask will, and say how it is governed. Raises AgentError or CannotRun."""
+        opened, has_tools = await self._new(process, place)
+        try:
+            options, modes = self._options, modes_of(opened)
+            self._model = models_of(opened).choose(options.model) if options.model else None
+            if options.mode:
+                self.mode = modes.choose(options.mode)
+            elif not options.own_permissions:
+                self.mode = ask_first(self.agent, modes)
+                self.holds_mode = self.mode is not None
+            await self._prepare(process, opened.session_id, opened, has_tools)
+            await self.enter_mode(process, opened.session_id)
+        finally:
+            await close_session(process, opened.session_id, delete=True)
+        self._announce(self.mode.value if self.mode else modes.current, str(modes))
+        if not has_tools:
+            logger.warning(
+                "%s takes no MCP server, so it works without the bridge's tools.", self.agent.title
+            )
+
+    def _announce(self, mode: str, offer: str) -> None:
+        agent, approver = self.agent, self._options.approver
+        in_mode = f" in its mode {mode!r}" if mode else ""
+        then = (
+            f"Its requests go to {approver!r}" if approver else "With no --approver, its requests are denied"
+        )
+        is_known = bool(agent.ask_first or agent.strict_variables)
+        if self._is_strict and is_known:
+            logger.info("%s asks first%s. %s. Unasked, it %s.", agent.title, in_mode, then, agent.unasked)
+        elif self.holds_mode:
+            logger.info("%s asks first%s, to judge by how it describes that. %s.", agent.title, in_mode, then)
+        elif self._options.own_permissions or self._options.mode:
+            logger.info(
+                "%s works%s, and its own settings decide when it asks. %s.", agent.title, in_mode, then
+            )
+        else:
+            logger.warning(
+                "%s has no mode in which it plainly asks first, so any asker can have it do whatever its own "
+                "settings allow. %s Choose with --mode, or accept this with --own-permissions. %s.",
+                *(agent.title, offer, then),
+            )
+
+    async def new(self, process: AgentProcess, place: Place) -> Opening:
+        """Raises AgentError."""
+        opened, has_tools = await self._new(process, place)
+        return await self._prepare(process, opened.session_id, opened, has_tools)
+
+    async def restore(self, process: AgentProcess, place: Place, session_id: str) -> Opening:
+        """Raises Refused if the agent cannot, and AgentError."""
+        can_load = process.greeting.can("loadSession") and not self.agent.prefers_resume
+        method = "session/load" if can_load else "session/resume"
+        process.sessions.add(session_id)
+        try:
+            opened, has_tools = await self._open(process, method, place, {"sessionId": session_id})
+        except WantsLogin:
+            if not self.agent.login_to_restore:
+                raise
+            # This fails if a login has really run out, which another method must not then replace.
+            await self._new(process, place)
+            await process.call("authenticate", {"methodId": self.agent.login_to_restore})
+            opened, has_tools = await self._open(process, method, place, {"sessionId": session_id})
+        await process.settle()  # with no listener, the history that it replays is passed over
+        return await self._prepare(process, session_id, opened, has_tools)
+
+    async def enter_mode(self, process: AgentProcess, session_id: str) -> None:
+        """Do this before each turn, since an agent can change its own mode. Raises AgentError."""
+        if self.mode:
+            await self.mode.apply(process, session_id)
+
+    async def _prepare(
+        self, process: AgentProcess, session_id: str, opened: Opened, has_tools: bool
+    ) -> Opening:
+        if self._model:
+            await self._model.apply(process, session_id)
+        model = self._model.value if self._model else models_of(opened).current
+        return Opening(session_id, model or None, has_tools)
+
+    async def _new(self, process: AgentProcess, place: Place) -> tuple[Opened, bool]:
+        opened, has_tools = await self._open(process, "session/new", place, {})
+        if not opened.session_id:
+            raise Refused("The agent's result for session/new has no sessionId.")
+        process.sessions.add(opened.session_id)
+        return opened, has_tools
+
+    async def _open(
+        self, process: AgentProcess, method: str, place: Place, ids: Fields
+    ) -> tuple[Opened, bool]:
+        """Return the session, and whether it has the bridge's tools."""
+        strict = self.agent.strict_meta(place.directory, self._env) if self._is_strict else {}
+        params = ids | {"cwd": str(place.directory), "_meta": self.agent.session_meta | strict}
+        if process.greeting.can("sessionCapabilities", "additionalDirectories"):
+            params["additionalDirectories"] = [str(place.files)]
+        server = self._tools.server(place.directory, place.variables)
+        try:
+            return await _logged_in(process, method, params | {"mcpServers": [server]}), True
+        except WantsLogin:
+            raise
+        except Refused:
+            return await _logged_in(process, method, params | {"mcpServers": []}), False
+
+
+async def _logged_in(process: AgentProcess, method: str, params: Fields) -> Opened:
+    """An agent that is logged in may still want to be told to use that login."""
+    try:
+        return Opened.model_validate(await process.call(method, params))
+    except WantsLogin as refusal:
+        ways = process.greeting.auth_methods
+        if len(ways) != 1 or ways[0].type == "terminal":
+            raise
+        try:
+            await process.call("authenticate", {"methodId": ways[0].id})
+        except AgentError:
+            raise refusal from None
+    return Opened.model_validate(await process.call(method, params))
+
+
+async def close_session(process: AgentProcess, session_id: str, *, delete: bool = False) -> None:
+    """Do as much of it as the agent can."""
+    can_delete = delete and process.greeting.can("sessionCapabilities", "delete")
+    if can_delete or process.can_close_sessions:
+        with suppress(AgentError):
+            await process.call("session/delete" if can_delete else "session/close", {"sessionId": session_id})
+        process.sessions.discard(session_id)

@@ -1,0 +1,42 @@
+"""The rules that make Claude Code ask first. It ranks `deny` above `ask`, and `ask` above `allow`."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from ....protocol.sizes import Fields
+from ..frames import dig
+
+# Even in its manual mode it writes its memory, makes worktrees, sets timers and reaches the owner's other
+# sessions unasked.
+_ALWAYS = (
+    *("Edit", "Write", "NotebookEdit", "EnterWorktree", "ExitWorktree", "Agent(isolation:*)", "Workflow"),
+    *("CronCreate", "CronDelete", "ScheduleWakeup", "ListAgents", "SendMessage"),
+)
+_READING = ("Read", "Glob", "Grep")
+
+
+def _allowed(directory: Path, env: Mapping[str, str]) -> Iterator[str]:
+    """Yield what the owner has allowed for their own work, which is not to be allowed for a peer's."""
+    home = Path(env.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
+    # A worktree or a subdirectory also has the settings of its project.
+    projects = {
+        *(place / ".claude" for start in (directory, Path.cwd()) for place in (start, *start.parents))
+    }
+    for folder in (home, *projects):
+        for name in ("settings.json", "settings.local.json"):
+            with suppress(OSError, ValueError):  # it has no rules from such a file either
+                rules = dig(json.loads((folder / name).read_bytes()), "permissions", "allow")
+                yield from (
+                    rule for rule in (rules if isinstance(rules, list) else ()) if isinstance(rule, str)
+                )
+
+
+def session_meta(directory: Path, env: Mapping[str, str]) -> Fields:
+    allowed = {rule for rule in _allowed(directory, env) if rule.partition("(")[0] not in _READING}
+    settings = {
+        "permissions": {"ask": [*_ALWAYS, *sorted(allowed)]},
+        "sandbox": {"autoAllowBashIfSandboxed": False},
+    }
+    return {"claudeCode": {"options": {"settings": settings}}}

@@ -1,0 +1,49 @@
+"""The bridge's tools in an agent's session: starting their MCP server, and knowing a call of one."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...protocol.operations import TOOLS
+from ...protocol.sizes import Fields
+from .frames import ToolCall
+
+SAVE_DIR = ".bridge-files"
+_SERVER = "bridge"
+_NAME = re.compile(rf"(?:mcp[_.]+)?{_SERVER}(?:_+|[./]|: ?)(\w+)")
+
+
+@dataclass(frozen=True)
+class Tools:
+    """How to start the MCP server."""
+
+    command: Sequence[str]
+    login: Mapping[str, str]
+
+    def server(self, directory: Path, variables: Mapping[str, str]) -> Fields:
+        # Saving needs no permission, so an asker's file must not land where it is a setting or a plugin.
+        places = ["--dir", str(directory), "--save-dir", SAVE_DIR]
+        return {
+            "name": _SERVER,
+            "command": self.command[0],
+            "args": [*self.command[1:], *places],
+            "env": [{"name": name, "value": value} for name, value in {**self.login, **variables}.items()],
+        }
+
+
+def qualified(server: object, tool: object) -> str:
+    return f"mcp__{server}__{tool}"
+
+
+def is_ours(call: ToolCall) -> bool:
+    """A model can write a title, so one counts only if the call's kind and input fit the tool as well."""
+    match = _NAME.fullmatch(call.name or call.title)
+    if not (match and (tool := TOOLS.get(match[1]))):
+        return False
+    if call.name:
+        return True
+    arguments = {*tool.schema["properties"], "save_to"}
+    return (
+        call.kind in ("", "other") and isinstance(call.raw_input, dict) and call.raw_input.keys() <= arguments
+    )

@@ -1,0 +1,110 @@
+"""A git worktree and a branch for each session. Nothing here deletes either."""
+
+import asyncio
+import os
+import re
+import subprocess
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...client import Ask, AskFailed
+from ...protocol.content import json_text
+from ...protocol.ids import digest
+from ...protocol.sizes import Fields
+from ..runner import CannotRun
+from .tools import SAVE_DIR
+
+_GIT_SECONDS = 600
+# Two of these at once can trip over the repository's locks, and a cancelled ask does not stop its thread.
+_one_at_a_time = threading.Lock()
+
+
+def _git(directory: Path, *args: str | Path, **variables: str) -> str:
+    """Raises AskFailed."""
+    try:
+        done = subprocess.run(
+            ["git", "-C", directory, *args],
+            env=os.environ | variables,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=_GIT_SECONDS,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise AskFailed(f"git could not be run: {error}") from None
+    if done.returncode:
+        raise AskFailed(f"git failed: {done.stderr.strip()[-1000:]}")
+    return done.stdout.removesuffix("\n")
+
+
+@dataclass(frozen=True)
+class Worktree:
+    repository: Path
+    root: Path
+    directory: Path  # the place in it that matches `run`'s working directory
+    branch: str
+
+    @property
+    def metadata(self) -> Fields:
+        return {"branch": self.branch, "worktree": str(self.root)}
+
+    async def check_out(self) -> None:
+        """Make it, unless it is there. One that was removed comes back from its branch. Raises AskFailed."""
+        await asyncio.to_thread(self._check_out)
+
+    def _check_out(self) -> None:
+        with _one_at_a_time:
+            if not (self.root / ".git").exists():
+                listed = _git(self.repository, "worktree", "list", "--porcelain").splitlines()
+                if f"worktree {self.root}" in listed and not self.root.exists():
+                    _git(self.repository, "worktree", "remove", self.root)  # only git's note of it is left
+                has_branch = _git(self.repository, "branch", "--list", self.branch)
+                start = [self.branch] if has_branch else ["-b", self.branch, "HEAD"]
+                _git(self.repository, "worktree", "add", self.root, *start)
+            self.directory.mkdir(parents=True, exist_ok=True)
+
+    async def commit(self, ask: Ask) -> None:
+        """Put on the branch whatever the agent has left uncommitted. Raises AskFailed."""
+        await asyncio.to_thread(self._commit, ask)
+
+    def _commit(self, ask: Ask) -> None:
+        # A hook can be a file of the worktree, which the agent may have written.
+        unhooked = ("-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=false")
+        who = {"NAME": _plain(ask.to), "EMAIL": "hermes-bridge@localhost"}
+        identity = {f"GIT_{role}_{key}": who[key] for role in ("AUTHOR", "COMMITTER") for key in who}
+        with _one_at_a_time:
+            if (branch := _git(self.root, "branch", "--show-current")) != self.branch:
+                raise AskFailed(f"The agent has left that branch for {branch or 'a detached HEAD'}.")
+            _git(self.root, *unhooked, "add", "--all", "--", ".", f":(exclude,glob)**/{SAVE_DIR}/**")
+            if _git(self.root, *unhooked, "diff", "--cached", "--name-only"):
+                message = f"Work for {json_text(ask.sender)} on {ask.request_id}"
+                _git(self.root, *unhooked, "commit", "--no-gpg-sign", "--message", message, **identity)
+
+
+class Worktrees:
+    """They are kept beside the repository, out of reach of `git clean` and of the state directory's fate."""
+
+    def __init__(self, directory: Path) -> None:
+        """Raises CannotRun."""
+        try:
+            self._repository = Path(_git(directory, "rev-parse", "--show-toplevel"))
+            _git(directory, "rev-parse", "--verify", "HEAD")
+        except AskFailed as error:
+            raise CannotRun(f"--worktrees needs a git repository that has a commit. {error}") from None
+        self._within = directory.relative_to(self._repository)
+        self.folder = self._repository.parent / f"{self._repository.name}.worktrees"
+        if not os.access(self.folder if self.folder.exists() else self.folder.parent, os.W_OK):
+            raise CannotRun(f"--worktrees keeps them in {self.folder}, which cannot be written.")
+
+    def of(self, ask: Ask) -> Worktree:
+        unique = digest(ask.to, ask.sender, ask.conversation_id)[:10]
+        name = f"{_plain(ask.to)}-for-{_plain(ask.sender)}-{unique}"
+        return Worktree(
+            self._repository, self.folder / name, self.folder / name / self._within, f"bridge/{name}"
+        )
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9]+", "-", name)[:30].strip("-") or "agent"
