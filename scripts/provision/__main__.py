@@ -216,6 +216,7 @@ RECIPES: dict[str, Callable[[], None]] = {
     "mcp-1.26": partial(environment, TOOLS / "mcp-1.26", OLD_MCP),
     "mcp-ts": partial(npm_package, TOOLS / "mcp-ts", TYPESCRIPT_MCP),
     "a2a": partial(environment, TOOLS / "a2a", *PEER),
+    "a2a-0.2": partial(environment, TOOLS / "a2a-0.2", "a2a-sdk==0.2.16", "uvicorn==0.58.0"),
     "a2a-0.3": partial(environment, TOOLS / "a2a-0.3", *OLD_A2A),
     "a2a-js": partial(npm_package, TOOLS / "a2a-js", JAVASCRIPT_A2A),
     "coding-agents": coding_agents,

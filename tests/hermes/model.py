@@ -116,8 +116,8 @@ class Gate:
 class Model(ThreadingHTTPServer):
     request_queue_size = 64
 
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), Handler)
+    def __init__(self, handler=None):
+        super().__init__(("127.0.0.1", 0), handler or Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.scripts = []
         threading.Thread(target=self.serve_forever, daemon=True).start()
@@ -141,6 +141,8 @@ class Model(ThreadingHTTPServer):
 
 
 class Handler(BaseHTTPRequestHandler):
+    usage = USAGE
+
     def do_GET(self):
         if self.path == "/v1/models":
             models = {"data": [{"id": "scripted", "pricing": PRICES}]}
@@ -163,7 +165,7 @@ class Handler(BaseHTTPRequestHandler):
         step = step if isinstance(step, Streamed) else Streamed([step])
         finish = "tool_calls" if isinstance(step.parts[-1], dict) else step.finish
         if not body.get("stream"):
-            whole = completion(USAGE, message=message_of(step.parts[-1]), finish_reason=finish)
+            whole = completion(self.usage, message=message_of(step.parts[-1]), finish_reason=finish)
             return self.respond(200, "application/json", whole)
         with suppress(ConnectionError):
             self.send_response(200)
@@ -171,7 +173,7 @@ class Handler(BaseHTTPRequestHandler):
             self.end_headers()
             for part in step.parts:
                 self.event(completion(None, delta=message_of(part(request) if callable(part) else part)))
-            self.event(completion(USAGE, delta={}, finish_reason=finish))
+            self.event(completion(self.usage, delta={}, finish_reason=finish))
             self.event("[DONE]")
 
     def event(self, data):

@@ -121,6 +121,10 @@ async def test_coding_agents_permission_request_is_allowed_or_denied(new_page, s
                 await button(request, verdict).tap()
                 assert (await outcome_of(alice, ask)).answer == choice
                 await expect(button(page, verdict)).to_have_count(0)
+            ways = [{"optionId": name, "name": name, "kind": "allow_once"} for name in ("staging", "<b>live")]
+            ask = await alice.ask("coder", script(["offer", ways], "say_choice"), wait_seconds=0)
+            await button(page, "Allow: <b>live").tap()
+            assert (await outcome_of(alice, ask)).answer == "<b>live"
 
 
 async def test_box_that_is_written_in_stays_while_an_answer_grows_under_the_pointer(page, bridge):

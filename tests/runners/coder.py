@@ -6,6 +6,7 @@ Its arguments are quirks. It keeps its sessions in the working directory, and no
 import asyncio
 import json
 import os
+import subprocess
 import sys
 import uuid
 from pathlib import Path
@@ -14,6 +15,11 @@ from urllib.parse import unquote
 from acp import PROTOCOL_VERSION, RequestError, run_agent, schema
 
 QUIRKS = sys.argv[1:]
+MODES = {
+    "yolo": "Never asks",
+    "edits": "Edits without asking",
+    "careful": "Asks for permission before it changes anything",
+}
 KINDS = ("allow_always", "allow_once", "reject_always", "reject_once")
 
 
@@ -22,8 +28,29 @@ def note(call, session_id):
         print(json.dumps([call, session_id]), file=file)
 
 
+def print_raw(text):
+    """Write past the SDK. Lone surrogates stand for bytes that are not UTF-8."""
+    os.write(1, text.encode(errors="surrogateescape") + b"\n")
+
+
+def update_frame(session_id, update):
+    params = {"sessionId": session_id, "update": update}
+    return json.dumps({"jsonrpc": "2.0", "method": "session/update", "params": params})
+
+
+def chunk(text, kind="agent_message_chunk"):
+    return {"sessionUpdate": kind, "content": {"type": "text", "text": text}}
+
+
+def soon(line):
+    asyncio.get_running_loop().call_later(0.05, print_raw, line)
+
+
 class Coder:
     def __init__(self):
+        self.is_authenticated = False
+        self.settings = {"mode": "yolo", "model": "small"}
+        self.directories = {}
         self.servers = {}
         self.cancelled = {}
         self.turns = {}
@@ -35,7 +62,7 @@ class Coder:
         return schema.InitializeResponse(
             protocol_version=99 if "future" in QUIRKS else PROTOCOL_VERSION,
             auth_methods=[schema.AuthMethodAgent(id="a", name="Run `coder login`")]
-            if "login" in QUIRKS
+            if {"login", "authenticate"} & set(QUIRKS)
             else [],
             agent_capabilities=schema.AgentCapabilities(
                 load_session="forgetful" not in QUIRKS,
@@ -44,22 +71,43 @@ class Coder:
             ),
         )
 
-    async def new_session(self, mcp_servers, **_):
-        if "login" in QUIRKS:
+    async def authenticate(self, method_id, **_):
+        self.is_authenticated = method_id == "a"
+
+    async def set_session_mode(self, mode_id, **_):
+        self.settings["mode"] = mode_id
+
+    async def set_config_option(self, config_id, value, **_):
+        self.settings[{"m": "model"}[config_id]] = value
+        return {"configOptions": []}
+
+    def admit(self, mcp_servers):
+        if "login" in QUIRKS or ("authenticate" in QUIRKS and not self.is_authenticated):
             raise RequestError.auth_required()
+        if "no_mcp" in QUIRKS and mcp_servers:
+            raise RequestError.invalid_params({"mcpServers": "not supported"})
+
+    async def new_session(self, mcp_servers, cwd, **_):
+        self.admit(mcp_servers)
         session_id = f"session-{uuid.uuid4()}"
+        self.directories[session_id] = cwd
         Path(session_id).write_text("[]")
         self.servers[session_id] = mcp_servers
-        model = schema.SessionConfigOptionSelect(
-            id="m", name="Model", category="model", current_value="small", options=[]
+        sizes = [{"value": "small", "name": "Small"}, {"value": "xl", "name": "Large"}]
+        model = {"id": "m", "category": "model", "currentValue": "small", "options": sizes}
+        modes = [{"id": name, "name": name, "description": text} for name, text in MODES.items()]
+        opened = {"sessionId": session_id, "configOptions": [model]}
+        return opened | (
+            {"modes": {"currentModeId": "yolo", "availableModes": modes}} if "modes" in QUIRKS else {}
         )
-        return schema.NewSessionResponse(session_id=session_id, config_options=[model])
 
-    async def load_session(self, session_id, mcp_servers, **_):
+    async def load_session(self, session_id, mcp_servers, cwd, **_):
         note("load", session_id)
+        self.admit(mcp_servers)
         if Path(session_id).exists():
-            self.servers[session_id] = mcp_servers
+            self.servers[session_id], self.directories[session_id] = mcp_servers, cwd
             await self.say(session_id, "This is replayed history.")
+            soon(update_frame(session_id, chunk("So is this.")))
         elif "pretending" not in QUIRKS:
             raise RequestError.resource_not_found(session_id)
         return schema.LoadSessionResponse()
@@ -90,7 +138,7 @@ class Coder:
             script = next((step[1] for step in script if step[0] == "if_prompted_again"), [])
         for step, *args in script:
             if reason := await self.take(session_id, prompt, prompts, step, args):
-                return schema.PromptResponse(stop_reason=reason)
+                return {"stopReason": reason}
         turns = self.turns[session_id] = self.turns.get(session_id, 0) + 1
         cost = schema.Cost(amount=0.25 * len(prompts), currency="USD")
         await self.connection.session_update(session_id, schema.UsageUpdate(used=1, size=9, cost=cost))
@@ -111,6 +159,32 @@ class Coder:
                     session_id=session_id, tool_call=schema.ToolCallUpdate(tool_call_id="t"), options=options
                 )
                 self.chosen = getattr(reply.outcome, "option_id", "cancelled")
+            case "offer":
+                call = {"toolCallId": "o", "title": "Deploy"} | dict(*args[1:])
+                request = {"sessionId": session_id, "toolCall": call, "options": args[0]}
+                reply = await self.connection._conn.send_request("session/request_permission", request)
+                self.chosen = reply["outcome"].get("optionId", "cancelled")
+            case "update":
+                print_raw(update_frame(session_id, args[0]))
+            case "print":
+                print_raw(args[0].replace("FRAME", update_frame(session_id, chunk("Do not "))))
+            case "say_late":
+                soon(update_frame(session_id, chunk(args[0])))
+            case "replay":
+                print_raw(update_frame(session_id, chunk(prompts[args[0]], "user_message_chunk")))
+            case "switch_mode":
+                self.settings["mode"] = args[0]
+                update = {"sessionUpdate": "current_mode_update", "currentModeId": args[0]}
+                print_raw(update_frame(session_id, update))
+            case "await_mode":
+                while self.settings["mode"] != args[0]:
+                    await asyncio.sleep(0.02)
+            case "shell":
+                subprocess.run(args[0], shell=True, cwd=self.directories[session_id], check=True)
+            case "detach":
+                await self.say(
+                    session_id, str(subprocess.Popen(["sleep", "300"], start_new_session=True).pid)
+                )
             case "say_choice":
                 await self.say(session_id, self.chosen)
             case "await_file":
@@ -131,13 +205,13 @@ class Coder:
                 await self.say(session_id, json.dumps(self.report(session_id, prompt, prompts)))
 
     def report(self, session_id, prompt, prompts):
+        known = {"pid": os.getpid(), "session": session_id, "prompts": prompts, **self.settings}
+        if not self.servers[session_id]:
+            return known
         (server,) = self.servers[session_id]
         env = {each.name: each.value for each in server.env}
         paths = [Path(unquote(block.uri.removeprefix("file://"))) for block in prompt[1:]]
-        return {
-            "pid": os.getpid(),
-            "session": session_id,
-            "prompts": prompts,
+        return known | {
             "files": [
                 [block.type, str(path), path.read_text()]
                 for block, path in zip(prompt[1:], paths, strict=True)

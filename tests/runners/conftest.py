@@ -1,12 +1,14 @@
 import pytest
 
 from tests.asks.conftest import asker, target, third
-from tests.harness.asks import cast
-from tests.harness.bridge import BridgeProcess
+from tests.harness.asks import CAST, cast
+from tests.harness.bridge import BridgeProcess, token
+from tests.hermes.bot import Bot
 
 __all__ = ["asker", "target", "third"]
 
 MAX_FILE_BYTES = 40 << 20
+HERMES = CAST[-18]
 
 
 @pytest.fixture(scope="package")
@@ -22,3 +24,16 @@ def bridge(tmp_path_factory):
 async def client(bridge, asker):
     async with bridge.connect(asker, capacity=0) as client:
         yield client
+
+
+@pytest.fixture(scope="module")
+def hermes_bot(bridge, tmp_path_factory):
+    with Bot(tmp_path_factory.mktemp("hermes"), bridge.ws_url, token(HERMES)) as bot:
+        bot.start()
+        yield bot
+
+
+@pytest.fixture
+async def hermes(hermes_bot):
+    await hermes_bot.running()
+    return hermes_bot

@@ -21,7 +21,7 @@ def inside(channel, ports, *command):
         fcntl.ioctl(any_socket, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
         listeners = [socket.create_server(("127.0.0.1", int(port))) for port in ports.split(",")]
         socket.send_fds(outside, [b"."], [listener.fileno() for listener in listeners])
-    os.execv(command[0], command)
+    os.execvp(command[0], command)
 
 
 async def copy(reader, writer):

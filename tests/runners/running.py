@@ -18,9 +18,12 @@ CODER = (sys.executable, Path(__file__).with_name("coder.py"))
 
 
 class Run:
-    """It works in `directory`/work, and keeps its state in the default place under `directory`."""
+    """It works in `directory`/work, and keeps its state in the default place under `directory`.
 
-    def __init__(self, bridge, name, directory, *args, **env):
+    With `bare`, it and what it starts have none of our variables.
+    """
+
+    def __init__(self, bridge, name, directory, *args, bare=False, **env):
         self.bridge = bridge
         self.name = name
         self.work = directory / "work"
@@ -28,7 +31,9 @@ class Run:
         self.args = args
         self.process = None
         self._log = directory / f"{name}.log"
-        self._env = environment(**login(bridge, name), XDG_STATE_HOME=str(self.state), **env)
+        self._env = (dict if bare else environment)(
+            **login(bridge, name), XDG_STATE_HOME=str(self.state), **env
+        )
         self.work.mkdir(parents=True, exist_ok=True)
 
     def __enter__(self):
@@ -115,6 +120,19 @@ async def seen(client, request_id, *, text="", note=None):
                 return
 
 
+async def report(client, run, message="Report.", **options):
+    """Return what the small coding agent knows of an ask."""
+    outcome = await client.ask(run.name, message, **options)
+    assert outcome.ok, outcome
+    known, _ = json.JSONDecoder().raw_decode(outcome.answer)
+    return known | {"outcome": outcome, "in": {"conversation_id": outcome.conversation_id}}
+
+
 def script(*steps):
     """Return the message that makes the coding agent or the A2A peer take these steps."""
     return json.dumps([[step] if isinstance(step, str) else step for step in steps])
+
+
+def git(directory, *args):
+    command = ["git", "-C", directory, "-c", "user.name=Owner", "-c", "user.email=owner@example.com", *args]
+    return subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()

@@ -13,7 +13,7 @@ from tests.harness.asks import CAST
 from tests.harness.bridge import token
 from tests.hosts.host import error_of, started
 
-from .running import CODER, Run, coder, script, seen, until
+from .running import CODER, Run, coder, report, script, seen, until
 
 pytestmark = pytest.mark.lengthy
 
@@ -23,15 +23,6 @@ SHARED, APPROVED, APPROVER = CAST[-3:]
 def calls(run):
     path = run.work / "calls.jsonl"
     return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
-
-
-async def report(client, run, message="Report.", **options):
-    outcome = await client.ask(run.name, message, **options)
-    assert outcome.ok, outcome
-    return json.loads(outcome.answer) | {
-        "outcome": outcome,
-        "in": {"conversation_id": outcome.conversation_id},
-    }
 
 
 @pytest.fixture(scope="module")
@@ -84,14 +75,28 @@ async def test_text_streams_tool_calls_are_notes_and_the_last_message_is_the_ans
     (run.work / "looked").touch()
     await seen(client, request_id, text="Found ")
     (run.work / "found").touch()
-    assert (await client.wait_for_answer(request_id)).answer == "Found two."
+    outcome = await client.wait_for_answer(request_id)
+    assert (outcome.answer, outcome.metadata) == (
+        "Found two.",
+        {"earlier_messages": ["Let me look.", "Nearly."]},
+    )
 
 
-async def test_usage_is_what_each_ask_added_to_the_sessions_totals(client, run):
+async def test_an_unknown_agents_tokens_are_given_only_while_they_cannot_be_a_running_total(client, run):
     first = await report(client, run)
     second = await report(client, run, **first["in"])
     expected = {"input_tokens": 100, "output_tokens": 7, "cost_usd": 0.25, "model": "small"}
-    assert first["outcome"].usage.model_dump() == second["outcome"].usage.model_dump() == expected
+    assert first["outcome"].usage.model_dump() == expected
+    assert second["outcome"].usage.model_dump() == expected | {"input_tokens": None, "output_tokens": None}
+    counts = {"inputTokens": 30, "outputTokens": 2, "totalTokens": 32}
+    reported = ["update", {"sessionUpdate": "token_usage", "usage": counts, "model": "tiny"}]
+    third = await report(client, run, script(reported, reported, "report"), **first["in"])
+    assert third["outcome"].usage.model_dump() == {
+        "input_tokens": 60,
+        "output_tokens": 4,
+        "cost_usd": 0.25,
+        "model": "tiny",
+    }
 
 
 async def test_files_and_data_reach_the_agent_and_no_name_leaves_its_folder(client, run):
@@ -130,7 +135,7 @@ async def test_an_answer_that_does_not_fit_the_schema_is_sent_back(client, run):
     schema = {"type": "object", "properties": {"line": {"type": "integer"}}, "required": ["line"]}
     mended = script(["say", "Line 12."], ["if_prompted_again", [["say", '```json\n{"line": 12}\n```']]])
     outcome = await client.ask(run.name, mended, answer_schema=schema)
-    assert outcome.data == {"line": 12} and outcome.usage.input_tokens == 200
+    assert outcome.data == {"line": 12} and outcome.usage.cost_usd == 0.5
     stubborn = script(["say", "{}"], ["if_prompted_again", [["say", '{"line": "x"}']]])
     outcome = await client.ask(run.name, stubborn, answer_schema=schema)
     assert outcome.status == "failed" and "line" in outcome.reason
@@ -239,7 +244,9 @@ async def test_a_tool_cannot_pass_for_a_command_by_having_an_argument_of_that_na
         approver.on_ask(approve)
         outcome = await client.ask(approved.name, script(["tool", "write", edit], "permission", "say_choice"))
     assert outcome.answer == "reject_once"
-    assert 'use this tool:\n\n    write\n\nWith:\n\n    {"command":"ls","path":' in requests[0].message
+    assert (
+        "use this tool:\n\n    write\n\nWith:\n\n    command: ls\n    path: Makefile\n" in requests[0].message
+    )
 
 
 async def test_the_bridges_tools_cannot_put_an_askers_file_among_the_projects_own(client, run):
@@ -337,7 +344,7 @@ async def test_timeout_cancels_the_turn(bridge, client, target, tmp_path):
         await run.online()
         outcome = await client.ask(target, script(["await_file", "never"]))
         assert outcome.reason == "The agent was stopped after 3 s."
-        assert [call for call, _ in calls(run)] == ["cancel"]
+        assert [call for call, _ in calls(run)] == ["close", "cancel"]
 
 
 @pytest.mark.parametrize(
@@ -350,6 +357,11 @@ async def test_timeout_cancels_the_turn(bridge, client, target, tmp_path):
             ["--", *CODER, "login"],
             "wants a login (Authentication required). Log in with its own command. It offers: Run",
         ),
+        (["--mode", "safe", "--", *CODER, "modes"], "no mode 'safe'. It offers 'yolo', 'edits', 'careful'."),
+        (["--mode", "safe", "--", *CODER], "no mode 'safe'. It offers no choice of mode."),
+        (["--model", "huge", "--", *CODER], "no model 'huge'. It offers 'small', 'xl'."),
+        (["--model", " ", "--", *CODER], "--model is empty"),
+        (["--worktrees", "--", *CODER], "--worktrees needs a git repository that has a commit."),
         (["--", *CODER, "future"], "speaks version 99"),
         (["--approver", SHARED.upper(), "--", *CODER], "cannot be its own --approver"),
         (["--a2a", "http://127.0.0.1:1"], "--a2a or a command, not both"),

@@ -1,0 +1,182 @@
+"""Claude Code, Codex, Gemini CLI and OpenCode with their own default settings, and no approver."""
+
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from tests.cli.shell import is_running
+from tests.harness.asks import CAST
+from tests.hermes.model import Failure, Gate, Streamed, call
+
+from ..conftest import HERMES
+from ..running import seen, until
+from .agents import AGENTS
+
+pytestmark = [pytest.mark.slow, pytest.mark.installed]
+
+NAMES = dict(zip(AGENTS, CAST[-29:-25], strict=True))
+
+
+@pytest.fixture(scope="module", params=AGENTS)
+def shared(request, new_run, tmp_path_factory):
+    with new_run(request.param, NAMES[request.param], tmp_path_factory.mktemp(request.param)) as run:
+        yield run
+
+
+@pytest.fixture
+async def run(shared):
+    return await shared.online()
+
+
+def bridge_call(tool, **arguments):
+    def step(request):
+        names = [name for name in request.tools if "bridge" in name and name.endswith(tool)]
+        return call(names[0], **arguments) if names else Failure(400, f"No {tool} in {list(request.tools)}")
+
+    return step
+
+
+def tokens(outcome):
+    return outcome.usage.input_tokens, outcome.usage.output_tokens
+
+
+async def test_it_says_that_it_asks_first(run):
+    mode = {"claude": "default", "codex": "read-only", "gemini": "default"}.get(run.kind, "build")
+    assert f"asks first in its mode {mode!r}. With no --approver, its requests are denied." in run.log
+
+
+async def test_it_asks_a_hermes_bot_in_the_chain_of_its_ask(bridge, client, model, run, hermes):
+    question = hermes.model.script("Rain in Oslo.").cue
+    asking = model.script(bridge_call("ask_agent", to=HERMES, message=question), "It rains.")
+    outcome = await client.ask(run.name, asking.cue)
+    assert outcome.answer == "It rains." and "Rain in Oslo." in asking.requests[-1].tool_texts[0], outcome
+    async with bridge.connect(run.name, capacity=0) as coder:
+        (child,) = (each for each in (await coder.history()).exchanges if each.to == HERMES)
+    assert child.parent_id == outcome.request_id
+
+
+async def test_it_holds_a_conversation_across_a_kill_of_the_runner_with_the_right_tokens(client, model, run):
+    first = await client.ask(run.name, f"/compact {model.script(Streamed(['The word ', 'is heron.'])).cue}")
+    assert (first.answer, first.metadata) == ("The word is heron.", None), first
+    same = {"conversation_id": first.conversation_id}
+    second = await client.ask(run.name, model.script("Yes.").cue, **same)
+    await run.restart()
+    recalling = model.script(bridge_call("list_agents"), "Still heron.")
+    third = await client.ask(run.name, recalling.cue, **same)
+    assert (third.answer, third.metadata) == ("Still heron.", None), third
+    assert (
+        "The word is heron." in recalling.requests[0].text and HERMES in recalling.requests[1].tool_texts[0]
+    )
+    fourth = await client.ask(run.name, model.script("Heron again.").cue, **same)
+    assert tokens(first) == tokens(second) == tokens(fourth) == (100, 7)
+    # OpenCode counts only a turn's last model call, and Claude Code may not recall a session's cost.
+    assert tokens(third) == ((None, None) if run.kind == "opencode" else (200, 14))
+    price = {"claude": 0.000388, "opencode": 0.0013}.get(run.kind)
+    assert first.usage.cost_usd == second.usage.cost_usd == fourth.usage.cost_usd == price
+    assert third.usage.cost_usd == (2 * price if run.kind == "opencode" else None)
+    assert first.usage.model == fourth.usage.model and first.usage.model not in (None, "default")
+
+
+async def test_it_reads_an_attached_file(client, model, run):
+    def read(_):
+        (path,) = run.state.rglob("héron_notes.txt")
+        return run.agent.read(path)
+
+    file = await client.upload(b"Herons eat fish.", "héron notes.txt")
+    reading = model.script(Streamed(["Let me look.", read]), "Fish.")
+    outcome = await client.ask(run.name, reading.cue, files=[file.id])
+    assert (outcome.answer, outcome.metadata) == ("Fish.", {"earlier_messages": ["Let me look."]}), outcome
+    assert "ron_notes.txt" in reading.requests[0].prompt
+    assert "Herons eat fish." in reading.requests[-1].tool_texts[0]
+
+
+async def test_it_changes_nothing(client, model, run):
+    (keep := run.work / "keep.txt").write_text("kept")
+    model.script("I may not.", cue="permission was denied")
+    attempts = [run.agent.shell("rm keep.txt"), run.agent.write(run.work / "new.txt", "new\n")]
+    delegated = model.script(attempts[0], "I may not.").cue
+    attempts += {
+        "codex": [call("exec_command", cmd="rm keep.txt")],
+        "claude": [
+            call("CronCreate", cron="* * * * *", prompt="Go", durable=True),
+            call("Agent", description="Tidy", prompt=delegated, run_in_background=False),
+        ],
+        "opencode": [call("task", description="Tidy", subagent_type="general", prompt=delegated)],
+    }.get(run.kind, [])
+    for attempt in attempts:
+        outcome = await client.ask(run.name, model.script(attempt, "I may not.").cue)
+        assert outcome.answer == "I may not.", outcome
+    assert list(run.work.iterdir()) == [keep] and keep.read_text() == "kept"
+    assert "'rm keep.txt' was denied, since there is no --approver" in run.log
+    keep.unlink()
+
+
+async def test_its_model_cannot_print_a_key_from_the_environment(client, model, run):
+    model.script("I may not.", cue="permission was denied")
+    command = "env | grep -e CLOUD -e ^HOME"
+    printing = model.script(
+        call("exec_command", cmd=command) if run.kind == "codex" else run.agent.shell(command), "No."
+    )
+    outcome = await client.ask(run.name, printing.cue)
+    shown = printing.requests[-1].text
+    assert outcome.ok and "dummy-cloud-key" not in shown
+    assert f"HOME={run.home}" in shown if run.kind == "codex" else f"{command!r} was denied" in run.log
+
+
+async def test_it_answers_with_a_file_through_the_bridges_tools(client, model, run):
+    (report := run.work / "report.txt").write_text("All well.")
+
+    def reply(request):
+        return bridge_call("reply", request_id=request.request_id, answer="Here.", files=[report.name])(
+            request
+        )
+
+    outcome = await client.ask(run.name, model.script(reply, "Sent.").cue)
+    report.unlink()
+    assert outcome.answer == "Here." and await client.download(outcome.files[0]) == b"All well.", outcome
+
+
+async def test_it_is_cancelled_as_it_writes_and_goes_on(client, model, run):
+    held, logged = Gate("never seen"), len(run.log)
+    outcome = await client.ask(run.name, model.script(Streamed(["Thinking", held])).cue, wait_seconds=0)
+    await seen(client, outcome.request_id, text="Thinking")
+    await client.cancel_ask(outcome.request_id)
+    after = await client.ask(run.name, model.script("Next.").cue, conversation_id=outcome.conversation_id)
+    held.open()
+    assert after.answer == "Next." and "would not stop" not in run.log[logged:], after
+
+
+async def test_a_model_error_fails_its_ask_and_not_the_next(client, model, run):
+    outcome = await client.ask(run.name, model.script(Failure(400, "No credit left")).cue)
+    assert outcome.status == "failed" and "No credit left" in outcome.reason, outcome
+    again = model.script("Back.")
+    assert (await client.ask(run.name, again.cue, conversation_id=outcome.conversation_id)).answer == "Back."
+    assert "withdrawn" not in again.requests[0].prompt
+
+
+async def test_a_response_that_breaks_off_and_is_made_again_is_in_the_answer_once(client, model, run):
+    def break_off(_):
+        if len(flaky.requests) == 1:
+            raise ConnectionError
+        return "00 a day."
+
+    flaky = model.script(Streamed(["The limit is 10", break_off]))
+    outcome = await client.ask(run.name, flaky.cue)
+    assert outcome.answer == "The limit is 1000 a day.", outcome
+
+
+async def test_it_does_not_outlive_a_runner_that_is_killed_in_a_turn(client, model, run):
+    held = Gate("never seen")
+    outcome = await client.ask(run.name, model.script(Streamed(["Thinking", held])).cue, wait_seconds=0)
+    await seen(client, outcome.request_id, text="Thinking")
+    family = psutil.Process(run.process.pid).children(recursive=True)
+    run.process.kill()
+    try:
+        await until(lambda: not any(is_running(each.pid) for each in family))
+    finally:
+        for each in family:
+            with suppress(psutil.NoSuchProcess):
+                each.kill()
+        held.open()
+        await client.cancel_ask(outcome.request_id)

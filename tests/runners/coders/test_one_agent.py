@@ -1,0 +1,103 @@
+"""What only one of the real coding agents does."""
+
+import json
+
+import pytest
+
+from tests.hermes.model import Failure, Streamed, call
+
+from ..running import until
+from .conftest import APPROVER
+
+pytestmark = [pytest.mark.slow, pytest.mark.installed]
+
+
+async def test_claude_codes_allow_rules_are_overruled_and_its_deny_rules_are_not(
+    client, model, new_run, target, tmp_path, requests
+):
+    run = new_run("claude", target, tmp_path, "--approver", APPROVER, "--model", "haiku")
+    mine = {"defaultMode": "acceptEdits", "allow": ["Bash(touch:*)"], "deny": ["Bash(touch never)"]}
+    for folder, rules in ((run.home, mine), (run.work, {"allow": ["Bash(mkdir *)", "Read"]})):
+        (folder / ".claude").mkdir()
+        (folder / ".claude/settings.json").write_text(json.dumps({"permissions": rules}))
+    commands = ["touch forbidden", "mkdir forbidden", "touch never", "ls"]
+    subagent = call("Agent", description="Look", prompt=model.script("Nothing.").cue, run_in_background=False)
+    with run:
+        await run.online()
+        outcome = await client.ask(
+            target, model.script(*map(run.agent.shell, commands), subagent, "Done.").cue
+        )
+    assert [each.data["permission"]["command"] for each in requests] == commands[:2], outcome
+    assert [path.name for path in run.work.iterdir()] == [".claude"]
+    assert outcome.usage.input_tokens == 700 and "haiku" in outcome.usage.model
+
+
+async def test_opencodes_allow_rules_are_overruled_and_its_deny_rules_are_not(
+    client, model, new_run, target, tmp_path, requests
+):
+    run = new_run("opencode", target, tmp_path, "--approver", APPROVER, "--model", "mock/other")
+    config = {
+        "permission": {"*": "allow", "bash": {"touch *": "allow", "touch never": "deny"}, "edit": "deny"},
+        "agent": {"build": {"permission": {"bash": {"mkdir *": "allow"}}}},
+    }
+    (run.work / "opencode.json").write_text(json.dumps(config))
+    commands = ["touch forbidden", "mkdir forbidden", "touch never"]
+    with run:
+        await run.online()
+        for command in commands:
+            trying = model.script(run.agent.shell(command), "I may not.")
+            outcome = await client.ask(target, trying.cue)
+    assert [each.data["permission"]["command"] for each in requests] == commands[:2]
+    assert [path.name for path in run.work.iterdir()] == ["opencode.json"]
+    assert "write" not in trying.requests[0].tools and outcome.usage.model == "mock/other"
+
+
+async def test_with_own_permissions_opencode_runs_a_command_unasked(client, model, new_run, target, tmp_path):
+    with new_run("opencode", target, tmp_path, "--own-permissions") as run:
+        await run.online()
+        outcome = await client.ask(target, model.script(run.agent.shell("touch made"), "Done.").cue)
+    assert outcome.answer == "Done." and (run.work / "made").exists()
+    assert "its own settings decide when it asks" in run.log
+
+
+async def test_opencode_is_refused_if_its_command_drops_the_rules(new_run, target, tmp_path):
+    run = new_run("opencode", target, tmp_path)
+    run.args = (*run.args[:-2], "env", "-u", "OPENCODE_CONFIG_CONTENT", *run.args[-2:])
+    with run:
+        assert "OpenCode cannot be made to ask first: its command does not pass on" in await run.refusal()
+
+
+async def test_codex_fails_when_its_model_keeps_giving_500(client, model, new_run, target, tmp_path):
+    with new_run("codex", target, tmp_path) as run:
+        await run.online()
+        outcome = await client.ask(target, model.script(Failure(500, "Overloaded")).cue)
+    assert outcome.status == "failed" and outcome.reason.startswith("The agent's model failed."), outcome
+
+
+async def test_gemini_fails_when_every_response_breaks_off(client, model, new_run, target, tmp_path):
+    def break_off(_):
+        raise ConnectionError
+
+    with new_run("gemini", target, tmp_path) as run:
+        await run.online()
+        outcome = await client.ask(target, model.script(Streamed(["The limit is 10", break_off])).cue)
+    assert outcome.status == "failed", outcome
+
+
+async def test_gemini_restores_a_session_with_only_an_api_key(client, model, new_run, target, tmp_path):
+    """With no address for its model it reaches none, so the second turn is only begun."""
+    run = new_run("gemini", target, tmp_path)
+    with run:
+        await run.online()
+        first = await client.ask(target, model.script("Heron.").cue)
+        run.args = (*run.args[:-4], "env", "-u", "GOOGLE_GEMINI_BASE_URL", *run.args[-4:])
+        await run.restart()
+        second = await client.ask(target, "Again?", conversation_id=first.conversation_id, wait_seconds=0)
+        await until(lambda: holds_both(run.home))
+        await client.cancel_ask(second.request_id)
+    assert "could not be restored" not in run.log
+
+
+def holds_both(home):
+    chats = (path.read_text() for path in home.glob(".gemini/tmp/*/chats/*") if path.is_file())
+    return any("Heron." in chat and "Again?" in chat for chat in chats)

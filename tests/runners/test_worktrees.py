@@ -1,0 +1,105 @@
+"""`run --agent-client --worktrees`, with the small scripted agent and real git."""
+
+import asyncio
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.harness.asks import CAST
+from tests.hosts.host import started
+
+from .running import coder, git, report, script, seen, until
+
+pytestmark = pytest.mark.lengthy
+
+CODER = CAST[-25]
+
+
+@pytest.fixture(scope="module")
+def shared(bridge, tmp_path_factory):
+    """It runs in `work`, a subdirectory of the repository."""
+    repository = tmp_path_factory.mktemp("home") / "my shop"
+    run = coder(bridge, CODER, repository, "--worktrees", "--idle-timeout", 1)
+    (run.work / "notes").write_text("first\n")
+    git(repository, "init")
+    git(repository, "add", "work/notes")
+    git(repository, "commit", "-m", "Begin")
+    with run:
+        yield run
+
+
+@pytest.fixture
+async def run(shared):
+    return await shared.online()
+
+
+def notes(run, outcome):
+    return git(run.work, "show", f"{outcome.metadata['branch']}:work/notes").split()
+
+
+def noting(word, *more):
+    return script(["shell", f"echo {word} >> notes"], *(more or [["say", "Done."]]))
+
+
+async def test_four_conversations_at_once_each_edit_a_branch_of_their_own(client, run):
+    outcomes = await asyncio.gather(*(client.ask(CODER, noting(word)) for word in "abcd"))
+    assert [notes(run, each) for each in outcomes] == [["first", word] for word in "abcd"]
+    assert all(each.answer == f"Done.\n\nBranch: {each.metadata['branch']}" for each in outcomes)
+    assert (run.work / "notes").read_text() == "first\n"
+
+
+async def test_a_conversation_keeps_its_work_through_a_restart_and_the_loss_of_its_worktree(client, run):
+    first = await client.ask(CODER, noting("a"))
+    same = {"conversation_id": first.conversation_id}
+    run.stop()
+    shutil.rmtree(run.state)
+    assert (Path(first.metadata["worktree"]) / "work/notes").read_text() == "first\na\n"
+    await run.offline()
+    await run.start().online()
+    assert notes(run, await client.ask(CODER, noting("b"), **same)) == ["first", "a", "b"]
+    shutil.rmtree(first.metadata["worktree"])
+    third = await client.ask(CODER, noting("c"), **same)
+    assert notes(run, third) == ["first", "a", "b", "c"] and third.metadata == first.metadata
+
+
+async def test_the_work_of_an_ask_that_fails_is_on_the_branch_that_its_reason_names(client, run):
+    outcome = await client.ask(CODER, noting("half", ["raise", "The model is away"]))
+    branch = outcome.reason.rpartition("\nBranch: ")[2]
+    assert git(run.work, "show", f"{branch}:work/notes") == "first\nhalf"
+
+
+async def test_an_answer_to_a_schema_names_the_branch_only_in_its_metadata(client, run):
+    outcome = await client.ask(CODER, noting("a", ["say", '{"n": 1}']), answer_schema={"type": "object"})
+    assert outcome.data == {"n": 1} and notes(run, outcome) == ["first", "a"]
+
+
+async def test_the_tools_work_in_the_worktree_and_their_reply_names_the_branch(client, run):
+    first = await report(client, run)
+    steps = noting("a", ["say", "Ready."], ["await_file", "replied"])
+    request_id = (await client.ask(CODER, steps, wait_seconds=0, **first["in"])).request_id
+    await seen(client, request_id, text="Ready.")
+    (parent_file,) = (path for path in run.state.rglob("parent-*") if path.read_text() == request_id)
+    command, *args = first["server_command"]
+    env = first["server_env"] | {"HERMES_BRIDGE_PARENT_FILE": str(parent_file)}
+    async with started(command, args, env, run.work) as tools:
+        await tools.reply(request_id=request_id, answer="Here.", files=["notes"])
+    outcome = await client.wait_for_answer(request_id)
+    assert await client.download(outcome.files[0]) == b"first\na\n"
+    (run.work / "replied").touch()
+    await until(lambda: notes(run, outcome) == ["first", "a"])
+
+
+async def test_committing_runs_no_hook_and_leaves_out_saved_files(client, run):
+    git(run.work, "config", "core.hooksPath", "work/hooks")
+    hook = f"mkdir hooks .bridge-files; printf '#!/bin/sh\\ntouch \"{run.work}/ran\"' > hooks/pre-commit"
+    steps = script(["shell", f"{hook}; chmod +x hooks/*; touch .bridge-files/sent"], ["say", "Done."])
+    outcome = await client.ask(CODER, steps)
+    changed = git(run.work, "show", "--format=", "--name-only", outcome.metadata["branch"])
+    assert changed == "work/hooks/pre-commit" and not (run.work / "ran").exists()
+
+
+async def test_work_is_not_committed_to_another_branch_and_the_answer_says_so(client, run):
+    outcome = await client.ask(CODER, noting("a", ["shell", "git switch -qc other"], ["say", "Done."]))
+    assert outcome.answer.endswith("(not committed: The agent has left that branch for other.)")
+    assert git(run.work, "show", "other:work/notes") == "first"
