@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from pathlib import Path
 
 from ....protocol.sizes import Fields
@@ -26,11 +25,17 @@ def _allowed(directory: Path, env: Mapping[str, str]) -> Iterator[str]:
     }
     for folder in (home, *projects):
         for name in ("settings.json", "settings.local.json"):
-            with suppress(OSError, ValueError):  # it has no rules from such a file either
-                rules = dig(json.loads((folder / name).read_bytes()), "permissions", "allow")
-                yield from (
-                    rule for rule in (rules if isinstance(rules, list) else ()) if isinstance(rule, str)
-                )
+            yield from _allowed_in(folder / name)
+
+
+def _allowed_in(path: Path) -> list[str]:
+    try:
+        rules = dig(json.loads(path.read_bytes()), "permissions", "allow")
+    except OSError:
+        return []
+    except ValueError:  # Claude Code may be able to read it all the same
+        return ["Bash", "Monitor", "WebFetch", "mcp__*"]
+    return [rule for rule in rules if isinstance(rule, str)] if isinstance(rules, list) else []
 
 
 def session_meta(directory: Path, env: Mapping[str, str]) -> Fields:
