@@ -85,12 +85,18 @@ async def test_gemini_fails_when_every_response_breaks_off(client, model, new_ru
 
 
 async def test_gemini_restores_a_session_with_only_an_api_key(client, model, new_run, target, tmp_path):
-    """With no address for its model it reaches none, so the second turn is only begun."""
+    """Its call for the second turn goes to a proxy that refuses it, so that turn is only begun."""
     run = new_run("gemini", target, tmp_path)
     with run:
         await run.online()
         first = await client.ask(target, model.script("Heron.").cue)
-        run.args = (*run.args[:-4], "env", "-u", "GOOGLE_GEMINI_BASE_URL", *run.args[-4:])
+        only_key = (
+            "env",
+            "-u",
+            "GOOGLE_GEMINI_BASE_URL",
+            f"HTTPS_PROXY=http://127.0.0.1:{model.server_port}",
+        )
+        run.args = (*run.args[:-4], *only_key, *run.args[-4:])
         await run.restart()
         second = await client.ask(target, "Again?", conversation_id=first.conversation_id, wait_seconds=0)
         await until(lambda: holds_both(run.home))
