@@ -127,6 +127,14 @@ async def test_constant_that_looks_like_a_schema_is_left_as_it_is(misfit):
     assert await misfit({"const": value, "enum": [value]}, value) is None
 
 
+@pytest.mark.parametrize("name", ["const", "enum", "properties"])
+async def test_property_or_definition_may_have_a_keywords_name(misfit, name):
+    root = {"$defs": {name: {"$ref": "#/$defs/Tag<a>"}, "Tag<a>": {"pattern": r"^\<a\>$"}}}
+    schema = {"properties": {name: {"$ref": f"#/$defs/{name}", "pattern": r"^\<"}}}
+    assert await misfit(schema, {name: "<a>"}, **root) is None
+    assert await misfit(schema, {name: "a"}, **root)
+
+
 def member(tag):
     return {"properties": {"kind": {"const": tag}, "n": {"type": "integer"}}}
 

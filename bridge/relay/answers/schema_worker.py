@@ -37,6 +37,8 @@ _CONSTRAINTS = {
     *("properties", "patternProperties", "additionalProperties", "unevaluatedProperties", "propertyNames"),
     *("required", "minProperties", "maxProperties", "dependencies", "dependentRequired", "dependentSchemas"),
 }
+# The keys of these are names, so one that is spelt `enum` is no keyword.
+_BY_NAME = {"properties", "patternProperties", "dependencies", "dependentSchemas", "$defs", "definitions"}
 _ANNOTATIONS = {"title", "description", "default", "examples", "deprecated", "readOnly", "writeOnly"}
 
 # The limits on time and memory govern. The validator's own would refuse a long text that fits.
@@ -102,7 +104,7 @@ def _respelt(part: Any) -> Any:
         return [_respelt(item) for item in part]
     if not isinstance(part, dict):
         return part
-    part = {key: value if key in ("const", "enum") else _respelt(value) for key, value in part.items()}
+    part = {keyword: _respelt_value(keyword, value) for keyword, value in part.items()}
     if isinstance(reference := part.get("$ref"), str) and reference.startswith("#"):
         part["$ref"] = "#" + quote(reference[1:], safe="/$%")  # generators write `#/$defs/Page<Größe>`
     if isinstance(pattern := part.get("pattern"), str):
@@ -110,6 +112,12 @@ def _respelt(part: Any) -> Any:
     if isinstance(patterns := part.get("patternProperties"), dict):
         part["patternProperties"] = {_respelt_pattern(key): value for key, value in patterns.items()}
     return part
+
+
+def _respelt_value(keyword: str, value: Any) -> Any:
+    if keyword in _BY_NAME and isinstance(value, dict):
+        return {name: _respelt(schema) for name, schema in value.items()}
+    return value if keyword in ("const", "enum") else _respelt(value)
 
 
 def _validator(schema: Schema, **keywords: Any) -> Validator:
