@@ -36,8 +36,8 @@ def stock(tmp_path_factory):
     """Start each stock server when a test first wants it."""
 
     @cache
-    def start(sdk="1.x", binding="JSONRPC"):
-        return stack.enter_context(Peer(tmp_path_factory.mktemp("peer"), sdk, binding)).listening()
+    def start(sdk="1.x", binding="JSONRPC", *quirks):
+        return stack.enter_context(Peer(tmp_path_factory.mktemp("peer"), sdk, binding, *quirks)).listening()
 
     with ExitStack() as stack:
         yield start
@@ -98,13 +98,15 @@ def ask(client, running):
         ("", CARD, "urn:weather", ""),
         ("/team/rain", f"/team/rain{CARD}", "http://localhost:{port}/", "/team/rain"),
         ("/team/rain/", f"/team/rain{CARD}", "{url}/rpc", "/team/rain/rpc"),
+        ("/cards", f"/cards{CARD}", "http://0.0.0.0:{own_port}/rpc", "/rpc"),
         ("/v1/card", "/v1/card", "http://[::]:{port}/rpc", "/rpc"),
         ("/cards/rain.json?v=2", "/cards/rain.json", "{url}/rpc", "/rpc"),
         ("/rpc", CARD, "{url}/rpc", "/rpc"),
     ],
 )
 async def test_the_agent_is_found_on_our_origin(front, elsewhere, ask, given, card_path, claimed, prefix):
-    front.card = card_at(claimed.format(url=front.url, elsewhere=elsewhere.url, port=free_port()))
+    ports = {"port": free_port(), "own_port": httpx.URL(front.url).port}
+    front.card = card_at(claimed.format(url=front.url, elsewhere=elsewhere.url, **ports))
     front.card_path, front.prefix = card_path, prefix
     assert (await ask(given)).answer == "Sunny."
 
@@ -114,6 +116,13 @@ async def test_an_agent_under_a_prefix_is_not_taken_for_the_one_at_the_root(fron
     front.rule = lambda call: front.forward(call._replace(path="/"))
     assert (await ask("/rain")).answer == "Sunny."
     assert [call.path for call in front.calls if call.has_message] == ["/rain/"]
+
+
+@pytest.mark.parametrize("status", [401, 404])
+async def test_the_agent_at_the_root_does_not_stand_in_for_one_that_refuses(front, status):
+    front.card_path, front.card = f"/rain{CARD}", card_at(f"http://localhost:{free_port()}/")
+    front.rule = lambda call: httpx.Response(status) if call.path.startswith("/rain") else None
+    assert f"HTTP {status}" in await refusal(f"{front.url}/rain")
 
 
 async def test_another_agents_card_is_refused(front, elsewhere):
@@ -173,9 +182,20 @@ async def test_a_card_that_promises_streams_in_vain_is_polled(front, ask):
     assert front.peer.calls(steps) == ["run"]
 
 
-async def test_a_peer_that_only_takes_messages_and_checks_nothing_answers(front, ask):
+@pytest.mark.slow
+@pytest.mark.parametrize("sdk", ["0.3", "0.2"])
+async def test_an_old_server_that_calls_its_lack_of_streams_a_fault_is_polled(stock, front, ask, sdk):
+    front.peer, front.card = stock(sdk, "JSONRPC", "polled"), card_at(front.url, "JSONRPC", sdk, **STREAMS)
+    assert (await ask(steps=(steps := script(["complete", gate()])))).ok
+    assert front.peer.calls(steps) == ["run"]
+
+
+@pytest.mark.parametrize("reads_method", [True, False])
+async def test_a_peer_that_only_takes_messages_and_checks_nothing_answers(front, ask, reads_method):
     def rule(call):
-        if call.method != "message/send":
+        if call.verb != "POST":
+            return httpx.Response(405)
+        if reads_method and call.method != "message/send":
             return httpx.Response(400, text="Unknown method")
         if not call.has_message:
             return httpx.Response(500)
@@ -399,6 +419,21 @@ async def test_a_task_that_can_never_be_read_fails_its_ask(front, ask, monkeypat
     front.rule = lambda call: rpc_error(-32603, "No database") if call.method == "GetTask" else None
     outcome = await ask(steps=script(["await_file", gate()]))
     assert outcome.reason == "The A2A agent gave an error: No database"
+
+
+@pytest.mark.parametrize("status", [404, 500])
+async def test_an_ask_waits_while_a_proxy_fails_every_call(front, client, running, monkeypatch, status):
+    monkeypatch.setattr(peer_module, "_PATIENTLY", (0, 0))
+    steps = script(["note", "On it"], ["await_file", go := gate()], ["complete", "Sunny."])
+    async with running():
+        request_id = (await client.ask(NAME, steps, queue=True, wait_seconds=0)).request_id
+        await seen(client, request_id, note="On it")
+        front.rule = lambda call: httpx.Response(status)
+        await seen(client, request_id, note="The A2A agent is down. Waiting for it.")
+        front.rule = lambda call: None
+        front.peer.touch(go)
+        assert (await client.wait_for_answer(request_id)).answer == "Sunny."
+    assert front.peer.calls(steps) == ["run"]
 
 
 @pytest.mark.parametrize("card", [{}, STREAMS])

@@ -24,6 +24,8 @@ _PAGES = 20
 # The pauses, in seconds, before a call that does no work is made again. An answer is worth a minute.
 _BRIEFLY = (0.1, 0.3, 0.6, 1)
 _PATIENTLY = (*_BRIEFLY, 2, 4, 8, 14, 30)
+# The servers of a2a-sdk 0.2 and 0.3 give this as an internal error.
+_NO_STREAMS = "Streaming is not supported by the agent"
 
 
 class CallFailed(AskFailed):
@@ -176,5 +178,7 @@ class Peer:
 
 def _kind_of(error: Exception) -> type[CallFailed]:
     if isinstance(error, errors.MethodNotFoundError | errors.UnsupportedOperationError):
+        return _Unsupported
+    if _NO_STREAMS in str(error):
         return _Unsupported
     return Faulted if isinstance(error, errors.InternalError | A2AClientError) else CallFailed

@@ -50,9 +50,11 @@ class Probe:
             raise self._failure(got)
         # What says the same to any call has not read it: a gateway that wants a header, or a broken server.
         if got == sent == await self._call_nothing():
-            if sent.status >= 500 or sent.code == _INTERNAL_ERROR:
+            if sent.status < 500 and sent.code != _INTERNAL_ERROR:
+                raise self._failure(sent)
+            # A server that reads every POST as a message trips over all three, but it turns a GET away.
+            if not self._is_rpc or sent == await self._call("GET", str(self.route.url), None):
                 raise Unreachable(f"it answers every call with {self._described(sent)}")
-            raise self._failure(sent)
         self._usual = got
 
     async def repeat(self) -> None:

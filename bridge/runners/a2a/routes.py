@@ -95,8 +95,8 @@ def _paths(claimed: httpx.URL, ours: httpx.URL, base: str | None) -> list[str]:
         return [path, base or "/"]
     if is_same_origin(claimed, ours):
         return [path, base + path, base]
-    # Outside the prefix there may be another agent, so that comes last.
-    return [base + path, base, *([path] if names_this_server else [])]
+    # On another port it is behind a proxy, where a path outside its prefix may be another agent's.
+    return [base + path, base, *([path] if names_this_server and claimed.port == ours.port else [])]
 
 
 def _means_itself(host: str) -> bool:

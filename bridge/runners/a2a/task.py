@@ -104,7 +104,12 @@ class RemoteTask:
             await self._begin(entry)
             return None
         if self._is_stale:
-            self._take(a2a.StreamResponse(task=await self._peer.get(entry.task_id)))
+            try:
+                self._take(a2a.StreamResponse(task=await self._peer.get(entry.task_id)))
+            except Faulted:
+                if await self._health.confirm():
+                    raise
+                return None  # a proxy has been answering for a peer that is down
         self._is_stale = True
         status = self._task.status
         if status.state in _ENDED:
