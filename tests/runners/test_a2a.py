@@ -230,10 +230,16 @@ async def test_reasoning_and_tool_calls_are_no_part_of_the_answer(client, peer, 
     for steps in [
         script(["artifact", "a", thought], *chunks),
         script(["artifact", "a", thought], ["complete", thought, "Rain at noon."]),
-        script(["direct", thought, "Rain at noon."]),
+        script(["direct", thought, tool, "Rain at noon."]),
     ]:
         outcome = await client.ask(run.name, steps)
         assert (outcome.answer, outcome.data) == ("Rain at noon.", None)
+    for steps in [script(["note", "On it"], ["artifact", "a", thought]), script(["direct", thought])]:
+        outcome = await client.ask(run.name, steps)
+        assert (outcome.status, outcome.reason) == (
+            "failed",
+            "The A2A agent completed its task, but gave no answer.",
+        )
 
 
 async def test_a_peer_that_raises_fails_the_ask(client, peer, run):

@@ -244,14 +244,16 @@ class RemoteTask:
 
     def _result(self) -> list[parts.Group]:
         """Return the artifacts. If they have no text, the last status's message goes first."""
-        artifacts = parts.artifacts_of(self._task)
-        if not artifacts:
+        if not self._task.artifacts:
             return self._last_words()
+        artifacts = parts.artifacts_of(self._task)
         return (
             artifacts if parts.text_of(artifacts) else parts.groups_of(self._task.status.message) + artifacts
         )
 
     async def _answer(self, groups: Sequence[parts.Group]) -> Answer:
+        if not (groups := parts.without_working(groups)):
+            raise AskFailed("The A2A agent completed its task, but gave no answer.")
         text, data, files = await parts.receive(self._job, self._peer, groups)
         ids = {"task_id": self._entry.task_id, "context_id": self._entry.context_id}
         return Answer(text or None, data=data, files=files, metadata={"a2a": ids})
