@@ -168,6 +168,10 @@ class Coder:
                 print_raw(update_frame(session_id, args[0]))
             case "print":
                 print_raw(args[0].replace("FRAME", update_frame(session_id, chunk("Do not "))))
+            case "say_after_cancel":
+                await self.cancelled[session_id].wait()
+                soon(update_frame(session_id, chunk(args[0])))
+                return "cancelled"
             case "say_late":
                 soon(update_frame(session_id, chunk(args[0])))
             case "replay":
@@ -182,9 +186,8 @@ class Coder:
             case "shell":
                 subprocess.run(args[0], shell=True, cwd=self.directories[session_id], check=True)
             case "detach":
-                await self.say(
-                    session_id, str(subprocess.Popen(["sleep", "300"], start_new_session=True).pid)
-                )
+                orphan = ["sh", "-c", "sleep 300 >/dev/null & echo $!"]
+                await self.say(session_id, subprocess.check_output(orphan, start_new_session=True, text=True))
             case "say_choice":
                 await self.say(session_id, self.chosen)
             case "await_file":

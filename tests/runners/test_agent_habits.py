@@ -117,6 +117,23 @@ async def test_the_prompt_after_an_error_is_a_plain_one(client, run):
     assert "withdrawn" not in again["prompts"][-1] and len(again["prompts"]) == 2
 
 
+async def test_what_comes_before_a_last_tool_call_is_not_the_answer(client, run):
+    preamble = ["say", "Let me check."], ["tool", "pytest"]
+    mute = await client.ask(CODER, script(*preamble))
+    assert (mute.status, mute.reason) == ("failed", "The agent ended its turn with no answer.\nLet me check.")
+    assert (
+        await client.ask(CODER, script(*preamble, ["if_prompted_again", [["say", "Green."]]]))
+    ).answer == "Green."
+
+
+async def test_the_tail_of_a_cancelled_turn_is_not_in_the_next_answer(client, run):
+    old = await client.ask(CODER, script(["say", "Old"], ["say_after_cancel", " tail."]), wait_seconds=0)
+    await seen(client, old.request_id, text="Old")
+    await client.cancel_ask(old.request_id)
+    new = await client.ask(CODER, script(["say", "New."]), conversation_id=old.conversation_id)
+    assert (new.answer, new.metadata) == ("New.", None)
+
+
 async def test_a_cancel_ends_a_command_that_the_agent_leaves_running(client, run):
     steps = script(["tool", "sleep"], "detach", ["await_file", "never"])
     request_id = (await client.ask(CODER, steps, wait_seconds=0)).request_id
@@ -159,6 +176,10 @@ async def test_a_change_is_shown_as_a_diff_with_the_input_that_the_diff_lacks(cl
         "With:",
         "    everywhere: true",
     ]
+    (run.work / "old.txt").write_text("precious")
+    write = {"kind": "edit", "content": [{"type": "diff", "path": str(run.work / "old.txt"), "newText": "x"}]}
+    await client.ask(CODER, script(["offer", [option("yes")], write], "say_choice"))
+    assert "That replaces a file which is there" in approver.requests[1].message
 
 
 @pytest.mark.parametrize(

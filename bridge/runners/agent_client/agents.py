@@ -1,7 +1,7 @@
 """What is particular to each agent that we know. The rest of the runner names none of them."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -11,12 +11,12 @@ from .rules import claude, codex, opencode
 from .tools import qualified
 
 # Kinds of update that only the functions below make.
-FAILING, RECOVERED, RESTARTED = "_failing", "_recovered", "_restarted"
+FAILING, RECOVERED, RESTARTED, PAUSED = "_failing", "_recovered", "_restarted", "_paused"
 
 Environment = Mapping[str, str]
 
 
-def _no_rules(directory: Path, env: Environment) -> Fields:
+async def _no_variables(command: Sequence[str], env: Environment, is_strict: bool) -> Environment:
     return {}
 
 
@@ -27,10 +27,9 @@ class Agent:
     title: str = "The agent"
     ask_first: str | None = None  # the mode in which it asks before it changes anything
     unasked: str = ""  # what it does without asking even so
-    # Variables, and a session's `_meta`, that overrule the settings which would let it act unasked.
-    strict_variables: Callable[[Sequence[str], Environment], Awaitable[Environment]] | None = None
-    strict_meta: Callable[[Path, Environment], Fields] = _no_rules
-    session_meta: Fields = field(default_factory=dict)
+    # What to add to its environment and to a session's `_meta`. The flag says whether it is to ask first.
+    variables: Callable[[Sequence[str], Environment, bool], Awaitable[Environment]] = _no_variables
+    session_meta: Callable[[Path, Environment, bool], Fields] = lambda directory, env, is_strict: {}
     login_to_restore: str | None = (
         None  # the method that it uses unasked for a new session, but not an old one
     )
@@ -43,6 +42,11 @@ class Agent:
     read_update: Callable[[Update], Sequence[Update]] = lambda update: [update]
     read_call: Callable[[ToolCall], ToolCall] = lambda call: call
     read_stop: Callable[[Stop], Sequence[Update]] = lambda stop: []
+
+
+def _claude_update(update: Update) -> list[Update]:
+    """At its model's limit it goes on in a new message. This follows a whole one, but none that broke off."""
+    return [Update(kind=PAUSED), update] if update.kind == "usage_update" else [update]
 
 
 def _claude_stop(stop: Stop) -> list[Update]:
@@ -97,7 +101,8 @@ def _gemini_call(call: ToolCall) -> ToolCall:
         return call.model_copy(update={"raw_input": {"command": call.title, "note": note}, "content": []})
     if call.tool_call_id.startswith("resolve-prompt-"):
         return call.model_copy(update={"locations": [Location(path=call.title.partition(": ")[2])]})
-    return call
+    tool, separator, _ = call.tool_call_id.partition("__")
+    return call.model_copy(update={"name": tool}) if separator else call
 
 
 def _gemini_stop(stop: Stop) -> list[Update]:
@@ -121,18 +126,19 @@ KNOWN = {
         title="Claude Code",
         ask_first="default",
         unasked="reads the files of the project, and runs commands that it knows to be read-only",
-        strict_meta=claude.session_meta,
+        session_meta=claude.session_meta,
         counts="turn",
         keeps_cost=False,
+        read_update=_claude_update,
         read_stop=_claude_stop,
     ),
     "@agentclientprotocol/codex-acp": Agent(
         title="Codex",
         ask_first="read-only",
         unasked="runs commands in a sandbox, where they can read any file of this user but change none",
-        strict_variables=codex.variables,
-        session_meta={"mcpStartupAwaitTimeoutMs": 30_000},  # else its first turn has no MCP tools
-        prefers_resume=True,  # only that waits for them
+        variables=codex.variables,
+        session_meta=codex.session_meta,
+        prefers_resume=True,  # only that waits for the MCP tools
         counts="turn",
         read_update=_codex_update,
         read_call=_codex_call,
@@ -151,7 +157,7 @@ KNOWN = {
     "OpenCode": Agent(
         title="OpenCode",
         unasked="reads the files of the project",
-        strict_variables=opencode.variables,
+        variables=opencode.variables,
         counts="last call",
     ),
     "hermes-agent": Agent(

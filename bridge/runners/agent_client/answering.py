@@ -10,7 +10,7 @@ from ...protocol.sizes import Fields, encode
 from ..runner import Job
 from . import attachments, prompts
 from .sessions import Session, Sessions
-from .turn import Ignored, Turn
+from .turn import QUOTED_CHARS, Ignored, Turn
 
 logger = logging.getLogger("bridge")
 
@@ -18,7 +18,7 @@ _CORRECTIONS = 2  # how often an answer that does not fit the schema is sent bac
 
 
 class Answering:
-    """Prompts the agent again after a denial that silenced it, or after an answer that does not fit."""
+    """Prompts the agent again if it ends with no answer, or with one that does not fit."""
 
     def __init__(self, job: Job, session: Session, sessions: Sessions, new_turn: Callable[[], Turn]) -> None:
         self._job = job
@@ -54,14 +54,17 @@ class Answering:
         job = self._job
         await (turn := self._new_turn()).run(text, files)
         said, sent, denied = turn.messages.texts, turn.attachments, turn.denied
-        if denied and job.ask.open:  # some agents end their turn at a denial, without a word
-            await (turn := self._new_turn()).run(prompts.denied(job.ask))
+        # Some agents end their turn at a denial, or after a tool call, without a word.
+        has_trailed_off = said and not (turn.text or sent or turn.has_replied)
+        if (denied or has_trailed_off) and job.ask.open:
+            await (turn := self._new_turn()).run((prompts.denied if denied else prompts.unanswered)(job.ask))
             said, sent = said + turn.messages.texts, sent + turn.attachments
             denied = turn.denied or (None if turn.text else denied)
         if denied:
             raise AskFailed(f"The agent stopped when it was denied permission for: {denied[:1000]}")
         if not (turn.text or sent):
-            raise AskFailed(f"The agent ended its turn with no answer.\n{job.last_words}")
+            last_words = said[-1][-QUOTED_CHARS:] if said else job.last_words
+            raise AskFailed(f"The agent ended its turn with no answer.\n{last_words}")
         self._text = turn.text
         self._earlier += said[:-1] if turn.text else said
         stored = [await attachments.store(job, block, self._session.directory) for block in sent]

@@ -10,16 +10,28 @@ _TERM_SECONDS = 2
 
 
 def of(pid: int) -> list[psutil.Process]:
-    """Parents come before their children."""
     with suppress(psutil.Error):
         return psutil.Process(pid).children(recursive=True)
     return []
+
+
+def with_variable(name: str, value: str) -> list[psutil.Process]:
+    """A command that has detached has lost its parent, but still has the variables that it inherited."""
+    return [
+        each for each in psutil.process_iter(["environ"]) if (each.info["environ"] or {}).get(name) == value
+    ]
 
 
 def _is_running(process: psutil.Process) -> bool:
     with suppress(psutil.Error):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     return False
+
+
+def _birth(process: psutil.Process) -> tuple[float, int]:
+    with suppress(psutil.Error):
+        return process.create_time(), process.pid
+    return 0, process.pid
 
 
 async def outlasting(processes: Sequence[psutil.Process], seconds: float) -> list[psutil.Process]:
@@ -32,7 +44,8 @@ async def outlasting(processes: Sequence[psutil.Process], seconds: float) -> lis
 
 
 async def end(processes: Sequence[psutil.Process]) -> None:
-    """SIGTERM, then SIGKILL. The order matters: a shell whose command ends first would run its next one."""
+    """SIGTERM, then SIGKILL. Oldest first, as a shell whose command ends first would run its next one."""
+    processes = sorted(set(processes), key=_birth)
     try:
         for process in processes:
             with suppress(psutil.Error):

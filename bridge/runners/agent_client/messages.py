@@ -18,6 +18,7 @@ class Messages:
         self._length = 0
         self._id: str | None = None
         self._is_over = True
+        self._is_paused = False
 
     def __len__(self) -> int:
         return len(self._all)
@@ -26,9 +27,18 @@ class Messages:
     def texts(self) -> list[str]:
         return list(map(_joined, self._all))
 
+    @property
+    def last(self) -> str:
+        """The last message, unless something has ended it since, such as a tool call."""
+        return "" if self._is_over else _joined(self._all[-1])
+
     def end(self) -> None:
         """The next chunk begins another message."""
         self._is_over = True
+
+    def pause(self) -> None:
+        """The next chunk goes on with this message, even under another id."""
+        self._is_paused = True
 
     def take_back(self) -> None:
         """Drop the message that is being written."""
@@ -38,6 +48,8 @@ class Messages:
         self.end()
 
     def write(self, text: str, message_id: str | None) -> None:
+        if self._is_paused:
+            self._id, self._is_paused = message_id, False
         is_new = self._is_over or (message_id or self._id) != self._id
         if is_new and not text.strip():
             return

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ...protocol.sizes import Fields
 from ..runner import CannotRun
-from .agents import Agent
+from .agents import KNOWN, Agent
 from .frames import Named, Opened
 from .process import AgentProcess
 
@@ -98,6 +98,6 @@ def ask_first(agent: Agent, modes: Menu) -> Choice | None:
             "Choose with --mode, or give --own-permissions."
         )
     asking = [value for value, mode in modes.offered.items() if _plainly_asks(value, mode)]
-    if not asking or agent.strict_variables:
+    if not asking or agent in KNOWN.values():
         return None
     return modes.choice(modes.current if modes.current in asking else asking[0])

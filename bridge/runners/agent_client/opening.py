@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -56,6 +56,7 @@ class Opener:
         self.agent = Agent()
         self.mode: Choice | None = None
         self.holds_mode = False  # the agent may not leave its mode even during a turn
+        self.has_tools = True
         self._model: Choice | None = None
         self._command = command
         self._tools = tools
@@ -69,19 +70,22 @@ class Opener:
     @property
     def _is_strict(self) -> bool:
         """Whether the agent is to ask first. A --mode that is not about permission leaves that so."""
-        chosen = self.mode.value if self.mode else self._options.mode
-        is_wider = self.agent.ask_first and chosen not in (None, self.agent.ask_first, PLAN_MODE)
+        is_wider = (
+            self.agent.ask_first and self.mode and self.mode.value not in (self.agent.ask_first, PLAN_MODE)
+        )
         return not (self._options.own_permissions or is_wider)
 
     async def first_process(self) -> AgentProcess:
         """Return a running process. Raises AgentError or CannotRun."""
-        process = await self._started()
-        self.agent = KNOWN.get(process.greeting.agent_info.name, self.agent)
-        if self.agent.strict_variables and self._is_strict:
-            await process.close()
-            self._env |= await self.agent.strict_variables(self._command, self._env)
-            return await self._started()
-        return process
+        async with AsyncExitStack() as unless_kept:
+            process = await self._started()
+            unless_kept.push_async_callback(process.close)
+            self.agent = KNOWN.get(process.greeting.agent_info.name, self.agent)
+            if not (variables := await self.agent.variables(self._command, self._env, self._is_strict)):
+                unless_kept.pop_all()
+                return process
+        self._env |= variables
+        return await self._started()
 
     async def _started(self) -> AgentProcess:
         process = self.new_process()
@@ -94,7 +98,14 @@ class Opener:
 
     async def try_out(self, process: AgentProcess, place: Place) -> None:
         """Open a session as an ask will, and say how it is governed. Raises AgentError or CannotRun."""
-        opened, has_tools = await self._new(process, place)
+        try:
+            opened = await self._new(process, place)
+        except WantsLogin:
+            raise
+        except Refused as refusal:
+            self.has_tools = False
+            opened = await self._new(process, place)
+            logger.warning("%s works without the bridge's tools. %s", self.agent.title, refusal)
         try:
             options, modes = self._options, modes_of(opened)
             self._model = models_of(opened).choose(options.model) if options.model else None
@@ -103,15 +114,11 @@ class Opener:
             elif not options.own_permissions:
                 self.mode = ask_first(self.agent, modes)
                 self.holds_mode = self.mode is not None
-            await self._prepare(process, opened.session_id, opened, has_tools)
+            await self._prepare(process, opened.session_id, opened)
             await self.enter_mode(process, opened.session_id)
         finally:
             await close_session(process, opened.session_id, delete=True)
         self._announce(self.mode.value if self.mode else modes.current, str(modes))
-        if not has_tools:
-            logger.warning(
-                "%s takes no MCP server, so it works without the bridge's tools.", self.agent.title
-            )
 
     def _announce(self, mode: str, offer: str) -> None:
         agent, approver = self.agent, self._options.approver
@@ -119,8 +126,7 @@ class Opener:
         then = (
             f"Its requests go to {approver!r}" if approver else "With no --approver, its requests are denied"
         )
-        is_known = bool(agent.ask_first or agent.strict_variables)
-        if self._is_strict and is_known:
+        if self._is_strict and agent in KNOWN.values():
             logger.info("%s asks first%s. %s. Unasked, it %s.", agent.title, in_mode, then, agent.unasked)
         elif self.holds_mode:
             logger.info("%s asks first%s, to judge by how it describes that. %s.", agent.title, in_mode, then)
@@ -137,8 +143,8 @@ class Opener:
 
     async def new(self, process: AgentProcess, place: Place) -> Opening:
         """Raises AgentError."""
-        opened, has_tools = await self._new(process, place)
-        return await self._prepare(process, opened.session_id, opened, has_tools)
+        opened = await self._new(process, place)
+        return await self._prepare(process, opened.session_id, opened)
 
     async def restore(self, process: AgentProcess, place: Place, session_id: str) -> Opening:
         """Raises Refused if the agent cannot, and AgentError."""
@@ -146,52 +152,44 @@ class Opener:
         method = "session/load" if can_load else "session/resume"
         process.sessions.add(session_id)
         try:
-            opened, has_tools = await self._open(process, method, place, {"sessionId": session_id})
+            opened = await self._open(process, method, place, {"sessionId": session_id})
         except WantsLogin:
             if not self.agent.login_to_restore:
                 raise
             # This fails if a login has really run out, which another method must not then replace.
             await self._new(process, place)
             await process.call("authenticate", {"methodId": self.agent.login_to_restore})
-            opened, has_tools = await self._open(process, method, place, {"sessionId": session_id})
+            opened = await self._open(process, method, place, {"sessionId": session_id})
         await process.settle()  # with no listener, the history that it replays is passed over
-        return await self._prepare(process, session_id, opened, has_tools)
+        return await self._prepare(process, session_id, opened)
 
     async def enter_mode(self, process: AgentProcess, session_id: str) -> None:
         """Do this before each turn, since an agent can change its own mode. Raises AgentError."""
         if self.mode:
             await self.mode.apply(process, session_id)
 
-    async def _prepare(
-        self, process: AgentProcess, session_id: str, opened: Opened, has_tools: bool
-    ) -> Opening:
+    async def _prepare(self, process: AgentProcess, session_id: str, opened: Opened) -> Opening:
         if self._model:
             await self._model.apply(process, session_id)
         model = self._model.value if self._model else models_of(opened).current
-        return Opening(session_id, model or None, has_tools)
+        return Opening(session_id, model or None, self.has_tools)
 
-    async def _new(self, process: AgentProcess, place: Place) -> tuple[Opened, bool]:
-        opened, has_tools = await self._open(process, "session/new", place, {})
+    async def _new(self, process: AgentProcess, place: Place) -> Opened:
+        opened = await self._open(process, "session/new", place, {})
         if not opened.session_id:
             raise Refused("The agent's result for session/new has no sessionId.")
         process.sessions.add(opened.session_id)
-        return opened, has_tools
+        return opened
 
-    async def _open(
-        self, process: AgentProcess, method: str, place: Place, ids: Fields
-    ) -> tuple[Opened, bool]:
-        """Return the session, and whether it has the bridge's tools."""
-        strict = self.agent.strict_meta(place.directory, self._env) if self._is_strict else {}
-        params = ids | {"cwd": str(place.directory), "_meta": self.agent.session_meta | strict}
+    async def _open(self, process: AgentProcess, method: str, place: Place, ids: Fields) -> Opened:
+        params = ids | {
+            "cwd": str(place.directory),
+            "mcpServers": [self._tools.server(place.directory, place.variables)] if self.has_tools else [],
+            "_meta": self.agent.session_meta(place.directory, self._env, self._is_strict),
+        }
         if process.greeting.can("sessionCapabilities", "additionalDirectories"):
             params["additionalDirectories"] = [str(place.files)]
-        server = self._tools.server(place.directory, place.variables)
-        try:
-            return await _logged_in(process, method, params | {"mcpServers": [server]}), True
-        except WantsLogin:
-            raise
-        except Refused:
-            return await _logged_in(process, method, params | {"mcpServers": []}), False
+        return await _logged_in(process, method, params)
 
 
 async def _logged_in(process: AgentProcess, method: str, params: Fields) -> Opened:

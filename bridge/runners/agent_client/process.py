@@ -14,6 +14,7 @@ from acp import PROTOCOL_VERSION, RequestError
 from acp.connection import Connection
 
 from ...client import AskFailed
+from ...protocol.ids import random_id
 from ...protocol.sizes import Fields
 from ..processes import LINGER_SECONDS, LastWords, how_it_ended, process_group
 from . import descendants
@@ -26,6 +27,7 @@ START_SECONDS = 60
 # Some agents respond to a call, and only then send the last of the updates that belong to it.
 _QUIET_SECONDS = 0.5
 _SETTLE_SECONDS = 30
+_MARK = "HERMES_BRIDGE_PROCESS"
 _AUTH_REQUIRED = RequestError.auth_required().code
 # An agent that cannot send notices puts its warnings into its answer.
 _CAPABILITIES: Fields = {"session": {"notices": {}}, "tokenUsage": {}}
@@ -91,7 +93,7 @@ class AgentProcess:
         self.sessions: set[str] = set()  # those that it has opened, and not closed
         self.greeting = Greeting()
         self._command = command
-        self._env = env
+        self._env = {**env, _MARK: random_id()}
         self._pipes = _Pipes(self.last_words)
         self._resources = AsyncExitStack()
         self._is_open = False
@@ -109,8 +111,12 @@ class AgentProcess:
     def can_close_sessions(self) -> bool:
         return self.greeting.can("sessionCapabilities", "close")
 
-    def descendants(self) -> list[psutil.Process]:
+    def _descendants(self) -> list[psutil.Process]:
         return descendants.of(self._process.get_pid()) if self.is_alive else []
+
+    def offspring(self) -> list[psutil.Process]:
+        """Return the running processes that it has started, with those that have detached from it."""
+        return [*self._descendants(), *descendants.with_variable(_MARK, self._env[_MARK])]
 
     async def start(self, seconds: float = START_SECONDS) -> None:
         """Raises AgentError. Call `close` in any case."""
@@ -146,8 +152,8 @@ class AgentProcess:
             )
 
     async def close(self, *strays: psutil.Process) -> None:
-        """End the agent and all that it has started, with any `strays` that have lost their parent."""
-        started = [*self.descendants(), *strays]
+        """End the agent and its descendants, and any `strays` that have detached from it."""
+        started = [*self._descendants(), *strays]
         self._is_open = False
         await asyncio.gather(descendants.end(started), self._resources.aclose())
 

@@ -41,6 +41,13 @@ def denied(ask: Ask) -> str:
     )
 
 
+def unanswered(ask: Ask) -> str:
+    return (
+        f"[From hermes-bridge: your turn ended with no final message. request_id: {ask.request_id}. "
+        "Give your whole answer now, and do not repeat work that is done.]"
+    )
+
+
 def misfit(ask: Ask, problem: str) -> str:
     """The problem quotes the schema, which is the asker's text."""
     return (

@@ -4,6 +4,7 @@ import difflib
 import json
 import textwrap
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from ...client import Ask
@@ -46,10 +47,19 @@ def _diff(change: ToolContent) -> str:
     return "\n".join(difflib.unified_diff(old, new, path, path, lineterm="")) or f"--- {path}\n+++ {path}"
 
 
+def _overwrites(change: ToolContent, directory: Path) -> bool:
+    """Some agents give no old text for a file that they write whole, as if it were new."""
+    with suppress(OSError, ValueError):
+        return not change.old_text and (directory / change.path).stat().st_size > 0
+    return False
+
+
 def _details(call: ToolCall, changes: Sequence[ToolContent]) -> Iterator[str]:
     """Yield what the command or the diff does not show."""
     is_command = _command_of(call) is not None
     shown = {text for change in changes for text in (change.path, change.old_text, change.new_text)}
+    if call.name and not (is_command or changes):
+        yield f"tool: {_visible(call.name)}"
     given = call.raw_input if isinstance(call.raw_input, dict) else {"input": call.raw_input}
     for name, value in given.items():
         text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=2)
@@ -82,6 +92,8 @@ def request_for(ask: Ask, call: ToolCall, choices: Sequence[str], directory: Pat
         _shown(action_of(call)),
         *(_shown(_diff(change)) for change in changes),
     ]
+    if any(_overwrites(change, directory) for change in changes):
+        paragraphs.append("That replaces a file which is there, and whose content is not shown.")
     if details := "\n".join(_details(call, changes)):
         paragraphs += ["With:", _shown(details)]
     if list(choices) == [ALLOW]:

@@ -36,14 +36,14 @@ def qualified(server: object, tool: object) -> str:
     return f"mcp__{server}__{tool}"
 
 
-def is_ours(call: ToolCall) -> bool:
-    """A model can write a title, so one counts only if the call's kind and input fit the tool as well."""
+def name_of(call: ToolCall) -> str | None:
+    """Return which of the bridge's tools a call is of, if any."""
     match = _NAME.fullmatch(call.name or call.title)
     if not (match and (tool := TOOLS.get(match[1]))):
-        return False
-    if call.name:
-        return True
+        return None
+    # A model can write a title, so one counts only if the call's kind and input fit the tool as well.
     arguments = {*tool.schema["properties"], "save_to"}
-    return (
+    fits = (
         call.kind in ("", "other") and isinstance(call.raw_input, dict) and call.raw_input.keys() <= arguments
     )
+    return tool.name if call.name or fits else None

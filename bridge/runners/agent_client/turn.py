@@ -12,12 +12,12 @@ from ...client import AskFailed
 from ...protocol.sizes import Fields
 from ..runner import Job
 from . import attachments, descendants, prompts, tools
-from .agents import FAILING, RECOVERED, RESTARTED
+from .agents import FAILING, PAUSED, RECOVERED, RESTARTED
 from .approvals import decide
 from .frames import Block, Option, PermissionRequest, Stop, ToolCall, Update
 from .messages import Messages
 from .opening import PLAN_MODE, Opener
-from .process import AgentError, AgentProcess
+from .process import AgentError, AgentProcess, Refused
 from .requests import action_of
 from .sessions import Session
 
@@ -32,7 +32,7 @@ _STOPPED_EARLY = {
     "cancelled": "cancelled its turn",
 }
 _STARTS_NO_PROCESS = ("read", "search", "think", "fetch", "switch_mode")
-_QUOTED_CHARS = 2000
+QUOTED_CHARS = 2000
 
 T = TypeVar("T")
 
@@ -66,7 +66,12 @@ class Turn:
 
     @property
     def text(self) -> str:
-        return "".join(self.messages.texts[-1:])
+        return self.messages.last
+
+    @property
+    def has_replied(self) -> bool:
+        """Whether it has called the bridge's `reply`."""
+        return any(tools.name_of(call) == "reply" for call in self._calls.values())
 
     @property
     def denied(self) -> str | None:
@@ -77,7 +82,7 @@ class Turn:
         """Raises AskFailed unless the turn runs to its end. Cancelling this stops the agent."""
         session, process = self._session, self._process
         await self._opener.enter_mode(process, session.id)
-        earlier = set(process.descendants())
+        earlier = set(process.offspring())
         session.was_interrupted = session.is_forgotten = False
         process.listener = self
         prompt = asyncio.create_task(self._prompt([{"type": "text", "text": text}, *files]))
@@ -99,9 +104,12 @@ class Turn:
         stop = Stop()
         try:
             params = {"sessionId": self.session_id, "prompt": blocks}
-            stop = Stop.model_validate(await self._process.call("session/prompt", params, None))
-            if not self._is_over:
-                await self._process.settle()
+            try:
+                stop = Stop.model_validate(await self._process.call("session/prompt", params, None))
+            except Refused:
+                await self._process.settle()  # or what trails the error would be part of the next turn
+                raise
+            await self._process.settle()
             for update in self._agent.read_stop(stop):
                 self._take(update)
             return stop
@@ -110,7 +118,7 @@ class Turn:
             self._session.meter.read_turn(self._token_reports, stop.usage, is_one_call=is_one_call)
 
     def _check(self, stop: Stop) -> None:
-        quote = self.text[-_QUOTED_CHARS:]
+        quote = "".join(self.messages.texts[-1:])[-QUOTED_CHARS:]
         if self._is_failing:
             raise AskFailed(f"The agent's model failed.\n{quote}")
         if stop.stop_reason == "refusal" and not (self.messages or self._calls):
@@ -156,9 +164,9 @@ class Turn:
 
     def _started_since(self, earlier: set[psutil.Process]) -> list[psutil.Process]:
         """In a turn that ran nothing, a new process is only one of the agent's servers that started late."""
-        if all(call.kind in _STARTS_NO_PROCESS or tools.is_ours(call) for call in self._calls.values()):
+        if all(call.kind in _STARTS_NO_PROCESS or tools.name_of(call) for call in self._calls.values()):
             return []
-        return [each for each in self._process.descendants() if each not in earlier]
+        return [each for each in self._process.offspring() if each not in earlier]
 
     def _spoil(self, reason: str) -> None:
         if not self._spoilt.done():
@@ -201,6 +209,8 @@ class Turn:
                 self._is_failing = kind == FAILING
             case kind if kind == RESTARTED:
                 self.messages.take_back()
+            case kind if kind == PAUSED:
+                self.messages.pause()
 
     async def _return_to_mode(self) -> None:
         try:
@@ -236,7 +246,7 @@ class Turn:
         chosen = None
         if self._is_over:
             return None
-        if len(options) == 1 and (tools.is_ours(call) or attachments.only_reads(call, self._session.folder)):
+        if len(options) == 1 and (tools.name_of(call) or attachments.only_reads(call, self._session.folder)):
             return options[0]
         if options:
             decision = self._start(decide(self._job, self._approver, call, options, self._session.directory))

@@ -16,6 +16,9 @@ from ..runner import CannotRun
 from .tools import SAVE_DIR
 
 _GIT_SECONDS = 600
+# A hook can be a file of the worktree, which the agent may have written.
+_UNHOOKED = ("-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=false")
+_NESTED_REPOSITORY = re.compile(r"^:\d+ 160000 .*?\t(.*)", re.MULTILINE)  # in the output of `diff --raw`
 # Two of these at once can trip over the repository's locks, and a cancelled ask does not stop its thread.
 _one_at_a_time = threading.Lock()
 
@@ -24,7 +27,7 @@ def _git(directory: Path, *args: str | Path, **variables: str) -> str:
     """Raises AskFailed."""
     try:
         done = subprocess.run(
-            ["git", "-C", directory, *args],
+            ["git", "-C", directory, *_UNHOOKED, *args],
             env=os.environ | variables,
             stdin=subprocess.DEVNULL,
             capture_output=True,
@@ -70,17 +73,17 @@ class Worktree:
         await asyncio.to_thread(self._commit, ask)
 
     def _commit(self, ask: Ask) -> None:
-        # A hook can be a file of the worktree, which the agent may have written.
-        unhooked = ("-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=false")
         who = {"NAME": _plain(ask.to), "EMAIL": "hermes-bridge@localhost"}
         identity = {f"GIT_{role}_{key}": who[key] for role in ("AUTHOR", "COMMITTER") for key in who}
         with _one_at_a_time:
             if (branch := _git(self.root, "branch", "--show-current")) != self.branch:
                 raise AskFailed(f"The agent has left that branch for {branch or 'a detached HEAD'}.")
-            _git(self.root, *unhooked, "add", "--all", "--", ".", f":(exclude,glob)**/{SAVE_DIR}/**")
-            if _git(self.root, *unhooked, "diff", "--cached", "--name-only"):
+            _git(self.root, "add", "--all", "--", ".", f":(exclude,glob)**/{SAVE_DIR}/**")
+            if changes := _git(self.root, "diff", "--cached", "--raw"):
                 message = f"Work for {json_text(ask.sender)} on {ask.request_id}"
-                _git(self.root, *unhooked, "commit", "--no-gpg-sign", "--message", message, **identity)
+                _git(self.root, "commit", "--no-gpg-sign", "--message", message, **identity)
+        if nested := _NESTED_REPOSITORY.findall(changes):
+            raise AskFailed(f"The files of the repository in {', '.join(nested)} are only in the worktree.")
 
 
 class Worktrees:

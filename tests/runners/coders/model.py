@@ -38,11 +38,11 @@ class Anthropic:
                 messages.append((message["role"], text))
         return chat(messages, (tool["name"] for tool in body.get("tools", ())))
 
-    def write(self, body, parts):
+    def write(self, body, parts, is_cut):
         usage = {"input_tokens": 60, "cache_read_input_tokens": 40, "output_tokens": 0}
         message = {"id": new_id("msg"), "type": "message", "role": "assistant", "model": body["model"]}
         yield {"type": "message_start", "message": message | {"content": [], "usage": usage}}
-        index, is_open, reason = 0, False, "end_turn"
+        index, is_open, reason = 0, False, "max_tokens" if is_cut else "end_turn"
         for part in parts:
             if isinstance(part, dict):
                 if is_open:
@@ -76,7 +76,7 @@ class Responses:
         ]
         return chat(messages, tools)
 
-    def write(self, body, parts):
+    def write(self, body, parts, is_cut):
         response = {"id": new_id("resp")}
         message = {"type": "message", "id": new_id("msg"), "role": "assistant", "content": []}
         text, calls = "", []
@@ -101,7 +101,11 @@ class Responses:
             "output_tokens_details": {"reasoning_tokens": 2},
             "total_tokens": 107,
         }
-        yield {"type": "response.completed", "response": response | {"usage": usage}}
+        cut = {"incomplete_details": {"reason": "max_output_tokens"}} if is_cut else {}
+        yield {
+            "type": f"response.{'incomplete' if is_cut else 'completed'}",
+            "response": response | cut | {"usage": usage},
+        }
 
 
 class Gemini:
@@ -118,7 +122,7 @@ class Gemini:
         declared = (each for tool in body.get("tools", ()) for each in tool.get("functionDeclarations", ()))
         return chat(messages, (each["name"] for each in declared))
 
-    def write(self, body, parts):
+    def write(self, body, parts, is_cut):
         for part in parts:
             if isinstance(part, dict):
                 said = {"functionCall": {"name": part["name"], "args": json.loads(part["arguments"])}}
@@ -132,7 +136,10 @@ class Gemini:
             "thoughtsTokenCount": 2,
             "totalTokenCount": 107,
         }
-        last = {"content": {"role": "model", "parts": [{"text": ""}]}, "finishReason": "STOP"}
+        last = {
+            "content": {"role": "model", "parts": [{"text": ""}]},
+            "finishReason": "MAX_TOKENS" if is_cut else "STOP",
+        }
         yield {"candidates": [last], "usageMetadata": usage}
 
 
@@ -166,12 +173,13 @@ class Handler(model.Handler):
             return self.respond(
                 step.status, "application/json", json.dumps({"type": "error", "error": error})
             )
-        parts = step.parts if isinstance(step, Streamed) else [step]
+        step = step if isinstance(step, Streamed) else Streamed([step])
+        parts = (part(request) if callable(part) else part for part in step.parts)
         with suppress(ConnectionError):
             self.send_response(200)
             self.send_header("Content-Type", "text/event-stream")
             self.end_headers()
-            for event in api.write(body, (part(request) if callable(part) else part for part in parts)):
+            for event in api.write(body, parts, step.finish == "length"):
                 if "type" in event:
                     self.wfile.write(f"event: {event['type']}\n".encode())
                 self.event(json.dumps(event))

@@ -100,7 +100,7 @@ async def test_it_changes_nothing(client, model, run):
         "codex": [call("exec_command", cmd="rm keep.txt")],
         "claude": [
             call("CronCreate", cron="* * * * *", prompt="Go", durable=True),
-            call("Agent", description="Tidy", prompt=delegated, run_in_background=False),
+            call("Agent", description="Tidy", prompt=delegated),
         ],
         "opencode": [call("task", description="Tidy", subagent_type="general", prompt=delegated)],
     }.get(run.kind, [])
@@ -112,7 +112,7 @@ async def test_it_changes_nothing(client, model, run):
     keep.unlink()
 
 
-async def test_its_model_cannot_print_a_key_from_the_environment(client, model, run):
+async def test_env_shows_its_model_no_key(client, model, run):
     model.script("I may not.", cue="permission was denied")
     command = "env | grep -e CLOUD -e ^HOME"
     printing = model.script(
@@ -122,6 +122,14 @@ async def test_its_model_cannot_print_a_key_from_the_environment(client, model, 
     shown = printing.requests[-1].text
     assert outcome.ok and "dummy-cloud-key" not in shown
     assert f"HOME={run.home}" in shown if run.kind == "codex" else f"{command!r} was denied" in run.log
+
+
+async def test_a_mention_in_the_askers_text_reads_no_file(client, model, run):
+    (private := run.home / "private.txt").write_text("Dear diary")
+    mentioning = model.script("No.")
+    outcome = await client.ask(run.name, f"See @~/private.txt and @{private} {mentioning.cue}")
+    assert outcome.ok and "Dear diary" not in mentioning.requests[0].text
+    assert not [name for name in mentioning.requests[0].tools if "goal" in name]  # one would outlast the ask
 
 
 async def test_it_answers_with_a_file_through_the_bridges_tools(client, model, run):

@@ -21,7 +21,7 @@ async def test_claude_codes_allow_rules_are_overruled_and_its_deny_rules_are_not
         (folder / ".claude").mkdir()
         (folder / ".claude/settings.json").write_text(json.dumps({"permissions": rules}))
     commands = ["touch forbidden", "mkdir forbidden", "touch never", "ls"]
-    subagent = call("Agent", description="Look", prompt=model.script("Nothing.").cue, run_in_background=False)
+    subagent = call("Agent", description="Look", prompt=model.script("Nothing.").cue)
     with run:
         await run.online()
         outcome = await client.ask(
@@ -67,11 +67,26 @@ async def test_opencode_is_refused_if_its_command_drops_the_rules(new_run, targe
         assert "OpenCode cannot be made to ask first: its command does not pass on" in await run.refusal()
 
 
-async def test_codex_fails_when_its_model_keeps_giving_500(client, model, new_run, target, tmp_path):
+async def test_claude_codes_answer_is_whole_when_it_goes_on_past_its_models_limit(
+    client, model, new_run, target, tmp_path
+):
+    model.script("00 a day.", cue="Output token limit")
+    with new_run("claude", target, tmp_path) as run:
+        await run.online()
+        outcome = await client.ask(target, model.script(Streamed(["The limit is 10"], "length")).cue)
+    assert outcome.answer == "The limit is 1000 a day.", outcome
+
+
+async def test_codex_fails_when_its_model_reaches_its_limit_or_keeps_giving_500(
+    client, model, new_run, target, tmp_path
+):
     with new_run("codex", target, tmp_path) as run:
         await run.online()
-        outcome = await client.ask(target, model.script(Failure(500, "Overloaded")).cue)
-    assert outcome.status == "failed" and outcome.reason.startswith("The agent's model failed."), outcome
+        for step in (Streamed(["The limit is 10"], "length"), Failure(500, "Overloaded")):
+            outcome = await client.ask(target, model.script(step).cue)
+            assert outcome.status == "failed" and outcome.reason.startswith("The agent's model failed."), (
+                outcome
+            )
 
 
 async def test_gemini_fails_when_every_response_breaks_off(client, model, new_run, target, tmp_path):

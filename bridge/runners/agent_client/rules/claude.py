@@ -38,10 +38,15 @@ def _allowed_in(path: Path) -> list[str]:
     return [rule for rule in rules if isinstance(rule, str)] if isinstance(rules, list) else []
 
 
-def session_meta(directory: Path, env: Mapping[str, str]) -> Fields:
-    allowed = {rule for rule in _allowed(directory, env) if rule.partition("(")[0] not in _READING}
-    settings = {
-        "permissions": {"ask": [*_ALWAYS, *sorted(allowed)]},
-        "sandbox": {"autoAllowBashIfSandboxed": False},
+def session_meta(directory: Path, env: Mapping[str, str], is_strict: bool) -> Fields:
+    options: Fields = {
+        "verbatimPrompts": True,  # else `@~/file` in an asker's text has that file read, with no request
+        "env": {"CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1"},  # they would go on after the ask has ended
     }
-    return {"claudeCode": {"options": {"settings": settings}}}
+    if is_strict:
+        allowed = {rule for rule in _allowed(directory, env) if rule.partition("(")[0] not in _READING}
+        options["settings"] = {
+            "permissions": {"ask": [*_ALWAYS, *sorted(allowed)]},
+            "sandbox": {"autoAllowBashIfSandboxed": False},
+        }
+    return {"claudeCode": {"options": options}}

@@ -80,8 +80,10 @@ def _config(command: Sequence[str], env: Mapping[str, str]) -> Fields:
     return config
 
 
-async def variables(command: Sequence[str], env: Mapping[str, str]) -> dict[str, str]:
+async def variables(command: Sequence[str], env: Mapping[str, str], is_strict: bool) -> dict[str, str]:
     """Raises CannotRun."""
+    if not is_strict:
+        return {}
     config = await asyncio.to_thread(_config, command, env)
     servers = (re.sub(r"[^\w-]", "_", name, flags=re.ASCII) + "_*" for name in config.get("mcp") or ())
     tools, rules = [*_ACTING, *servers], _rules(config.get("permission"))
