@@ -234,7 +234,7 @@ async def test_reasoning_and_tool_calls_are_no_part_of_the_answer(client, peer, 
     ]:
         outcome = await client.ask(run.name, steps)
         assert (outcome.answer, outcome.data) == ("Rain at noon.", None)
-    for steps in [script(["note", "On it"], ["artifact", "a", thought]), script(["direct", thought])]:
+    for steps in [script(["note", "On it"], ["artifact", "a", thought]), script(["direct", thought, " "])]:
         outcome = await client.ask(run.name, steps)
         assert (outcome.status, outcome.reason) == (
             "failed",

@@ -64,10 +64,10 @@ def groups_of(message: a2a.Message) -> list[Group]:
 
 
 def artifacts_of(task: a2a.Task) -> list[Group]:
-    return without_working(artifact.parts for artifact in task.artifacts)
+    return without_reasoning_and_tools(artifact.parts for artifact in task.artifacts)
 
 
-def without_working(groups: Iterable[Group]) -> list[Group]:
+def without_reasoning_and_tools(groups: Iterable[Group]) -> list[Group]:
     """Leave out the reasoning and the tool calls that Google's ADK puts among an answer's parts."""
     kept = ([part for part in parts if not (is_thought(part) or _is_tool_use(part))] for parts in groups)
     return [parts for parts in kept if parts]

@@ -252,9 +252,11 @@ class RemoteTask:
         )
 
     async def _answer(self, groups: Sequence[parts.Group]) -> Answer:
-        if not (groups := parts.without_working(groups)):
+        text, data, files = await parts.receive(
+            self._job, self._peer, parts.without_reasoning_and_tools(groups)
+        )
+        if not (text.strip() or data is not None or files):
             raise AskFailed("The A2A agent completed its task, but gave no answer.")
-        text, data, files = await parts.receive(self._job, self._peer, groups)
         ids = {"task_id": self._entry.task_id, "context_id": self._entry.context_id}
         return Answer(text or None, data=data, files=files, metadata={"a2a": ids})
 
