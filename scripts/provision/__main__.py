@@ -141,16 +141,16 @@ def npm_package(place: Path, package: str) -> None:
 
 
 def node_22() -> Path:
-    """Return the directory of a Node.js 22. With an older one, npm picks older agents without a word."""
+    """Return the directory of Node.js 22 or later. Under an older one, npm silently picks older agents."""
     place = TOOLS / "node-22/bin"
     if not (place / "node").exists():
         announce("Node.js 22")
-        if (node := find("node")) and run(node, "--version").startswith("v22.") and find("npm"):
+        if (node := find("node")) and int(run(node, "--version")[1:].split(".")[0]) >= 22 and find("npm"):
             link(Path(node).parent, place)
         elif find("micromamba"):
             run("micromamba", "create", "--yes", "--prefix", place.parent, "-c", "conda-forge", "nodejs=22")
         else:
-            raise NoSource("this system has neither Node.js 22 nor micromamba, which can install it")
+            raise NoSource("this system has neither Node.js 22 or later nor micromamba, which can install it")
     return place
 
 

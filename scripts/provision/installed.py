@@ -65,6 +65,13 @@ def install(place: Path, wheel: Path, at_floors: bool) -> None:
     pip(place, "install", "--no-compile", "--constraint", "held.txt", f"{wheel}[dev]")
 
 
+def try_without_extras(place: Path, wheel: Path) -> None:
+    """The tests need every extra, so they would not notice if the core came to need one."""
+    run(sys.executable, "-m", "venv", "--without-pip", place / "bare")
+    pip(place, "--python", place / "bare", "install", "--no-compile", wheel)
+    run(place / "bare/bin/hermes-bridge", "demo", "--once", cwd=place)
+
+
 def copy_tests(place: Path) -> None:
     tree = place / "tree"
     # Copied, as the tests find the root by their own real path.
@@ -81,7 +88,9 @@ def main(versions: str, directory: str) -> None:
     place, at_floors = Path(directory), {"newest": False, "floors": True}[versions]
     print(f"Installing the wheel, with the {versions} of its ranges ...", file=sys.stderr, flush=True)
     run(sys.executable, "-m", "venv", place / "venv")
-    install(place, build(place, at_floors), at_floors)
+    install(place, wheel := build(place, at_floors), at_floors)
+    if not at_floors:
+        try_without_extras(place, wheel)
     copy_tests(place)
 
 
