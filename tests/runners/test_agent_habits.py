@@ -2,7 +2,9 @@
 
 import asyncio
 import json
+import os
 import shutil
+import signal
 from contextlib import suppress
 
 import pytest
@@ -124,6 +126,26 @@ async def test_what_comes_before_a_last_tool_call_is_not_the_answer(client, run)
     assert (
         await client.ask(CODER, script(*preamble, ["if_prompted_again", [["say", "Green."]]]))
     ).answer == "Green."
+
+
+async def test_an_agent_that_only_used_a_tool_is_prompted_for_its_answer(client, run):
+    steps = script(["tool", "pytest"], ["if_prompted_again", [["say", "Green."]]])
+    assert (await client.ask(CODER, steps)).answer == "Green."
+
+
+async def test_a_cancel_spares_what_an_earlier_daemon_starts(client, run):
+    daemon = "until [ -e fork ]; do sleep 0.05; done; sleep 100 & echo $! > pid; mv pid forked; wait"
+    first = await report(client, run, script(["shell", f"sh -c '{daemon}' >/dev/null 2>&1 &"], "report"))
+    steps = script(["tool", "ls"], ["say", "On it."], ["await_file", "never"])
+    request_id = (await client.ask(CODER, steps, wait_seconds=0, **first["in"])).request_id
+    await seen(client, request_id, text="On it.")
+    (run.work / "fork").touch()
+    await until((run.work / "forked").exists)
+    pid = int((run.work / "forked").read_text())
+    await client.cancel_ask(request_id)
+    after = await report(client, run, script("report"), **first["in"])
+    os.kill(pid, signal.SIGTERM)  # raises if it is gone
+    assert after["pid"] == first["pid"]
 
 
 async def test_the_tail_of_a_cancelled_turn_is_not_in_the_next_answer(client, run):

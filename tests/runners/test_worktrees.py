@@ -101,14 +101,15 @@ async def test_committing_runs_no_hook_and_leaves_out_saved_files(client, run):
 
 async def test_work_is_not_committed_to_another_branch_and_the_answer_says_so(client, run):
     outcome = await client.ask(CODER, noting("a", ["shell", "git switch -qc other"], ["say", "Done."]))
-    assert outcome.answer.endswith("(not committed: The agent has left that branch for other.)")
+    assert outcome.answer.endswith("(not all committed: The agent has left that branch for other.)")
     assert git(run.work, "show", "other:work/notes") == "first"
 
 
 async def test_the_answer_says_that_a_nested_repositorys_files_are_not_on_the_branch(client, run):
     scaffold = "git init -q app && git -C app -c user.name=A -c user.email=a@b commit -qm Begin --allow-empty"
     outcome = await client.ask(CODER, noting("a", ["shell", scaffold], ["say", "Done."]))
-    assert (
-        outcome.metadata["uncommitted"] == "The files of the repository in work/app are only in the worktree."
-    )
-    assert notes(run, outcome) == ["first", "a"]
+    editing = noting("b", ["shell", "touch app/more"], ["say", "Done."])
+    later = await client.ask(CODER, editing, conversation_id=outcome.conversation_id)
+    for each in (outcome, later):
+        assert each.metadata["uncommitted"] == "The changes in work/app are only in the worktree."
+    assert notes(run, later) == ["first", "a", "b"]

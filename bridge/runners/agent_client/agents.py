@@ -45,8 +45,10 @@ class Agent:
 
 
 def _claude_update(update: Update) -> list[Update]:
-    """At its model's limit it goes on in a new message. This follows a whole one, but none that broke off."""
-    return [Update(kind=PAUSED), update] if update.kind == "usage_update" else [update]
+    """When its model reaches the output limit, it has the model go on in a new message."""
+    message = dig(update.meta, "message") if update.kind == "_claude/sdkMessage" else None
+    is_cut = dig(message, "event", "delta", "stop_reason") == "max_tokens"
+    return [Update(kind=PAUSED)] if is_cut and not dig(message, "parent_tool_use_id") else [update]
 
 
 def _claude_stop(stop: Stop) -> list[Update]:

@@ -55,8 +55,8 @@ class Answering:
         await (turn := self._new_turn()).run(text, files)
         said, sent, denied = turn.messages.texts, turn.attachments, turn.denied
         # Some agents end their turn at a denial, or after a tool call, without a word.
-        has_trailed_off = said and not (turn.text or sent or turn.has_replied)
-        if (denied or has_trailed_off) and job.ask.open:
+        has_trailed_off = turn.has_acted and not (turn.text or sent)
+        if (denied or has_trailed_off) and await self._is_open():
             await (turn := self._new_turn()).run((prompts.denied if denied else prompts.unanswered)(job.ask))
             said, sent = said + turn.messages.texts, sent + turn.attachments
             denied = turn.denied or (None if turn.text else denied)
@@ -70,6 +70,12 @@ class Answering:
         stored = [await attachments.store(job, block, self._session.directory) for block in sent]
         self._files = stored or self._files
 
+    async def _is_open(self) -> bool:
+        """Only the bridge knows whether the agent has answered with `reply`."""
+        with suppress(BridgeError):
+            return bool(await self._job.client.list_asks(request_id=self._job.ask.request_id, open_only=True))
+        return True
+
     async def _answer(self) -> Answer:
         job, worktree = self._job, self._session.worktree
         text, files = self._text, list(self._files)
@@ -78,10 +84,12 @@ class Answering:
             try:
                 await worktree.commit(job.ask)
             except AskFailed as error:
-                logger.warning("Ask %s: the work is not committed. %s", job.ask.request_id, error)
+                logger.warning("Ask %s: the work is not all committed. %s", job.ask.request_id, error)
                 metadata["uncommitted"] = str(error)[:500]
             if job.ask.answer_schema is None:  # else the text has to be its JSON
-                trouble = f" (not committed: {metadata['uncommitted']})" if "uncommitted" in metadata else ""
+                trouble = (
+                    f" (not all committed: {metadata['uncommitted']})" if "uncommitted" in metadata else ""
+                )
                 text = f"{text}\n\nBranch: {worktree.branch}{trouble}".lstrip("\n")
         if self._earlier:
             with_earlier = metadata | {"earlier_messages": self._earlier}

@@ -15,6 +15,12 @@ def of(pid: int) -> list[psutil.Process]:
     return []
 
 
+def parents(process: psutil.Process) -> list[psutil.Process]:
+    with suppress(psutil.Error):
+        return process.parents()
+    return []
+
+
 def with_variable(name: str, value: str) -> list[psutil.Process]:
     """A command that has detached has lost its parent, but still has the variables that it inherited."""
     return [

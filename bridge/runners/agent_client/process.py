@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from asyncio.subprocess import SubprocessStreamProtocol
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from contextlib import AsyncExitStack, suppress
 from importlib.metadata import version
 from typing import Any, Protocol
@@ -114,9 +114,17 @@ class AgentProcess:
     def _descendants(self) -> list[psutil.Process]:
         return descendants.of(self._process.get_pid()) if self.is_alive else []
 
-    def offspring(self) -> list[psutil.Process]:
-        """Return the running processes that it has started, with those that have detached from it."""
-        return [*self._descendants(), *descendants.with_variable(_MARK, self._env[_MARK])]
+    def offspring(self, earlier: Set[psutil.Process] = frozenset()) -> list[psutil.Process]:
+        """Return the processes that it has started, even if they have detached, but for the `earlier` ones.
+
+        What an earlier daemon has started since, such as a shell in tmux, may be anyone's, and is left out.
+        """
+        attached = self._descendants()
+        marked = descendants.with_variable(_MARK, self._env[_MARK])
+        detached = [
+            each for each in marked if each not in attached and earlier.isdisjoint(descendants.parents(each))
+        ]
+        return [each for each in (*attached, *detached) if each not in earlier]
 
     async def start(self, seconds: float = START_SECONDS) -> None:
         """Raises AgentError. Call `close` in any case."""
@@ -221,6 +229,8 @@ class AgentProcess:
             return {"outcome": await self._decide(PermissionRequest.model_validate(params))}
         elif not is_notification:
             raise RequestError.method_not_found(method)
+        elif session_id := dig(params, "sessionId"):  # an extension, for the table of agents to read
+            self._pass_on(session_id, {"sessionUpdate": method, "_meta": params})
         return None
 
     def _pass_on(self, session_id: object, update: object) -> None:

@@ -69,9 +69,8 @@ class Turn:
         return self.messages.last
 
     @property
-    def has_replied(self) -> bool:
-        """Whether it has called the bridge's `reply`."""
-        return any(tools.name_of(call) == "reply" for call in self._calls.values())
+    def has_acted(self) -> bool:
+        return bool(self.messages or self._calls)
 
     @property
     def denied(self) -> str | None:
@@ -121,7 +120,7 @@ class Turn:
         quote = "".join(self.messages.texts[-1:])[-QUOTED_CHARS:]
         if self._is_failing:
             raise AskFailed(f"The agent's model failed.\n{quote}")
-        if stop.stop_reason == "refusal" and not (self.messages or self._calls):
+        if stop.stop_reason == "refusal" and not self.has_acted:
             raise Ignored("The agent refused.")
         if stop.stop_reason != "end_turn" and not self.denied:
             why = _STOPPED_EARLY.get(stop.stop_reason, f"stopped for the reason {stop.stop_reason[:100]!r}")
@@ -160,13 +159,13 @@ class Turn:
             if not has_stopped:
                 logger.warning("The agent would not stop its work, so its processes are ended.")
                 prompt.cancel()
-                await process.close(*started)
+                await process.close(*started, *self._started_since(earlier))
 
     def _started_since(self, earlier: set[psutil.Process]) -> list[psutil.Process]:
         """In a turn that ran nothing, a new process is only one of the agent's servers that started late."""
         if all(call.kind in _STARTS_NO_PROCESS or tools.name_of(call) for call in self._calls.values()):
             return []
-        return [each for each in self._process.offspring() if each not in earlier]
+        return self._process.offspring(earlier)
 
     def _spoil(self, reason: str) -> None:
         if not self._spoilt.done():

@@ -18,6 +18,7 @@ from .tools import SAVE_DIR
 _GIT_SECONDS = 600
 # A hook can be a file of the worktree, which the agent may have written.
 _UNHOOKED = ("-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=false")
+_WORK = (".", f":(exclude,glob)**/{SAVE_DIR}/**")
 _NESTED_REPOSITORY = re.compile(r"^:\d+ 160000 .*?\t(.*)", re.MULTILINE)  # in the output of `diff --raw`
 # Two of these at once can trip over the repository's locks, and a cancelled ask does not stop its thread.
 _one_at_a_time = threading.Lock()
@@ -78,12 +79,14 @@ class Worktree:
         with _one_at_a_time:
             if (branch := _git(self.root, "branch", "--show-current")) != self.branch:
                 raise AskFailed(f"The agent has left that branch for {branch or 'a detached HEAD'}.")
-            _git(self.root, "add", "--all", "--", ".", f":(exclude,glob)**/{SAVE_DIR}/**")
+            _git(self.root, "add", "--all", "--", *_WORK)
             if changes := _git(self.root, "diff", "--cached", "--raw"):
                 message = f"Work for {json_text(ask.sender)} on {ask.request_id}"
                 _git(self.root, "commit", "--no-gpg-sign", "--message", message, **identity)
-        if nested := _NESTED_REPOSITORY.findall(changes):
-            raise AskFailed(f"The files of the repository in {', '.join(nested)} are only in the worktree.")
+            left = _git(self.root, "status", "--porcelain", "--", *_WORK).splitlines()
+        # git commits a nested repository as a link, with none of its files.
+        if nested := sorted({*_NESTED_REPOSITORY.findall(changes), *(line[3:] for line in left)}):
+            raise AskFailed(f"The changes in {', '.join(nested)} are only in the worktree.")
 
 
 class Worktrees:

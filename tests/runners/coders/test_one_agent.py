@@ -74,7 +74,10 @@ async def test_claude_codes_answer_is_whole_when_it_goes_on_past_its_models_limi
     with new_run("claude", target, tmp_path) as run:
         await run.online()
         outcome = await client.ask(target, model.script(Streamed(["The limit is 10"], "length")).cue)
+        silent = call("TaskList")  # it sends no tool call for this one
+        parted = await client.ask(target, model.script(Streamed(["I will plan.", silent]), "Done.").cue)
     assert outcome.answer == "The limit is 1000 a day.", outcome
+    assert parted.answer == "Done.", parted
 
 
 async def test_codex_fails_when_its_model_reaches_its_limit_or_keeps_giving_500(

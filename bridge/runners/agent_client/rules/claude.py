@@ -49,4 +49,5 @@ def session_meta(directory: Path, env: Mapping[str, str], is_strict: bool) -> Fi
             "permissions": {"ask": [*_ALWAYS, *sorted(allowed)]},
             "sandbox": {"autoAllowBashIfSandboxed": False},
         }
-    return {"claudeCode": {"options": options}}
+    # Only its model's own events say why a message has ended.
+    return {"claudeCode": {"options": options, "emitRawSDKMessages": [{"type": "stream_event"}]}}
