@@ -156,7 +156,9 @@ async def test_nothing_is_left_on_any_replica_or_in_its_raft_log(tmp_path, versi
             assert await texts(admin) == [(other.message, other.answer), ("", None)]
             (changed,) = (await admin.history(order="changed", cursor=cursor)).exchanges
             assert changed.erased
-    assert "ERROR" not in bridge.log, bridge.log
+    # Until then, a new cluster may still be electing its leaders, which the bridge rightly reports.
+    _, since_ready = bridge.log.split("Listening on")
+    assert "ERROR" not in since_ready, bridge.log
 
 
 @pytest.mark.slow
