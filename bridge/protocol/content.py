@@ -122,7 +122,8 @@ def read_object(answer: str) -> Fields:
     text = without_reasoning(whole).strip()
     fenced = () if text.startswith("{") else dict.fromkeys(_fenced_json(text))
     try:
-        value, *others = map(decode, fenced or [text])
+        # Python takes 1 and true for equal. Of two such fences, the later is the answer.
+        *others, value = map(decode, fenced or [text])
     except ValueError as error:
         part = "it" if text == whole else "apart from its reasoning, it"
         raise ValueError(f"{part} is not JSON ({error})") from None

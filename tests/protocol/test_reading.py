@@ -127,3 +127,7 @@ def test_response_formats_description_stays_with_its_schema():
 @pytest.mark.parametrize("schema", [{"type": "object", "schema": SCHEMA}, {"required": ["a"], "schema": {}}])
 def test_schema_with_a_keyword_of_its_own_is_not_unwrapped(schema):
     assert bare_schema(schema) == schema
+
+
+def test_draft_that_has_1_where_the_answer_has_true_is_not_taken():
+    assert read_object('```json\n{"v": 1}\n```\nNo, wait:\n```json\n{"v": true}\n```')["v"] is True
