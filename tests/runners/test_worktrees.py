@@ -2,11 +2,14 @@
 
 import asyncio
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
 
+from tests.cli.shell import login
 from tests.harness.asks import CAST
+from tests.harness.bridge import COMMAND, environment
 from tests.hosts.host import started
 
 from .running import coder, git, report, script, seen, until
@@ -113,3 +116,10 @@ async def test_the_answer_says_that_a_nested_repositorys_files_are_not_on_the_br
     for each in (outcome, later):
         assert each.metadata["uncommitted"] == "The changes in work/app are only in the worktree."
     assert notes(run, later) == ["first", "a", "b"]
+
+
+@pytest.mark.parametrize(("value", "cause"), [("branch=x", "it is not JSON"), ("[]", "not an object")])
+def test_reply_metadata_that_is_no_json_object_stops_the_tools_with_the_cause(bridge, value, cause):
+    env = environment(**login(bridge, CODER), HERMES_BRIDGE_REPLY_METADATA=value)
+    done = subprocess.run([*COMMAND, "mcp"], env=env, input="", capture_output=True, text=True, timeout=60)
+    assert done.returncode == 2 and "HERMES_BRIDGE_REPLY_METADATA" in done.stderr and cause in done.stderr

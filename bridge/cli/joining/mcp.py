@@ -13,6 +13,7 @@ import click
 
 from ...client import Client, Unreachable
 from ...protocol.addresses import ADMIN, Address
+from ...protocol.content import read_object
 from ...protocol.sizes import Fields
 from ...protocol.tools import SERVER_NAME
 from ...runners.mcp.calls import Calls
@@ -71,8 +72,9 @@ def mcp(
     if sys.stdin.isatty():
         tell("This serves an MCP host that starts it. `hermes-bridge mcp --print-config` says how.")
     file = os.environ.get("HERMES_BRIDGE_PARENT_FILE")
-    metadata = json.loads(os.environ.get("HERMES_BRIDGE_REPLY_METADATA", "null"))
-    parent = Parent(os.environ.get("HERMES_BRIDGE_REQUEST_ID"), Path(file) if file else None, metadata)
+    parent = Parent(
+        os.environ.get("HERMES_BRIDGE_REQUEST_ID"), Path(file) if file else None, _reply_metadata()
+    )
     workspace = Workspace(
         client, directory or Path.cwd(), private=[logins.directory()], save_dir=save_dir or "."
     )
@@ -80,6 +82,13 @@ def mcp(
     # There is nothing to wind up, and a cancelled SDK would wait for the host's next line.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     asyncio.run(_serve(client, Calls(client, workspace, parent, seconds)))
+
+
+def _reply_metadata() -> Fields:
+    try:
+        return read_object(os.environ.get("HERMES_BRIDGE_REPLY_METADATA") or "{}")
+    except ValueError as error:
+        raise click.UsageError(f"HERMES_BRIDGE_REPLY_METADATA cannot be used: {error}.") from None
 
 
 async def _serve(client: Client, calls: Calls) -> None:
