@@ -30,9 +30,8 @@ class Agent:
     # What to add to its environment and to a session's `_meta`. The flag says whether it is to ask first.
     variables: Callable[[Sequence[str], Environment, bool], Awaitable[Environment]] = _no_variables
     session_meta: Callable[[Path, Environment, bool], Fields] = lambda directory, env, is_strict: {}
-    login_to_restore: str | None = (
-        None  # the method that it uses unasked for a new session, but not an old one
-    )
+    # The login method that it uses unasked for a new session, but not for an old one.
+    login_to_restore: str | None = None
     prefers_resume: bool = False  # to `session/load`
     decodes_links: bool = True
     # What the tokens in a turn's result cover: that turn, its last model call, or the session so far.

@@ -35,13 +35,13 @@ class Answering:
         session.meter.begin_ask()
         is_restored, session.is_just_restored = session.is_just_restored, False
         try:
-            await self._prompt(prompts.asked(ask, session), files)
+            await self._prompt(prompts.asked(ask, session, self._sessions.have_tools), files)
         except Ignored:
             if not is_restored:
                 raise
             # Hermes says that it has loaded a session which it no longer has, and then refuses all.
             await self._sessions.begin_again(session)
-            await self._prompt(prompts.asked(ask, session), files)
+            await self._prompt(prompts.asked(ask, session, self._sessions.have_tools), files)
         answer = await self._answer()
         for _ in range(_CORRECTIONS):
             if not (problem := await self._misfit(answer)):

@@ -46,7 +46,6 @@ class Opening:
 
     session_id: str
     model: str | None
-    has_tools: bool
 
 
 class Opener:
@@ -172,7 +171,7 @@ class Opener:
         if self._model:
             await self._model.apply(process, session_id)
         model = self._model.value if self._model else models_of(opened).current
-        return Opening(session_id, model or None, self.has_tools)
+        return Opening(session_id, model or None)
 
     async def _new(self, process: AgentProcess, place: Place) -> Opened:
         opened = await self._open(process, "session/new", place, {})

@@ -39,7 +39,6 @@ class Session:
     worktree: Worktree | None = None
     id: str = ""  # the agent's; empty until it has made one
     worker: Worker | None = None  # where it is open
-    has_tools: bool = True
     is_just_restored: bool = False
     is_forgotten: bool = False  # the agent could not restore the earlier turns
     was_interrupted: bool = False  # its last turn was stopped
@@ -65,6 +64,11 @@ class Sessions:
         self._workers = Workers(opener.new_process, self._scratch)
         self._first = self._workers.adopt(first, Path.cwd())
         self._open: dict[str, Session] = {}
+
+    @property
+    def have_tools(self) -> bool:
+        """Whether the agent takes the bridge's tools."""
+        return self._opener.has_tools
 
     async def try_out(self) -> None:
         """Raises AgentError, CannotRun or OSError."""
@@ -142,7 +146,7 @@ class Sessions:
         self._take(opening, worker, session, is_restored=False)
 
     def _take(self, opening: Opening, worker: Worker, session: Session, *, is_restored: bool) -> None:
-        session.id, session.has_tools = opening.session_id, opening.has_tools
+        session.id = opening.session_id
         session.worker, session.is_just_restored = worker, is_restored
         session.meter.begin_session(opening.model, is_restored=is_restored)
 
