@@ -42,7 +42,7 @@ async def sender(place, door):
 
     async def send(data):
         await link.send(data)
-        while decode(answer := await link.receive())["type"] == "ping":
+        while decode(answer := await link.receive())["type"] in ("ping", "pong"):
             pass
         return answer
 
