@@ -228,7 +228,10 @@ class Exchange(Result):
     attempt: int | None = Field(
         default=None, description="Shown to the target of an open ask that has `retries`."
     )
-    deliveries: list[Delivery] = Field(default=[], description="Oldest first.")
+    deliveries: list[Delivery] = Field(
+        default=[],
+        description="Oldest first. It can lack one that another bridge made as the ask was being answered.",
+    )
     notice: str | None = Field(default=None, description=_NOTICE)
     permission: Permission | None = Field(
         default=None,

@@ -484,7 +484,7 @@ export interface Exchange {
   retries?: number | null | undefined;
   /** Shown to the target of an open ask that has `retries`. */
   attempt?: number | null | undefined;
-  /** Oldest first. */
+  /** Oldest first. It can lack one that another bridge made as the ask was being answered. */
   deliveries?: Array<Delivery> | undefined;
   /** The state of the target's notice: `waiting`, `sent`, or `failed` (it will be retried). */
   notice?: string | null | undefined;
