@@ -259,8 +259,7 @@ class JetStream:
                 await asyncio.sleep(0.02)
 
     async def _check_not_purged(self, stream: str, subject: str, after: int, deadline: _Deadline) -> None:
-        while (info := await self._attempt(f"$JS.API.STREAM.INFO.{stream}", b"", None, deadline)) is None:
-            pass
+        info = await self._ask_leader(stream, None, deadline)
         if info["state"]["first_seq"] > after + 1 and not await self.last(stream, subject):
             raise Unavailable("NATS did not confirm a write, and has purged what was stored at that time")
 
@@ -346,15 +345,25 @@ class JetStream:
 
     async def state(self, stream: str) -> dict[str, Any]:
         """Return `messages`, `bytes`, `first_seq` and `last_seq`, among others."""
-        return dict((await self.api(f"STREAM.INFO.{stream}"))["state"])
+        return dict((await self.info(stream))["state"])
 
-    async def last_seq(self, stream: str) -> int:
-        """Return a sequence no lower than that of any write that was confirmed before this call."""
-        extent = await self.state(stream)
+    async def info(self, stream: str, query: object = None) -> dict[str, Any]:
+        """Return a stream's info from its leader. One that was only just elected can still be behind."""
+        info = await self._ask_leader(stream, query, _Deadline(CONFIRM_SECONDS))
         if self._may_be_cut_off(answered_at := time.monotonic()):
             await self._probe(answered_at)
-            extent = await self.state(stream)
-        return int(extent["last_seq"])
+            info = await self._ask_leader(stream, query, _Deadline(CONFIRM_SECONDS))
+        return info
+
+    async def _ask_leader(self, stream: str, query: object, deadline: _Deadline) -> dict[str, Any]:
+        """While a stream has no leader, each replica answers for itself, however far behind it is."""
+        body = b"" if query is None else encode(query)
+        while True:
+            if info := await self._attempt(f"$JS.API.STREAM.INFO.{stream}", body, None, deadline):
+                if not is_clustered(info) or info["cluster"].get("leader"):
+                    return info
+                deadline.last_reason = f"{stream} has no leader"
+                await self._pause_before_retry()
 
     async def consumer(self, stream: str, name: str, seconds: float = CONFIRM_SECONDS) -> dict[str, Any]:
         """Return a consumer's state. Raises Rejected if there is no such consumer.
@@ -369,10 +378,12 @@ class JetStream:
                     return info
                 if not info.get("cluster", {}).get("leader"):
                     deadline.last_reason = f"the consumer {name} has no leader"
-                elif await self._has_yet_to_count(stream, info):
-                    deadline.last_reason = f"the consumer {name} has yet to count what is pending"
                 else:
-                    return info
+                    deadline.last_reason = f"the consumer {name} has yet to count what is pending"
+                    with suppress(TimeoutError):
+                        async with asyncio.timeout(deadline.seconds_left()):
+                            if not await self._has_yet_to_count(stream, info):
+                                return info
                 await self._pause_before_retry()
 
     async def _has_yet_to_count(self, stream: str, consumer: dict[str, Any]) -> bool:

@@ -63,7 +63,7 @@ class Objects:
 
     async def count_chunks(self, file_id: str) -> int:
         subject = self._chunks(file_id)
-        state = (await self._js.api(f"STREAM.INFO.{self.stream}", {"subjects_filter": subject}))["state"]
+        state = (await self._js.info(self.stream, {"subjects_filter": subject}))["state"]
         return int(state.get("subjects", {}).get(subject, 0))
 
     async def chunk(self, file_id: str, seq: int) -> Stored | None:

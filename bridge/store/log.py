@@ -86,7 +86,7 @@ class Log:
 
     async def catch_up(self) -> None:
         """Wait until every write that was confirmed before this call has been applied. Raises Unavailable."""
-        await self.reach(await self._js.last_seq(self._stream))
+        await self.reach((await self._js.state(self._stream))["last_seq"])
 
     async def wait_for_leader(self) -> None:
         """Wait until a read of history would show all that has been applied. Raises Unavailable.

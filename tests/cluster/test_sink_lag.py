@@ -38,3 +38,12 @@ async def test_a_sink_whose_consumer_has_no_leader_yet_is_not_reported_as_caught
                 pytest.raises(Unavailable, match="count"),
             ):
                 await feed.lag(3)
+
+            async def unanswered(*_):
+                await asyncio.Event().wait()
+
+            with (
+                mock.patch.multiple(store.bus.js, _attempt=uncounted, next=unanswered),
+                pytest.raises(Unavailable, match="within 1 s"),
+            ):
+                await asyncio.wait_for(feed.lag(1), 30)

@@ -20,6 +20,7 @@ from bridge.relay.refusals import Refused
 from ..harness.bridge import NAMES, agent
 from .test_idleness import count_looks
 from .test_races import ask, in_a_world
+from .test_replicas import follow_a_deposed_leader
 from .world import GRACE, MAX_ASK, QUEUE_TTL, SILENCE
 
 BAD = (-1, 30 * 86_400 + 1, 10**400, "soon", "inf", "nan", True, [1], {})
@@ -579,25 +580,6 @@ async def test_answer_through_a_bridge_that_is_behind_lists_its_delivery(world, 
     assert holder(world, request_id) and not world.relays[1].asks.get(request_id).claims
     assert (await call(world, "carol", "reply", on=1, request_id=request_id, answer="Done."))["ok"]
     assert [one["instance"] for one in (await shown(world, request_id))["deliveries"]] == ["1"]
-
-
-def follow_a_deposed_leader(world, monkeypatch, relay, seconds):
-    """A leader that is cut off goes on telling where history ended when it was, and confirms no write."""
-    js, last, healed = relay.bus.js, world.history.log[-1].seq, asyncio.Event()
-    attempt = js._attempt
-
-    async def cut_off(subject, *arguments, **options):
-        if not subject.startswith("$JS.API."):
-            await healed.wait()
-        answer = await attempt(subject, *arguments, **options)
-        if subject.endswith("STREAM.INFO.HERMES_HISTORY") and not healed.is_set():
-            answer["state"]["last_seq"] = last
-        return answer
-
-    monkeypatch.setattr(js, "_attempt", cut_off)
-    monkeypatch.setattr(js, "_committed_at", time.monotonic() - 3)  # no leader is replaced sooner
-    asyncio.get_running_loop().call_later(seconds, healed.set)
-    world.hold_log(relay, seconds, after=last)
 
 
 @in_a_world(replicas=3)

@@ -1,6 +1,7 @@
 """On a cluster a bridge follows one replica of history, which can be behind the leader that answers reads."""
 
 import asyncio
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -30,6 +31,27 @@ def place_next_consumers_behind(world, monkeypatch, *, count, last):
 
     monkeypatch.setattr(Consumer, "__init__", create_behind)
     return replica
+
+
+def follow_a_deposed_leader(world, monkeypatch, relay, seconds, stream="HERMES_HISTORY"):
+    """A leader that is cut off goes on telling where a stream ended when it was, and confirms no write."""
+    js, last, healed = relay.bus.js, world.broker.streams[stream].log[-1].seq, asyncio.Event()
+    attempt = js._attempt
+
+    async def cut_off(subject, *arguments, **options):
+        if not subject.startswith("$JS.API."):
+            await healed.wait()
+        answer = await attempt(subject, *arguments, **options)
+        if subject.endswith(f"STREAM.INFO.{stream}") and not healed.is_set():
+            answer["state"]["last_seq"] = last
+        return answer
+
+    monkeypatch.setattr(js, "_attempt", cut_off)
+    monkeypatch.setattr(js, "_committed_at", time.monotonic() - 3)  # no leader is replaced sooner
+    asyncio.get_running_loop().call_later(seconds, healed.set)
+    for consumer in world.broker.streams[stream].consumers.values():
+        if consumer.wire is relay.bus.wire:
+            consumer.hold(seconds, last)
 
 
 def drop_consumers(world):
@@ -115,3 +137,30 @@ async def test_migration_that_reads_a_replica_that_is_behind_keeps_every_ask_ope
     )
     await bus.log.catch_up()
     assert replica.placed and set(bus.log.state.open) == {record.request_id for record in asks}
+
+
+async def as_admin(relay, operation, **arguments):
+    return await relay.perform(Caller(name="$admin"), operation, arguments)
+
+
+@in_a_world(replicas=3)
+async def test_setting_changed_back_through_a_deposed_leader_is_stored(world, monkeypatch):
+    healthy, cut_off = world.relays
+    await as_admin(healthy, "add_agent", name="erin")
+    await as_admin(healthy, "set_agent", name="erin", trusted=False)
+    follow_a_deposed_leader(world, monkeypatch, cut_off, 2, "KV_HERMES_SECRETS")
+    await as_admin(healthy, "set_agent", name="erin", trusted=True)
+    assert (await as_admin(cut_off, "set_agent", name="erin", trusted=False))["ok"]
+    await asyncio.sleep(3)
+    assert [relay.directory.agents["erin"].trusted for relay in world.relays] == [False, False]
+
+
+@in_a_world(replicas=3, queue_ttl_ms=60_000)
+async def test_page_of_history_through_a_deposed_leader_skips_no_exchange(world, monkeypatch):
+    healthy, cut_off = world.relays
+    asked = [(await ask(healthy, "alice", "dave"))["request_id"]]
+    follow_a_deposed_leader(world, monkeypatch, cut_off, 2)
+    asked += [(await ask(healthy, "alice", "dave"))["request_id"] for _ in range(3)]
+    first = await as_admin(healthy, "history", order="newest", limit=1)
+    rest = await as_admin(cut_off, "history", order="newest", cursor=first["cursor"])
+    assert [one["request_id"] for one in first["exchanges"] + rest["exchanges"]] == asked[::-1]

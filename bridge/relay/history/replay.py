@@ -331,7 +331,7 @@ class Replay:
                     yield Position("stream", seq, last_at), fields
                 yield Position("stream", part[0] if backwards else part[-1], last_at), None
         end, position = _end_of(reading.extent), reading.position
-        # The cursor must not move back, and a cluster with no leader may report an old end.
+        # The cursor must not move back, and a cluster's new leader may report an old end.
         if not backwards and (
             position is None or (end.last_at, end.number) > (position.last_at, position.number)
         ):

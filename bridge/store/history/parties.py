@@ -118,7 +118,7 @@ class PartyIndex:
     async def _blocks_of(self, name: str, mark_seq: int) -> set[int] | None:
         """Return None if the list is cut short, or is from a server that lacks the mark."""
         query = {"subjects_filter": self._index.subject("party", escape(name), "*")}
-        info = await self._js.api(f"STREAM.INFO.{self._index.stream}", query)
+        info = await self._js.info(self._index.stream, query)
         subjects = info["state"].get("subjects") or {}
         if info["state"]["last_seq"] < mark_seq or info.get("total", 0) > len(subjects):
             return None
