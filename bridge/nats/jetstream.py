@@ -259,7 +259,7 @@ class JetStream:
                 await asyncio.sleep(0.02)
 
     async def _check_not_purged(self, stream: str, subject: str, after: int, deadline: _Deadline) -> None:
-        info = await self._ask_leader(stream, None, deadline)
+        info = await self._ask_leader(f"STREAM.INFO.{stream}", None, stream, deadline)
         if info["state"]["first_seq"] > after + 1 and not await self.last(stream, subject):
             raise Unavailable("NATS did not confirm a write, and has purged what was stored at that time")
 
@@ -349,42 +349,42 @@ class JetStream:
 
     async def info(self, stream: str, query: object = None) -> dict[str, Any]:
         """Return a stream's info from its leader. One that was only just elected can still be behind."""
-        info = await self._ask_leader(stream, query, _Deadline(CONFIRM_SECONDS))
+        ask = partial(self._ask_leader, f"STREAM.INFO.{stream}", query, stream)
+        info = await ask(_Deadline(CONFIRM_SECONDS))
         if self._may_be_cut_off(answered_at := time.monotonic()):
             await self._probe(answered_at)
-            info = await self._ask_leader(stream, query, _Deadline(CONFIRM_SECONDS))
+            info = await ask(_Deadline(CONFIRM_SECONDS))
         return info
 
-    async def _ask_leader(self, stream: str, query: object, deadline: _Deadline) -> dict[str, Any]:
-        """While a stream has no leader, each replica answers for itself, however far behind it is."""
+    async def _ask_leader(self, method: str, query: object, what: str, deadline: _Deadline) -> dict[str, Any]:
+        """While a stream or consumer has no leader, each replica answers, however far behind it is."""
         body = b"" if query is None else encode(query)
         while True:
-            if info := await self._attempt(f"$JS.API.STREAM.INFO.{stream}", body, None, deadline):
-                if not is_clustered(info) or info["cluster"].get("leader"):
+            if info := await self._attempt(f"$JS.API.{method}", body, None, deadline):
+                if not self._is_from_cluster(info) or info.get("cluster", {}).get("leader"):
                     return info
-                deadline.last_reason = f"{stream} has no leader"
+                deadline.last_reason = f"{what} has no leader"
                 await self._pause_before_retry()
+
+    def _is_from_cluster(self, info: dict[str, Any]) -> bool:
+        return self._is_replicated or is_clustered(info)
 
     async def consumer(self, stream: str, name: str, seconds: float = CONFIRM_SECONDS) -> dict[str, Any]:
         """Return a consumer's state. Raises Rejected if there is no such consumer.
 
-        Until a new or restarted consumer has a leader, its other replicas answer, with zero for every count.
-        So can its new leader, until it has counted.
+        The leader of a new or restarted consumer can give zero for every count, until it has counted.
         """
-        deadline = _Deadline(seconds)
+        deadline, what = _Deadline(seconds), f"the consumer {name}"
         while True:
-            if info := await self._attempt(f"$JS.API.CONSUMER.INFO.{stream}.{name}", b"", None, deadline):
-                if not (self._is_replicated or is_clustered(info)):
-                    return info
-                if not info.get("cluster", {}).get("leader"):
-                    deadline.last_reason = f"the consumer {name} has no leader"
-                else:
-                    deadline.last_reason = f"the consumer {name} has yet to count what is pending"
-                    with suppress(TimeoutError):
-                        async with asyncio.timeout(deadline.seconds_left()):
-                            if not await self._has_yet_to_count(stream, info):
-                                return info
-                await self._pause_before_retry()
+            info = await self._ask_leader(f"CONSUMER.INFO.{stream}.{name}", None, what, deadline)
+            if not self._is_from_cluster(info):
+                return info
+            deadline.last_reason = f"{what} has yet to count what is pending"
+            with suppress(TimeoutError):
+                async with asyncio.timeout(deadline.seconds_left()):
+                    if not await self._has_yet_to_count(stream, info):
+                        return info
+            await self._pause_before_retry()
 
     async def _has_yet_to_count(self, stream: str, consumer: dict[str, Any]) -> bool:
         if consumer["num_pending"] or consumer["num_ack_pending"]:

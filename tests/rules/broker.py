@@ -218,7 +218,8 @@ class Broker:
                 return _error(10059)
             case ["STREAM", "INFO", name]:
                 stream = self.streams[name]
-                return {"config": stream.config, "state": stream.state(), "ts": _timestamp(time.time())}
+                info = {"config": stream.config, "state": stream.state(), "ts": _timestamp(time.time())}
+                return info | {"cluster": {"leader": "memory"}}
             case ["STREAM", "DELETE", name]:
                 return self.delete_stream(name)
             case ["STREAM", "PURGE", name]:

@@ -49,9 +49,7 @@ def follow_a_deposed_leader(world, monkeypatch, relay, seconds, stream="HERMES_H
     monkeypatch.setattr(js, "_attempt", cut_off)
     monkeypatch.setattr(js, "_committed_at", time.monotonic() - 3)  # no leader is replaced sooner
     asyncio.get_running_loop().call_later(seconds, healed.set)
-    for consumer in world.broker.streams[stream].consumers.values():
-        if consumer.wire is relay.bus.wire:
-            consumer.hold(seconds, last)
+    world.hold_log(relay, seconds, after=last, stream=stream)
 
 
 def drop_consumers(world):

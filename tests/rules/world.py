@@ -177,9 +177,9 @@ class World:
         presence = self.broker.streams["KV_HERMES_PRESENCE"]
         return bool(presence.purge(filter=f"$KV.HERMES_PRESENCE.{CHECKPOINT_KEY}")["purged"])
 
-    def hold_log(self, relay, seconds, after=0):
-        """For this long the server gives a bridge's follower of history no record after a sequence."""
-        for consumer in self.history.consumers.values():
+    def hold_log(self, relay, seconds, after=0, stream="HERMES_HISTORY"):
+        """For this long the server gives a bridge's follower of a stream no record after a sequence."""
+        for consumer in self.broker.streams[stream].consumers.values():
             if consumer.wire is relay.bus.wire:
                 consumer.hold(seconds, after)
 
