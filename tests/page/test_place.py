@@ -134,8 +134,9 @@ async def test_back_after_a_search_gives_the_view_before(reader, bridge, store):
 
 
 async def test_selection_stays_while_rows_above_it_grow_and_more_come_than_are_held(reader, bridge, store):
+    await store.answered([ask_record("older") for _ in range(20)])
     read, above = ask_record("Read me"), [ask_record(f"open {number}") for number in range(12)]
-    await store.answered([*(ask_record("older") for _ in range(20)), read])
+    await store.answered([read])
     await store.write(above)
     await reader.tab.goto(admin_link(bridge.url))
     top = await reader.scroll_to(at(read))
@@ -172,8 +173,8 @@ def numbered_lines(start, stop):
 
 
 async def test_show_more_and_less_and_the_way_back_leave_the_text_where_it_is(reader, bridge, store):
-    long = ask_record("Count")
     await store.answered([ask_record("older") for _ in range(10)])
+    long = ask_record("Count")
     await store.answered([long], lambda _: numbered_lines(0, 80))
     await store.answered([ask_record("newer") for _ in range(10)])
     await reader.tab.goto(admin_link(bridge.url))
@@ -236,8 +237,9 @@ async def test_answer_that_is_being_written_holds_still_under_pointer_and_select
 
 async def test_text_under_the_pointer_stays_while_a_row_above_it_grows_in_view(reader, bridge, store):
     """At the top of the page, and then scrolled. A browser's own anchoring does neither."""
+    await store.answered([ask_record("older") for _ in range(10)])
     read, above = ask_record("Read me"), [ask_record("open"), ask_record("open")]
-    await store.answered([*(ask_record("older") for _ in range(10)), read])
+    await store.answered([read])
     await store.write(above)
     await reader.tab.goto(admin_link(bridge.url))
     await reader.sees(f"{at(read)} .message", "Read me")
