@@ -22,6 +22,7 @@ from ..harness.store import Store, ask_record, end_record, store_of
 from .conftest import as_admin, paged
 
 READERS = (["alice"], ["rare bot"], ["bob", "rare bot"], ["alice", "bob"], ["nobody"])
+TRIMS_SOONER = "from bridge.store.history import retention; retention.CONFIRM_SECONDS = 1"
 
 
 @pytest.fixture(scope="module")
@@ -238,7 +239,7 @@ async def test_a_purge_between_the_pages_and_their_mark_hides_nothing(bus, monke
 
 
 async def test_retention_trims_the_pages_with_history(start_bridge):
-    bridge = start_bridge()
+    bridge = start_bridge(prelude=TRIMS_SOONER)
     async with store_of(bridge) as store:
         bus = store.bus
         await store.answered([ask_record("hello") for _ in range(parties.BLOCK // 2)])

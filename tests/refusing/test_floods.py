@@ -3,7 +3,7 @@
 import asyncio
 import gc
 import json
-import tracemalloc
+import sys
 from unittest.mock import patch
 
 import pytest
@@ -20,7 +20,8 @@ from .worst import HOLE, filled, places_in
 
 pytestmark = module_loop
 
-SIZE = 100_000  # nested lists of this size are parsed into 4 MB
+SIZE = 100_000
+LISTS = SIZE // 2  # in nested lists of that size. Each takes at least one block of memory
 
 
 @pytest.mark.parametrize("name", DOORS)
@@ -32,15 +33,12 @@ async def test_refused_request_is_freed_without_the_collector(doors, name):
     for template in places_in(example):
         data = Case(template, "nested lists", SIZE).data
         with no_collector():
-            tracemalloc.start()
-            try:
-                await send(data)
-                await send(b"{}")  # by its end, the first request's tasks are over
-                kept[json.dumps(template)] = tracemalloc.get_traced_memory()[0]
-            finally:
-                tracemalloc.stop()
+            before = sys.getallocatedblocks()
+            await send(data)
+            await send(b"{}")  # by its end, the first request's tasks are over
+            kept[json.dumps(template)] = sys.getallocatedblocks() - before
         gc.collect(0)
-    assert {template: size for template, size in kept.items() if size > 10 * SIZE} == {}
+    assert {template: blocks for template, blocks in kept.items() if blocks > LISTS // 4} == {}
 
 
 async def test_every_door_takes_a_turn_before_it_parses(doors):
