@@ -64,7 +64,7 @@ async def store_of(bridge):
     bus = Bus(config, url)
     try:
         await bus.open()
-        bus.presence.release_lease()  # or it could be the caretaker, and no upkeep is done until that lapses
+        bus.presence.release_lease()  # Else this bus could be the caretaker for 10 s, and it does no upkeep.
         yield Store(bus)
     finally:
         await bus.close()

@@ -21,7 +21,7 @@ from .worst import HOLE, filled, places_in
 pytestmark = module_loop
 
 SIZE = 100_000
-LISTS = SIZE // 2  # in nested lists of that size. Each takes at least one block of memory
+LISTS = SIZE // 2  # About this many lists fit in SIZE bytes, and each takes at least one block of memory.
 
 
 @pytest.mark.parametrize("name", DOORS)
@@ -29,6 +29,7 @@ async def test_refused_request_is_freed_without_the_collector(doors, name):
     path, headers, example = DOORS[name]
     send = posting(doors, path, **headers)
     await send(json.dumps(example).encode())  # the first loads the door
+    assert sys.getallocatedblocks(), "only Python's own allocator counts blocks"
     kept = {}
     for template in places_in(example):
         data = Case(template, "nested lists", SIZE).data
