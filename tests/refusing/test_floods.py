@@ -3,7 +3,7 @@
 import asyncio
 import gc
 import json
-import sys
+import tracemalloc
 from unittest.mock import patch
 
 import pytest
@@ -20,8 +20,7 @@ from .worst import HOLE, filled, places_in
 
 pytestmark = module_loop
 
-SIZE = 100_000
-LISTS = SIZE // 2  # About this many lists fit in SIZE bytes, and each takes at least one block of memory.
+SIZE = 100_000  # nested lists of this size are parsed into 4 MB
 
 
 @pytest.mark.parametrize("name", DOORS)
@@ -29,17 +28,19 @@ async def test_refused_request_is_freed_without_the_collector(doors, name):
     path, headers, example = DOORS[name]
     send = posting(doors, path, **headers)
     await send(json.dumps(example).encode())  # the first loads the door
-    assert sys.getallocatedblocks(), "only Python's own allocator counts blocks"
     kept = {}
     for template in places_in(example):
         data = Case(template, "nested lists", SIZE).data
         with no_collector():
-            before = sys.getallocatedblocks()
-            await send(data)
-            await send(b"{}")  # by its end, the first request's tasks are over
-            kept[json.dumps(template)] = sys.getallocatedblocks() - before
+            tracemalloc.start()
+            try:
+                await send(data)
+                await send(b"{}")  # by its end, the first request's tasks are over
+                kept[json.dumps(template)] = tracemalloc.get_traced_memory()[0]
+            finally:
+                tracemalloc.stop()
         gc.collect(0)
-    assert {template: blocks for template, blocks in kept.items() if blocks > LISTS // 4} == {}
+    assert {template: size for template, size in kept.items() if size > 10 * SIZE} == {}
 
 
 async def test_every_door_takes_a_turn_before_it_parses(doors):
