@@ -10,7 +10,6 @@ from bridge.store.records import Deadline
 
 from ..harness.asks import bare_session
 from ..harness.bridge import BridgeProcess, eventually
-from ..harness.migrating import SHORT_LEASES
 from ..harness.nats import NatsCluster, NatsServer, binary
 from ..harness.store import ask_record, store_of
 from ..storage.test_format_1 import CENTURY_MS, load
@@ -217,9 +216,9 @@ async def test_stream_that_denies_deletes_is_erased_from_reading_and_said_to_kee
     tmp_path, version
 ):
     with NatsServer(tmp_path / "nats", binary(version)) as server:
-        await load(server.url, "v1")
+        await load(server.url, "v1", with_leases=False)
         settings = {"queue_ttl_ms": CENTURY_MS, "max_ask_ms": CENTURY_MS}
-        with BridgeProcess(tmp_path / "bridge", server.url, prelude=SHORT_LEASES, **settings) as bridge:
+        with BridgeProcess(tmp_path / "bridge", server.url, **settings) as bridge:
             async with bridge.admin() as admin, store_of(bridge) as store:
                 await store.answered([ask_record("Stays.")])
                 for request_id in await store.answered([ask_record("Goes."), ask_record("Goes too.")]):

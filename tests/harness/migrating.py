@@ -16,9 +16,6 @@ _STEP = re.compile(
     r".*\.log\..*|\$JS\.API\.STREAM\.(UPDATE|SNAPSHOT|DELETE|RESTORE)\..*|\$JS\.SNAPSHOT\.RESTORE"
     r"|\$KV\.\w+\.(migration|checkpoint\.asks|format)"
 )
-# A prelude that spares a bridge the wait for a lease that an earlier release left. Presence still counts that
-# lease for 10 s, so do not use it in a test that needs bots or upkeep.
-SHORT_LEASES = "from bridge.store.migrations import lock; lock.LEASE_SECONDS, lock.RENEW_SECONDS = 0.5, 0.1"
 
 
 @contextmanager

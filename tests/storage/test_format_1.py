@@ -23,7 +23,8 @@ ADMIN = "the-admin-token-of-the-format-1-fixture"
 CENTURY_MS = 100 * 365 * 86_400_000
 
 
-async def load(url, folder="v1"):
+async def load(url, folder="v1", *, with_leases=True):
+    """A killed bridge leaves its lease, and the next one waits 10 s to see that nobody renews it."""
     async with await nats.connect(url) as connection:
         for path in (Path(__file__).parent / folder).glob("*.jsonl"):
             first, *messages = map(json.loads, path.read_text(encoding="utf-8").splitlines())
@@ -31,6 +32,8 @@ async def load(url, folder="v1"):
             answer = await connection.request(create, json.dumps(first["stream"]).encode(), timeout=20)
             assert "error" not in json.loads(answer.data), answer.data
             for message in messages:
+                if ".lease." in message["subject"] and not with_leases:
+                    continue
                 data = base64.b64decode(message.get("base64", ""))
                 if "json" in message:
                     data = json.dumps(message["json"], ensure_ascii=False, separators=(",", ":")).encode()

@@ -5,7 +5,6 @@ import pytest
 from bridge.store.records import RefusalRecord
 
 from ..harness.bridge import BridgeProcess, eventually
-from ..harness.migrating import SHORT_LEASES
 from ..harness.nats import NatsServer, binary
 from ..harness.store import store_of
 from .test_format_1 import load
@@ -27,8 +26,8 @@ async def kept_through(bus, number):
 @pytest.mark.parametrize("version", ["oldest", "newest"])
 async def test_flood_of_refusals_pushes_out_only_that_agents_own_in_a_store_of_format_1(tmp_path, version):
     with NatsServer(tmp_path / "nats", binary(version)) as server:
-        await load(server.url)
-        with BridgeProcess(tmp_path / "bridge", server.url, prelude=SHORT_LEASES) as bridge:
+        await load(server.url, with_leases=False)
+        with BridgeProcess(tmp_path / "bridge", server.url) as bridge:
             async with store_of(bridge) as polling, store_of(bridge) as late:
                 bus = polling.bus
                 stored = [(one.sender, one.at) for one in await bus.refusals.recent()]
