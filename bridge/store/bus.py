@@ -175,7 +175,6 @@ class Bus:
             with suppress(StorageFull):  # a full store is read from, and recovers
                 await self.losses.open()
                 await self.reserve.open()
-                await self.presence.take_lease()
         except Unavailable as error:
             advice = account.advice(error, self._config)
             raise StartupError(f"JetStream is not usable: {error}. {advice}") from None
@@ -192,6 +191,8 @@ class Bus:
 
     async def follow(self) -> None:
         """Load the open asks and the buckets, and keep them current. Subscribe to their changes first."""
+        with suppress(StorageFull):
+            await self.presence.take_lease()
         await self.channels.listen()
         await self.drafts.listen()
         await self.roster.listen()

@@ -64,7 +64,6 @@ async def store_of(bridge):
     bus = Bus(config, url)
     try:
         await bus.open()
-        bus.presence.release_lease()  # Else this bus could be the caretaker for 10 s, and it does no upkeep.
         yield Store(bus)
     finally:
         await bus.close()

@@ -66,7 +66,7 @@ class Format1:
 @asynccontextmanager
 async def format_1(bridge, server=None):
     async with unopened_bus(bridge, server) as bus:
-        bus.migrator.run = bus.presence.take_lease = mock.AsyncMock()
+        bus.migrator.run = mock.AsyncMock()
         await bus.open()
         yield Format1(bus)
 
