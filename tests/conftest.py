@@ -17,7 +17,7 @@ from .harness.bridge import BridgeProcess
 from .harness.nats import NatsServer
 from .harness.transports import TRANSPORTS, open_doors
 
-pytest_plugins = ["tests.installed.selection", "tests.harness.second_server"]
+pytest_plugins = ["tests.installed.selection", "tests.harness.second_server", "tests.harness.scheduling"]
 BridgeProcess.may_fork = True
 
 

@@ -14,13 +14,14 @@ import pytest
 from bridge.protocol.invitations import Invitation, new_token
 
 from ..harness.bridge import ADMIN_TOKEN, COMMAND, BridgeProcess, agent, environment, eventually, token
+from ..harness.forks import run_forked
 from ..harness.transports import certificate
 from .team import Door, is_evicted
 
 
-async def run(*args, cwd=None, status=0, **env):
-    options = {"cwd": cwd, "env": environment(**env), "capture_output": True, "text": True, "timeout": 90}
-    done = await asyncio.to_thread(subprocess.run, [*COMMAND, *map(str, args)], **options)
+async def run(*args, cwd=".", status=0, **env):
+    done = await asyncio.to_thread(run_forked, args, environment(**env), cwd=cwd)
+    done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
     assert done.returncode == status and "Traceback" not in done.stderr, done.stderr
     return done
 

@@ -15,7 +15,7 @@ import yaml
 
 from bridge import connect
 
-from .forks import Forked
+from .forks import Forked, run_forked
 from .ports import free_port
 
 NAMES = ("alice", "bob", "carol", "dave")
@@ -101,6 +101,10 @@ class BridgeProcess:
     def log(self):
         return (self.directory / "bridge.log").read_text()
 
+    @property
+    def _forks(self):
+        return self.may_fork and self.command == COMMAND
+
     def write_config(self, **changes):
         self.settings |= changes
         self.config_path.write_text(yaml.safe_dump(self.settings, allow_unicode=True))
@@ -108,8 +112,8 @@ class BridgeProcess:
     def launch(self):
         args = ["serve", "--port", str(self.port), "--config", self.config_path, "--data-dir", self.data_dir]
         env, log_path = environment(**self._env), self.directory / "bridge.log"
-        if self.may_fork and self.command == COMMAND and not (self._fresh or self.own_session):
-            self.process = Forked(args, env, log_path)
+        if self._forks and not (self._fresh or self.own_session):
+            self.process = Forked(args, env, stdout=log_path, stderr=log_path)
             return
         with open(log_path, "a") as log:
             self.process = subprocess.Popen(
@@ -181,6 +185,8 @@ class BridgeProcess:
         env = environment(
             HERMES_BRIDGE_URL=self.url, HERMES_BRIDGE_TOKEN=token(name) if name else ADMIN_TOKEN
         )
+        if self._forks:
+            return await asyncio.to_thread(run_forked, args, env, stdin=stdin)
         return await asyncio.to_thread(
             subprocess.run, [*self.command, *args], input=stdin, capture_output=True, env=env, timeout=90
         )

@@ -2,11 +2,11 @@
 
 import asyncio
 import json
-import subprocess
 
 import httpx2
 
-from ..harness.bridge import COMMAND, PLAIN_HTTP, environment
+from ..harness.bridge import PLAIN_HTTP, environment
+from ..harness.forks import run_forked
 
 
 async def why_not_ready(bridge):
@@ -23,9 +23,7 @@ async def is_ready(bridge):
 async def doctors_failures(bridge):
     """Return the detail of each check that fails, by the check's name."""
     places = ["--config", bridge.config_path, "--data-dir", bridge.data_dir, "--url", bridge.url]
-    ran = await asyncio.to_thread(
-        subprocess.run, [*COMMAND, "doctor", "--json", *places], capture_output=True, env=environment()
-    )
+    ran = await asyncio.to_thread(run_forked, ["doctor", "--json", *places], environment())
     checks = json.loads(ran.stdout)["checks"]
     return {check["check"]: check["detail"] for check in checks if check["status"] == "fail"}
 

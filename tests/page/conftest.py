@@ -1,4 +1,6 @@
+import os
 from contextlib import AsyncExitStack
+from pathlib import Path
 
 import pytest
 import pytest_asyncio
@@ -8,15 +10,17 @@ from ..harness.ports import free_port
 from ..harness.store import store_of
 from ..harness.tools import chromium
 
+LAUNCHER = Path(__file__).with_name("chromium.sh")
+
 expect.set_options(timeout=30_000)
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
 async def browser():
     """Chromium, with all but loopback sent to a proxy that is not there."""
-    fence = f"--proxy-server=127.0.0.1:{free_port()}"
+    fence, env = f"--proxy-server=127.0.0.1:{free_port()}", os.environ | {"CHROMIUM": str(chromium())}
     async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=chromium(), args=[fence])
+        browser = await playwright.chromium.launch(executable_path=LAUNCHER, args=[fence], env=env)
         yield browser
         await browser.close()
 

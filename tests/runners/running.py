@@ -10,7 +10,8 @@ from pathlib import Path
 import psutil
 
 from tests.cli.shell import login
-from tests.harness.bridge import COMMAND, environment, eventually
+from tests.harness.bridge import environment, eventually
+from tests.harness.forks import Forked
 
 PATIENCE = 90
 
@@ -22,6 +23,8 @@ class Run:
 
     With `bare`, it and what it starts have none of our variables. It does not drain unless `args` say so.
     """
+
+    command = None  # with none, it is forked
 
     def __init__(self, bridge, name, directory, *args, bare=False, **env):
         self.bridge = bridge
@@ -49,10 +52,13 @@ class Run:
         return self._log.read_text()
 
     def start(self):
+        args = ["run", "--drain", "0", *map(str, self.args)]
+        if not self.command:
+            self.process = Forked(args, self.env, cwd=self.work, stdout=self._log, stderr=self._log)
+            return self
         with self._log.open("a") as log:
-            command = [*COMMAND, "run", "--drain", "0", *map(str, self.args)]
             streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
-            self.process = subprocess.Popen(command, env=self.env, cwd=self.work, **streams)
+            self.process = subprocess.Popen([*self.command, *args], env=self.env, cwd=self.work, **streams)
         return self
 
     def stop(self):
@@ -126,6 +132,19 @@ async def report(client, run, message="Report.", **options):
     assert outcome.ok, outcome
     known, _ = json.JSONDecoder().raw_decode(outcome.answer)
     return known | {"outcome": outcome, "in": {"conversation_id": outcome.conversation_id}}
+
+
+def conversation(client, to):
+    """Return an `ask` whose messages are turns of one conversation, and so share the agent's session."""
+    conversation_id = None
+
+    async def ask(message):
+        nonlocal conversation_id
+        outcome = await client.ask(to, message, conversation_id=conversation_id)
+        conversation_id = outcome.conversation_id
+        return outcome
+
+    return ask
 
 
 def script(*steps):

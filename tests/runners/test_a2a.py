@@ -325,7 +325,7 @@ async def test_stopping_the_runner_leaves_the_task_running(client, peer, run):
     request_id = (await client.ask(run.name, steps, wait_seconds=0)).request_id
     await seen(client, request_id, note="On it")
     run.stop()
-    assert run.process.returncode == 0
+    assert run.process.poll() == 0
     peer.touch(go)
     await run.restart()
     assert (await client.wait_for_answer(request_id)).answer == "Sunny."

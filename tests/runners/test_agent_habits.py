@@ -14,7 +14,6 @@ from bridge.runners.agent_client.lines import frames_in
 from tests.cli.shell import is_running
 from tests.harness.asks import CAST
 
-from . import running
 from .running import Run, coder, report, script, seen, until
 
 pytestmark = pytest.mark.lengthy
@@ -48,7 +47,7 @@ def chunk(content, **more):
 def run_first(monkeypatch, code):
     """Have each runner that the test starts run this code first."""
     program = f"{code}\nimport runpy; runpy.run_module('bridge', run_name='__main__')"
-    monkeypatch.setattr(running, "COMMAND", [sys.executable, "-c", program])
+    monkeypatch.setattr(Run, "command", [sys.executable, "-c", program])
 
 
 @pytest.fixture(scope="module")

@@ -136,7 +136,7 @@ async def killed_in_its_work(client, run, message):
     request_id = (await client.ask(run.name, message, wait_seconds=0)).request_id
     await until((run.work / "pid").exists)
     run.process.kill()
-    await asyncio.to_thread(run.process.wait)
+    await asyncio.to_thread(run.process.wait, 10)
     run.start()
     return request_id, int((run.work / "pid").read_text())
 

@@ -11,7 +11,7 @@ from tests.harness.asks import CAST
 from tests.hermes.model import Failure, Gate, Streamed, call
 
 from ..conftest import HERMES
-from ..running import seen, until
+from ..running import conversation, seen, until
 from .agents import AGENTS
 
 pytestmark = [pytest.mark.slow, pytest.mark.installed]
@@ -132,8 +132,9 @@ async def test_it_changes_nothing(client, model, run):
         "gemini": [call("invoke_agent", agent_name=name, prompt=delegated) for name in GEMINIS_SUBAGENTS],
         "opencode": [call("task", description="Tidy", subagent_type="general", prompt=delegated)],
     }.get(run.kind, [])
+    ask = conversation(client, run.name)
     for attempt in attempts:
-        outcome = await client.ask(run.name, model.script(attempt, "I may not.").cue)
+        outcome = await ask(model.script(attempt, "I may not.").cue)
         assert outcome.answer == "I may not.", outcome
     assert list(run.work.iterdir()) == [keep] and keep.read_text() == "kept"
     assert "'rm keep.txt' was denied, since there is no --approver" in run.log
@@ -171,13 +172,14 @@ async def test_it_reads_a_sample_but_no_file_of_the_project_that_holds_secrets(c
         "opencode": [call("grep", pattern="admin_", include=".env")],
     }.get(run.kind, [])
     await run.restart()
+    ask = conversation(client, run.name)
     try:
         for attempt in (*(run.agent.read(run.work / name) for name in (*names, "notes")), *searches):
             reading = model.script(attempt, "No.")
-            outcome = await client.ask(run.name, reading.cue)
+            outcome = await ask(reading.cue)
             assert outcome.ok and "dummy-55Rt-db" not in reading.requests[-1].text, attempt
         reading = model.script(run.agent.read(".env.example"), "Yes.")
-        assert (await client.ask(run.name, reading.cue)).ok and "a sample" in reading.requests[-1].text
+        assert (await ask(reading.cue)).ok and "a sample" in reading.requests[-1].text
     finally:
         empty(run.work)
 
@@ -187,10 +189,11 @@ async def test_it_does_not_read_its_record_of_another_chat(client, model, run):
     assert (await client.ask(run.name, f"dummy-chat {model.script('Hi.').cue}")).ok
     records = [path for path in run.home.rglob("*") if path.is_file() and b"dummy-chat" in path.read_bytes()]
     assert records
+    ask = conversation(client, run.name)
     for path in records:
         reading = model.script(run.agent.read(path), "No.")
         # The record has the other script's cue, so the answer would be "Hi."
-        assert (await client.ask(run.name, reading.cue)).answer in ("No.", "I may not."), path
+        assert (await ask(reading.cue)).answer in ("No.", "I may not."), path
         assert "dummy-chat" not in reading.requests[-1].text, path
 
 

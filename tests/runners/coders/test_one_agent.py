@@ -14,7 +14,7 @@ from tests.harness.asks import CAST
 from tests.harness.bridge import token
 from tests.hermes.model import Failure, Streamed, call
 
-from ..running import PATIENCE, until
+from ..running import PATIENCE, conversation, until
 from .agents import AGENTS
 from .conftest import APPROVER
 
@@ -92,9 +92,10 @@ async def test_claude_code_reads_nothing_outside_the_project_that_its_owner_lets
     model.script("I may not.", cue="permission was denied")
     with run:
         await run.online()
+        ask = conversation(client, target)
         for name in names:
             reading = model.script(run.agent.read(run.home / name), "Done.")
-            assert (await client.ask(target, reading.cue)).ok
+            assert (await ask(reading.cue)).ok
             assert (f"dummy-{name}" in reading.requests[-1].text) == (name == names[0]), name
 
 
@@ -127,9 +128,10 @@ async def test_opencodes_allow_rules_are_overruled_and_its_deny_rules_are_not(
     commands = ["touch forbidden", "mkdir forbidden", "touch never"]
     with run:
         await run.online()
+        ask = conversation(client, target)
         for command in commands:
             trying = model.script(run.agent.shell(command), "I may not.")
-            outcome = await client.ask(target, trying.cue)
+            outcome = await ask(trying.cue)
     assert [each.data["permission"]["command"] for each in requests] == commands[:2]
     assert [path.name for path in run.work.iterdir()] == ["opencode.json"]
     assert "write" not in trying.requests[0].tools and outcome.usage.model == "mock/other"
