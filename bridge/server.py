@@ -1,19 +1,16 @@
 """A whole bridge, for `hermes-bridge serve` or inside a program of your own."""
 
+import asyncio
 import logging
 from contextlib import AsyncExitStack
-from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Self
 
 from .config import Config
 from .edge.acp import streams
 from .edge.acp.nats import NatsDoor
-from .edge.http.app import create_app, sender_of
-from .edge.http.server import http_door
 from .edge.listeners import Listeners
-from .edge.mcp.door import McpDoor
-from .edge.page.markdown import Markdown
 from .edge.sockets import tls_context
 from .embedded.server import OwnServer
 from .extras import needs_extra
@@ -29,6 +26,7 @@ from .store.safeguards import Safeguards
 logger = logging.getLogger("bridge")
 
 _DRAIN_SECONDS = 1.5
+_HTTP_DOORS = ".edge.http.doors"
 _RELOADED = {"agents", "acl", "admin_token"}
 
 
@@ -87,10 +85,13 @@ class Bridge:
         config, stack = self.config, self._stack
         if fault := await open_servers(config.nats):
             raise StartupError(f"{fault} {HOW_TO_CLOSE}")
+        # The doors on HTTP take half a second to import, in which our server can read its store.
+        importing = asyncio.get_running_loop().run_in_executor(None, import_module, _HTTP_DOORS, __package__)
         url = config.nats.url
         if url is None:
             self._own_server = await stack.enter_async_context(OwnServer(config, self._data_dir))
             url = self._own_server.url
+        await importing
         bus = Bus(config, url, self._own_server.disk if self._own_server else None)
         stack.push_async_callback(bus.close)
         await bus.open()
@@ -121,13 +122,10 @@ class Bridge:
                 streams.unix_door(relay, listeners, config.acp.unix)
             )
         if self._port is not None:
-            mcp = McpDoor(relay)
-            await stack.enter_async_context(mcp.running())
-            markdown = Markdown()
-            stack.push_async_callback(markdown.close)
-            app = create_app(relay, mcp, markdown, feeds, listeners, self._sign_in_advice)
-            door = http_door(app, listeners, partial(sender_of, relay), self._host, self._port, tls)
-            self.urls["http"] = await stack.enter_async_context(door)
+            from .edge.http.doors import http_doors
+
+            doors = http_doors(relay, feeds, listeners, self._sign_in_advice, self._host, self._port, tls)
+            self.urls["http"] = await stack.enter_async_context(doors)
         await NatsDoor(relay, relay.bus.wire, relay.bus.subjects).open()
         stack.push_async_callback(relay.drain, _DRAIN_SECONDS)
 

@@ -16,6 +16,7 @@ from bridge.cli import COMMANDS, main
 # What a command imports only once it needs it.
 _LATE_IMPORTS = (
     "bridge.edge.a2a.bindings",
+    "bridge.edge.http.doors",
     "bridge.runners.a2a.runner",
     "bridge.runners.agent_client.runner",
     "bridge.runners.openai.runner",

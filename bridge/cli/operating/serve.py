@@ -71,6 +71,8 @@ def serve(
     logger.info("%s", summary(file.config, config_path, data_dir))
     bridge = Bridge(file.config, data_dir=data_dir, host=host, port=port)
     _raise_descriptor_limit()
+    # With thousands of open asks, the default thresholds spend a third of the time on scanning them again.
+    gc.set_threshold(20_000, 20, 100)
     with suppress(asyncio.CancelledError):
         uvloop.run(_serve(bridge, file, place_of(bridge.config, config_path)))
     logger.info("Stopped")
@@ -89,7 +91,8 @@ async def _serve(bridge: Bridge, file: ConfigFile, place: str) -> None:
     loop.add_signal_handler(signal.SIGINT, stop)
     loop.add_signal_handler(signal.SIGHUP, hangup.set)
     async with bridge, _address_announced(bridge, place):
-        _tune_garbage_collector()
+        gc.collect()
+        gc.freeze()  # most of what is left stays for good
         doors = ", ".join(url for door, url in sorted(bridge.urls.items()) if door != "memory")
         logger.info("Listening on %s for %d agents", doors, len(bridge.relay.directory.agents))
         _say_how_to_sign_in(bridge.config.public_url or bridge.urls["http"])
@@ -135,10 +138,3 @@ def _raise_descriptor_limit() -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 2**20)), hard))
-
-
-def _tune_garbage_collector() -> None:
-    """With thousands of waiting calls, the default thresholds spend a third of the time re-scanning them."""
-    gc.collect()
-    gc.freeze()
-    gc.set_threshold(20_000, 20, 100)
