@@ -2,13 +2,15 @@
 
 from xdist.scheduler import LoadFileScheduling
 
-# Any other folder is split by file. Every worker that took a file of this one would start its two gateways.
-HERMES = "tests/hermes/"
+# Any other folder is split by file. These would start their gateways, or their browser, for each file.
+KEPT_WHOLE = ("tests/hermes", "tests/page")
 
 
 class Scheduling(LoadFileScheduling):
     def _split_scope(self, nodeid):
-        return HERMES if nodeid.startswith(HERMES) else super()._split_scope(nodeid)
+        file = super()._split_scope(nodeid)
+        folder = file.rpartition("/")[0]
+        return folder if folder in KEPT_WHOLE else file
 
 
 def pytest_xdist_make_scheduler(config, log):

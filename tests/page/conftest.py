@@ -15,7 +15,7 @@ LAUNCHER = Path(__file__).with_name("chromium.sh")
 expect.set_options(timeout=30_000)
 
 
-@pytest_asyncio.fixture(scope="module", loop_scope="module")
+@pytest_asyncio.fixture(scope="package", loop_scope="session")
 async def browser():
     """Chromium, with all but loopback sent to a proxy that is not there."""
     fence, env = f"--proxy-server=127.0.0.1:{free_port()}", os.environ | {"CHROMIUM": str(chromium())}
@@ -25,7 +25,7 @@ async def browser():
         await browser.close()
 
 
-@pytest_asyncio.fixture(loop_scope="module")
+@pytest_asyncio.fixture(loop_scope="session")
 async def new_page(browser):
     """Opens a tab with cookies of its own. A script that throws, or trips the policy, fails the test."""
     faults = []
@@ -41,7 +41,7 @@ async def new_page(browser):
     assert faults == []
 
 
-@pytest_asyncio.fixture(loop_scope="module")
+@pytest_asyncio.fixture(loop_scope="session")
 async def page(new_page):
     return await new_page()
 
@@ -51,7 +51,7 @@ def bridge(start_bridge):
     return start_bridge()
 
 
-@pytest_asyncio.fixture(loop_scope="module")
+@pytest_asyncio.fixture(loop_scope="session")
 async def store(bridge):
     async with store_of(bridge) as store:
         yield store

@@ -9,9 +9,9 @@ import pytest
 
 from ..harness.bridge import ADMIN_TOKEN, token
 from ..harness.docs import blocks
-from ..harness.transports import module_loop
+from .steps import in_a_browser
 
-pytestmark = [pytest.mark.slow, module_loop]
+pytestmark = in_a_browser
 
 READ = "url => fetch(url, {credentials: 'include'}).then(response => response.status, error => error.name)"
 

@@ -25,7 +25,7 @@ RANGE_OF = """(words) => {
 }"""
 
 
-@pytest_asyncio.fixture(scope="module", loop_scope="module")
+@pytest_asyncio.fixture(scope="module", loop_scope="session")
 async def firefox(tmp_path_factory):
     async with firefox_tab(tmp_path_factory.mktemp("firefox") / "profile", WIDTH, HEIGHT) as tab:
         yield tab
@@ -90,7 +90,7 @@ def at(ask):
     return f'#exchanges [data-id="{ask.request_id}"]'
 
 
-@pytest_asyncio.fixture(params=["chromium", "firefox"], loop_scope="module")
+@pytest_asyncio.fixture(params=["chromium", "firefox"], loop_scope="session")
 async def reader(request, new_page, firefox):
     size = {"width": WIDTH, "height": HEIGHT}
     tab = firefox if request.param == "firefox" else await new_page(viewport=size)

@@ -12,7 +12,12 @@ import uuid
 from pathlib import Path
 from urllib.parse import unquote
 
-from acp import PROTOCOL_VERSION, RequestError, run_agent, schema
+import pydantic
+
+# Building all the SDK's models at its import would be half of this program's start.
+pydantic.BaseModel.model_config["defer_build"] = True
+
+from acp import PROTOCOL_VERSION, RequestError, run_agent, schema  # noqa: E402
 
 QUIRKS = sys.argv[1:]
 MODES = {

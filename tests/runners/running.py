@@ -34,6 +34,7 @@ class Run:
         self.args = args
         self.process = None
         self._log = directory / f"{name}.log"
+        self._logged_before = 0
         self.env = (dict if bare else environment)(
             **login(bridge, name), XDG_STATE_HOME=str(self.state), **env
         )
@@ -52,6 +53,8 @@ class Run:
         return self._log.read_text()
 
     def start(self):
+        self._log.touch()
+        self._logged_before = len(self.log)
         args = ["run", "--drain", "0", *map(str, self.args)]
         if not self.command:
             self.process = Forked(args, self.env, cwd=self.work, stdout=self._log, stderr=self._log)
@@ -85,7 +88,8 @@ class Run:
     async def online(self):
         async def is_online():
             assert self.process.poll() is None, self.log
-            return (await self.listing()).online
+            # Its log first, as a list of all the agents costs too much to poll while a slow agent starts.
+            return "Connected to" in self.log[self._logged_before :] and (await self.listing()).online
 
         await until(is_online)
         return self
