@@ -19,6 +19,7 @@ from .nats.openness import HOW_TO_CLOSE, open_servers
 from .relay.notices.people import find_apprise
 from .relay.relay import Relay
 from .sinks.configured import archive, copies, following
+from .store import account
 from .store.bus import Bus
 from .store.history.feed import Feed
 from .store.safeguards import Safeguards
@@ -26,7 +27,7 @@ from .store.safeguards import Safeguards
 logger = logging.getLogger("bridge")
 
 _DRAIN_SECONDS = 1.5
-_HTTP_DOORS = ".edge.http.doors"
+_HTTP_DOORS = "bridge.edge.http.doors"
 _RELOADED = {"agents", "acl", "admin_token"}
 
 
@@ -74,7 +75,7 @@ class Bridge:
         except BaseException as error:
             await self._stack.aclose()
             if isinstance(error, Unavailable):
-                raise StartupError(f"JetStream is not usable: {error}.") from None
+                raise account.not_usable(error, self.config) from None
             raise
         return self
 
@@ -86,12 +87,14 @@ class Bridge:
         if fault := await open_servers(config.nats):
             raise StartupError(f"{fault} {HOW_TO_CLOSE}")
         # The doors on HTTP take half a second to import, in which our server can read its store.
-        importing = asyncio.get_running_loop().run_in_executor(None, import_module, _HTTP_DOORS, __package__)
+        loop, serves_http = asyncio.get_running_loop(), self._port is not None
+        importing = loop.run_in_executor(None, import_module, _HTTP_DOORS) if serves_http else None
         url = config.nats.url
         if url is None:
             self._own_server = await stack.enter_async_context(OwnServer(config, self._data_dir))
             url = self._own_server.url
-        await importing
+        if importing:
+            await importing
         bus = Bus(config, url, self._own_server.disk if self._own_server else None)
         stack.push_async_callback(bus.close)
         await bus.open()

@@ -1,7 +1,7 @@
 """What the bridge needs of its NATS account, and what to tell the operator when that is not there."""
 
 from ..config import Config
-from ..nats.errors import NoResponders, Rejected, StorageFull, TooFewReplicas, Unavailable
+from ..nats.errors import NoResponders, Rejected, StartupError, StorageFull, TooFewReplicas, Unavailable
 from ..nats.jetstream import NOT_ENABLED
 from ..protocol.sizes import readable
 from .subjects import Subjects
@@ -30,6 +30,10 @@ def stream_sizes(config: Config) -> dict[str, int]:
         f"KV_{name('presence')}": 32 * _MIB,
         f"KV_{name('secrets')}": 8 * _MIB,
     }
+
+
+def not_usable(error: Unavailable, config: Config) -> StartupError:
+    return StartupError(f"JetStream is not usable: {error}. {advice(error, config)}")
 
 
 def advice(error: Unavailable, config: Config) -> str:

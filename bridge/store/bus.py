@@ -176,8 +176,7 @@ class Bus:
                 await self.losses.open()
                 await self.reserve.open()
         except Unavailable as error:
-            advice = account.advice(error, self._config)
-            raise StartupError(f"JetStream is not usable: {error}. {advice}") from None
+            raise account.not_usable(error, self._config) from None
 
     async def _ensure(self) -> None:
         for store in (self.history, self.index, self.refusals, self.files, self.reserve, *self._followed):

@@ -58,6 +58,7 @@ class Presence:
         self.other_puts = Emitter[tuple[str, Stored]]()  # of the keys that are no lease or session
         self._clock = clock
         self._loaded = False
+        self._has_lease = False
         self._leases = {self.bridge_id: Lease(heard_at=0, alive=True)}
         self._sessions: dict[str, SessionRecord] = {}
         self._by_address: defaultdict[Address, dict[str, SessionRecord]] = defaultdict(dict)
@@ -160,7 +161,8 @@ class Presence:
         self._drop(session.session_id, hung_up)
 
     def release_lease(self) -> None:
-        self.bucket.delete(f"lease.{self.bridge_id}")
+        if self._has_lease:
+            self.bucket.delete(f"lease.{self.bridge_id}")
 
     def _drop(self, session_id: str, hung_up: bool) -> None:
         if session := self._sessions.pop(session_id, None):
@@ -232,6 +234,7 @@ class Presence:
                 self._choose_current(address)
 
     async def take_lease(self) -> None:
+        self._has_lease = True  # even a write that fails may have been stored
         await self.bucket.put(f"lease.{self.bridge_id}", Format(format=FORMAT).encode())
 
     async def renew(self) -> None:

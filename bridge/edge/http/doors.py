@@ -24,7 +24,7 @@ async def http_doors(
     port: int,
     tls: ssl.SSLContext | None,
 ) -> AsyncIterator[str]:
-    """Yield their URL."""
+    """Open the doors and the web page, and yield the URL that they share."""
     mcp, markdown = McpDoor(relay), Markdown()
     app = create_app(relay, mcp, markdown, feeds, listeners, sign_in_advice)
     async with mcp.running():
