@@ -272,7 +272,8 @@ async def test_an_erased_task_is_unknown_and_its_context_goes_on(shared_bridge, 
 
 
 def test_the_sdk_is_not_imported_until_it_is_needed():
-    code = "import sys, bridge.server; print(*{'a2a', 'google.protobuf'} & sys.modules.keys())"
+    code = "import sys, bridge.server, bridge.edge.http.doors\n"
+    code += "print(*{'a2a', 'google.protobuf'} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
 
 

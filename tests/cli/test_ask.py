@@ -39,7 +39,7 @@ async def inquire(client, ask):
 async def test_piped_answer_is_exactly_what_the_agent_said(bridge, asker, target):
     message = f"\ufeff {ACTIVE}\r\n\x00🦉\n\n{'é' * 200_000}".encode()
     async with answering(bridge, target, echo):
-        done = await bridge.cli("ask", target, "-", name=asker, stdin=message)
+        done = await bridge.cli("ask", target, "-", name=asker, stdin=message, fresh=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, message, b"")
 
 

@@ -180,12 +180,15 @@ class BridgeProcess:
     def admin(self):
         return connect(self.ws_url, token=ADMIN_TOKEN, capacity=0)
 
-    async def cli(self, *args, name=None, stdin=b""):
-        """Run a client command against this bridge, as `name` or the admin."""
+    async def cli(self, *args, name=None, stdin=b"", fresh=False):
+        """Run a client command against this bridge, as `name` or the admin.
+
+        It is forked, with files for its streams, unless it is `fresh`. Then they are pipes.
+        """
         env = environment(
             HERMES_BRIDGE_URL=self.url, HERMES_BRIDGE_TOKEN=token(name) if name else ADMIN_TOKEN
         )
-        if self._forks:
+        if self._forks and not fresh:
             return await asyncio.to_thread(run_forked, args, env, stdin=stdin)
         return await asyncio.to_thread(
             subprocess.run, [*self.command, *args], input=stdin, capture_output=True, env=env, timeout=90

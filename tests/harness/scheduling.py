@@ -10,7 +10,9 @@ class Scheduling(LoadFileScheduling):
     def _split_scope(self, nodeid):
         file = super()._split_scope(nodeid)
         folder = file.rpartition("/")[0]
-        return folder if folder in KEPT_WHOLE else file
+        # A folder that is run alone is split too, or the other workers would have nothing to do.
+        is_whole = folder in KEPT_WHOLE and any(not other.startswith(folder) for other in self.collection)
+        return folder if is_whole else file
 
 
 def pytest_xdist_make_scheduler(config, log):

@@ -10,7 +10,7 @@ from bridge.edge.page.signin import link_for
 
 from ..harness.bridge import ADMIN_TOKEN
 
-# A module's tests share one browser, and so one event loop.
+# These tests share one browser, and so one event loop.
 in_a_browser = [pytest.mark.slow, pytest.mark.asyncio(loop_scope="session")]
 
 PHONE = {"viewport": {"width": 320, "height": 640}, "is_mobile": True, "has_touch": True}

@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 
 from tests.cli.shell import login
-from tests.harness.bridge import environment, eventually
+from tests.harness.bridge import COMMAND, environment, eventually
 from tests.harness.forks import Forked
 
 PATIENCE = 90
@@ -24,7 +24,7 @@ class Run:
     With `bare`, it and what it starts have none of our variables. It does not drain unless `args` say so.
     """
 
-    command = None  # with none, it is forked
+    command = None  # what starts `hermes-bridge`; without one, the runner is forked
 
     def __init__(self, bridge, name, directory, *args, bare=False, **env):
         self.bridge = bridge
@@ -52,6 +52,11 @@ class Run:
     def log(self):
         return self._log.read_text()
 
+    def fresh(self):
+        """Have it start and exit in a Python of its own, as it does for users."""
+        self.command = COMMAND
+        return self
+
     def start(self):
         self._log.touch()
         self._logged_before = len(self.log)
@@ -73,9 +78,10 @@ class Run:
 
     def kill(self):
         """`kill -9`, of the runner and of all that it has started."""
-        family = (
-            psutil.Process(self.process.pid).children(recursive=True) if self.process.poll() is None else []
-        )
+        family = []
+        if self.process.poll() is None:
+            with suppress(psutil.NoSuchProcess):
+                family = psutil.Process(self.process.pid).children(recursive=True)
         for process in (self.process, *family):
             with suppress(psutil.NoSuchProcess):
                 process.kill()

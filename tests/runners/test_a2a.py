@@ -55,7 +55,7 @@ def started(bridge, tmp_path_factory):
     def start(kind):
         if kind not in pairs:
             peer = stack.enter_context(Peer(tmp_path_factory.mktemp("peer"), *KINDS[kind]))
-            pairs[kind] = peer, stack.enter_context(peer.run(bridge, NAMES[kind]))
+            pairs[kind] = peer, stack.enter_context(peer.run(bridge, NAMES[kind]).fresh())
         return pairs[kind]
 
     with ExitStack() as stack:

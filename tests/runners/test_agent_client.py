@@ -29,7 +29,7 @@ def calls(run):
 @pytest.fixture(scope="module")
 def runs(bridge, tmp_path_factory):
     with (
-        coder(bridge, SHARED, tmp_path_factory.mktemp("shared")) as shared,
+        coder(bridge, SHARED, tmp_path_factory.mktemp("shared")).fresh() as shared,
         coder(bridge, APPROVED, tmp_path_factory.mktemp("approved"), "--approver", APPROVER) as approved,
     ):
         yield shared, approved

@@ -38,7 +38,7 @@ def shared(bridge, tmp_path_factory):
     """The URL lacks its `/v1`, as people often give it."""
     with closing(Completions().start()) as server:
         url = server.url.removesuffix("v1")
-        with runner(bridge, MODEL, tmp_path_factory.mktemp("model"), url, "--system", SYSTEM) as run:
+        with runner(bridge, MODEL, tmp_path_factory.mktemp("model"), url, "--system", SYSTEM).fresh() as run:
             yield server, run
         assert KEY not in run.log
 

@@ -11,7 +11,8 @@ WITHOUT = "import sys; sys.modules[sys.argv.pop(1)] = None; from bridge.cli impo
 
 @pytest.mark.lengthy
 def test_server_imports_no_sink_library_of_its_own_accord():
-    code = "import sys, bridge.server; print(*{'langfuse', 'psycopg', 'requests'} & sys.modules.keys())"
+    code = "import sys, bridge.server, bridge.edge.http.doors\n"
+    code += "print(*{'langfuse', 'psycopg', 'requests'} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
 
 
