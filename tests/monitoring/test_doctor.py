@@ -174,11 +174,13 @@ async def test_history_that_an_open_ask_holds_over_its_limit_shows_until_the_ask
         await alice.cancel_ask(held.request_id)
     await eventually(lambda: "History has room again" in bridge.log)
     assert (await scrape(bridge))["storage_full"] == 0
+    async with store_of(bridge) as store:
 
-    async def passes():  # once retention has purged the ask
-        return not failures(await doctor(bridge))
+        async def is_purged():
+            return await store.bus.history.stored_ask(held.request_id) is None
 
-    await eventually(passes, 60)
+        await eventually(is_purged)
+    assert not failures(await doctor(bridge))
 
 
 async def test_full_store_shows_though_the_server_hides_its_limit(tmp_path):
