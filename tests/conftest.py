@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 import pytest_asyncio
 
+from bridge.cli.importing import kept_from_collector
 from bridge.client.logins import config_home
 
 from .harness.bridge import BridgeProcess
@@ -21,9 +22,12 @@ pytest_plugins = ["tests.installed.selection", "tests.harness.second_server", "t
 BridgeProcess.may_fork = True
 
 
-def pytest_collection_finish():
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
     """The collector would scan all that was imported again and again, and stall a test each time."""
-    gc.freeze()
+    gc.set_threshold(20_000, 20, 100)  # as in `serve`
+    with kept_from_collector():
+        return (yield)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,6 +1,5 @@
 """The `hermes-bridge` command."""
 
-import gc
 from importlib import import_module
 from typing import Any
 
@@ -9,6 +8,7 @@ import click
 from ..config import ConfigError
 from ..nats.errors import StartupError
 from ..protocol.errors import BridgeError
+from .importing import kept_from_collector
 from .terminal import printable
 
 # Each command and its module, which has a function of that name. A module is imported only when its
@@ -49,8 +49,8 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = getattr(import_module(f".{COMMANDS[cmd_name]}", __name__), cmd_name)
-        gc.freeze()  # what was imported stays, and collecting it at exit takes a tenth of a second
+        with kept_from_collector():
+            command: click.Command = getattr(import_module(f".{COMMANDS[cmd_name]}", __name__), cmd_name)
         return command
 
     def invoke(self, ctx: click.Context) -> Any:

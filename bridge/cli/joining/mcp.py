@@ -23,6 +23,7 @@ from ...runners.mcp.workspace import SAVE_DIR, Workspace
 from ...runners.secrets import MaskedLog, Secrets
 from ..client_options import chosen_login, client_for, insecure_option, token_option, url_option
 from ..hints import hint
+from ..importing import kept_from_collector
 from ..log import log_to_stderr
 from ..paths import UserPath
 from ..text import tell
@@ -131,7 +132,8 @@ def _reply_metadata() -> Fields:
 
 
 async def _serve(client: Client, calls: Calls, bell: Bell | None) -> None:
-    from ...runners.mcp.server import serve  # the SDK takes a second to import, which `--help` need not spend
+    with kept_from_collector():  # the SDK takes half a second to import, which `--help` need not spend
+        from ...runners.mcp.server import serve
 
     try:
         # A refused token stops the server, where the host shows why. A bridge that is away does not.

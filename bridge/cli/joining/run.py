@@ -20,6 +20,7 @@ from ...runners.runner import CannotRun, Runner
 from ...runners.secrets import MaskedLog, Secrets
 from ..client_options import chosen_login, client_for, insecure_option, token_option, url_option
 from ..durations import seconds
+from ..importing import kept_from_collector
 from ..log import log_to_stderr
 from ..paths import UserPath
 from ..signals import run_until_stopped
@@ -209,7 +210,7 @@ def _check_combination(
 
 
 def _a2a_runner(url: str, headers: Sequence[str], login: Login) -> Runner:
-    with needs_extra("a2a", "`run --a2a`"):
+    with needs_extra("a2a", "`run --a2a`"), kept_from_collector():
         from ...runners.a2a.runner import A2ARunner
 
     return A2ARunner(url, headers, os.environ, insecure=login.insecure, tls=trusting(login.ca, os.environ))
@@ -231,7 +232,7 @@ def _openai_runner(url: str, model: str, system: str | None, login: Login) -> Ru
 def _agent_client_runner(
     command: Sequence[str], login: Login, chosen: Mapping[str, Any], secrets: Secrets
 ) -> Runner:
-    with needs_extra("agent-client", "`run --agent-client`"):
+    with needs_extra("agent-client", "`run --agent-client`"), kept_from_collector():
         from ...runners.agent_client.opening import Options
         from ...runners.agent_client.runner import AgentClientRunner
         from ...runners.agent_client.tools import Tools
