@@ -7,10 +7,15 @@ from contextlib import contextmanager
 
 @contextmanager
 def kept_from_collector() -> Iterator[None]:
-    """What is imported stays. Scanning it, as it grows and again at exit, would add half to the time."""
+    """Pause the garbage collector, and then exempt all that exists from later collections.
+
+    Modules are never freed. Scanning them, as they load and again at exit, adds half to an import's time.
+    """
+    was_enabled = gc.isenabled()
     gc.disable()
     try:
         yield
     finally:
         gc.freeze()
-        gc.enable()
+        if was_enabled:
+            gc.enable()
