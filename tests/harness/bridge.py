@@ -183,7 +183,8 @@ class BridgeProcess:
     async def cli(self, *args, name=None, stdin=b"", fresh=False):
         """Run a client command against this bridge, as `name` or the admin.
 
-        It is forked, with files for its streams, unless it is `fresh`. Then they are pipes.
+        Where the bridge can be forked, so is the command, with files for its streams. `fresh` gives it a
+        real start, and pipes.
         """
         env = environment(
             HERMES_BRIDGE_URL=self.url, HERMES_BRIDGE_TOKEN=token(name) if name else ADMIN_TOKEN

@@ -1,6 +1,7 @@
 """Which tests go to one worker together, and in what order the workers take them."""
 
 from collections import Counter
+from zlib import crc32
 
 import pytest
 from xdist.scheduler import LoadFileScheduling
@@ -11,13 +12,21 @@ KEPT_WHOLE = ("tests/hermes", "tests/page")
 WEIGHTS = {"slow": 20, "lengthy": 5}
 
 
+def file_of(nodeid):
+    return nodeid.partition("::")[0]
+
+
+def unit_of(nodeid):
+    """The file or folder that one worker takes whole."""
+    folder = file_of(nodeid).rpartition("/")[0]
+    return folder if folder in KEPT_WHOLE else file_of(nodeid)
+
+
 class Scheduling(LoadFileScheduling):
     def _split_scope(self, nodeid):
-        file = super()._split_scope(nodeid)
-        folder = file.rpartition("/")[0]
+        unit = unit_of(nodeid)
         # A folder that is run alone is split too, or the other workers would have nothing to do.
-        is_whole = folder in KEPT_WHOLE and any(not other.startswith(folder) for other in self.collection)
-        return folder if is_whole else file
+        return unit if any(not other.startswith(unit) for other in self.collection) else file_of(nodeid)
 
 
 def pytest_xdist_make_scheduler(config, log):
@@ -26,9 +35,13 @@ def pytest_xdist_make_scheduler(config, log):
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
-    """Put the longest files first. xdist goes by the number of tests, so minute-long ones would run last."""
+    """Put the heaviest units first. xdist goes by the number of tests, so minute-long ones would run last."""
     if hasattr(config, "workerinput"):
         weights = Counter()
         for item in items:
-            weights[item.path] += max([1, *(WEIGHTS.get(mark.name, 1) for mark in item.iter_markers())])
-        items.sort(key=lambda item: (-weights[item.path], item.path))
+            weights[unit_of(item.nodeid)] += max(
+                [1, *(WEIGHTS.get(mark.name, 1) for mark in item.iter_markers())]
+            )
+        # Equals are shuffled. By name, a folder whose tests mostly wait would take every worker at once.
+        order = {unit: (-weight, crc32(unit.encode())) for unit, weight in weights.items()}
+        items.sort(key=lambda item: order[unit_of(item.nodeid)])

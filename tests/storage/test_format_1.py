@@ -24,7 +24,10 @@ CENTURY_MS = 100 * 365 * 86_400_000
 
 
 async def load(url, folder="v1", *, with_leases=True):
-    """Put a saved store on the server. `with_leases`, a bridge waits 10 s to see that nobody renews them."""
+    """Put a saved store on the server.
+
+    With `with_leases` it keeps the killed bridge's leases, so the next bridge waits 10 s for them to lapse.
+    """
     async with await nats.connect(url) as connection:
         for path in (Path(__file__).parent / folder).glob("*.jsonl"):
             first, *messages = map(json.loads, path.read_text(encoding="utf-8").splitlines())
