@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 from contextlib import AsyncExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -23,7 +24,7 @@ from tests.harness.store import ask_record, store_of
 from ..load import cpu_seconds, run
 from ..rigs import reverse
 from .cases import CASES
-from .doors import AWAY, DOORS, GREEDY, Place, caller, client_for
+from .doors import AWAY, DOORS, GREEDY, NEWCOMER, Place, call_as_newcomer, caller, client_for
 from .rows import HEAD, Row, conclude
 
 _PAUSE_SECONDS = 0.1
@@ -40,6 +41,8 @@ class Bystander:
 
     async def begin(self):
         self._early = await self._call("ask_agent", to="bot", message="early", queue=True, wait_seconds=0)
+        # This opens the last connection that it needs. The newcomer shows what opening one costs.
+        await self._call("wait_for_answer", request_id=self._early["request_id"])
 
     async def _step(self, expected, operation, **arguments):
         began = time.perf_counter()
@@ -70,7 +73,7 @@ class Bystander:
 def bridge_for(case, server):
     """A new bridge with its own nats-server, and every limit at its default unless the case sets it."""
     tcp_port, env = free_port(), {"HERMES_BRIDGE_NATS_SERVER": str(binary(server))}
-    agents = [agent(name) for name in (GREEDY, AWAY, "bot", *DOORS)]
+    agents = [agent(name) for name in (GREEDY, AWAY, NEWCOMER, "bot", *DOORS)]
     with tempfile.TemporaryDirectory() as directory:
         acp = {"tcp": f"127.0.0.1:{tcp_port}"}
         bridge = BridgeProcess(Path(directory), env=env, agents=agents, acp=acp, **case.settings)
@@ -114,8 +117,10 @@ async def measure(name, door, options):
             bot = await stack.enter_async_context(client_for(place, "ACP", "bot"))
             bot.on_ask(reverse)
             bystanders = [Bystander(await stack.enter_async_context(caller(place, d, d))) for d in DOORS]
-            for bystander in bystanders:
-                await bystander.begin()
+            newcomer = Bystander(partial(call_as_newcomer, place))
+            everyone = [*bystanders, newcomer]
+            for one in everyone:
+                await one.begin()
             before = psutil.Process(bridge.pid).memory_info().rss / 1e6
             command = ["-m", f"{__package__}.cases", name, door, json.dumps(place), str(options.seconds)]
             neighbour = await asyncio.create_subprocess_exec(
@@ -130,10 +135,10 @@ async def measure(name, door, options):
                 return told
 
             reporting = asyncio.create_task(report())
-            await asyncio.gather(*(bystander.go_on(reporting.done) for bystander in bystanders))
+            await asyncio.gather(*(one.go_on(reporting.done) for one in everyone))
             if await neighbour.wait():
                 raise SystemExit(f"The case {name} failed.")
-            failures = sum(one.failures for one in bystanders) + (not await can_upload(place))
+            failures = sum(one.failures for one in everyone) + (not await can_upload(place))
             growth, cpu = peak_mb(bridge.pid) - before, cpu_seconds(bridge.pid) - cpu_before
     return Row(
         title=case.title,
@@ -141,9 +146,10 @@ async def measure(name, door, options):
         told=json.loads(reporting.result()),
         proof=case.proof,
         cpu_seconds=cpu,
-        calls=sum(len(one.took) for one in bystanders) + 1,
+        calls=sum(len(one.took) for one in everyone) + 1,
         failures=failures,
         p99_seconds=[one.p99 for one in bystanders],
+        newcomer_seconds=max(newcomer.took),
         growth_mb=growth,
     )
 

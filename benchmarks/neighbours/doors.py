@@ -13,7 +13,7 @@ from ..poster import Poster, last_json, rpc
 from ..rigs import McpCaller
 
 DOORS = ("ACP", "MCP", "NATS", "A2A", "API", "OpenAI")
-GREEDY, AWAY = "greedy", "away"
+GREEDY, AWAY, NEWCOMER = "greedy", "away", "newcomer"
 CHAT_PATH = "/v1/chat/completions"
 _A2A_STATES = {
     "TASK_STATE_COMPLETED": "ok",
@@ -192,3 +192,9 @@ async def caller(place, door, name):
                 return {"status": error.code.lower()}
 
         yield call
+
+
+async def call_as_newcomer(place, operation, **arguments):
+    """Run an operation over a new connection, as `curl` does."""
+    async with caller(place, "API", NEWCOMER) as call:
+        return await call(operation, **arguments)

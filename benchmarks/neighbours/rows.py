@@ -8,7 +8,7 @@ MAX_P99_SECONDS = 1
 MAX_GROWTH_MB = 150
 HEAD = (
     f"| Neighbour | Door | It was told | Bridge's CPU, s | Successes | p99, ms: {' / '.join(DOORS)} "
-    f"| Growth, MB | |\n{'|---' * 8}|"
+    f"| Newcomer's slowest, ms | Growth, MB | |\n{'|---' * 9}|"
 )
 
 
@@ -19,9 +19,10 @@ class Row:
     told: dict[str, int]  # how often the neighbour got each status
     proof: str  # the status that shows that its load arrived
     cpu_seconds: float
-    calls: int  # of the bystanders
+    calls: int  # of the bystanders and the newcomer
     failures: int
     p99_seconds: list[float]  # of the bystander on each door
+    newcomer_seconds: float  # its slowest call, which has no target
     growth_mb: float
 
     @property
@@ -47,6 +48,7 @@ class Row:
             f"{self.cpu_seconds:.1f}",
             f"{self.calls - self.failures} of {self.calls}",
             " / ".join(f"{seconds * 1000:,.0f}" for seconds in self.p99_seconds),
+            f"{self.newcomer_seconds * 1000:,.0f}",
             f"{self.growth_mb:.0f}",
             f"**missed: {', '.join(self.misses)}**" if self.misses else "met",
         ]
@@ -55,6 +57,10 @@ class Row:
 
 def conclude(rows):
     """Print the worst row, and exit with a failure unless every row holds."""
+    slowest = max(rows, key=lambda row: row.newcomer_seconds)
+    print(
+        f"\nA newcomer waited {slowest.newcomer_seconds:.1f} s at most: {slowest.title}, on {slowest.door}."
+    )
     worst = max(rows, key=lambda row: (row.failures, bool(row.misses), row.share))
     print(f"\nThe worst of {len(rows)}, at {worst.share:.0%} of a limit:\n\n{HEAD}\n{worst}", flush=True)
     if missed := sum(bool(row.misses) for row in rows):

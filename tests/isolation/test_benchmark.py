@@ -2,12 +2,13 @@
 
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
 from benchmarks.neighbours import malformed
 from benchmarks.neighbours.__main__ import Bystander
-from benchmarks.neighbours.doors import DOORS, GREEDY, Place, caller, client_for
+from benchmarks.neighbours.doors import DOORS, GREEDY, NEWCOMER, Place, call_as_newcomer, caller, client_for
 from benchmarks.neighbours.rows import Row, conclude
 from benchmarks.rigs import reverse
 from tests.harness.bridge import BridgeProcess, agent
@@ -21,13 +22,14 @@ HOLDS = Row(
     calls=9,
     failures=0,
     p99_seconds=[0.1, 0.2],
+    newcomer_seconds=0.3,
     growth_mb=10,
 )
 
 
 @pytest.fixture(scope="module")
 def place(tmp_path_factory):
-    agents = [agent(name) for name in (GREEDY, "bot", *DOORS)]
+    agents = [agent(name) for name in (GREEDY, NEWCOMER, "bot", *DOORS)]
     with BridgeProcess(tmp_path_factory.mktemp("bridge"), agents=agents) as bridge:
         yield Place(bridge.port, 0, bridge.settings["nats"]["port"], "")
 
@@ -41,6 +43,20 @@ async def test_bystander_is_answered_and_a_malformed_ask_is_refused_on_each_door
         await bystander.go_on(lambda: bystander.took)
         await malformed.flood(place, door, told, 2, [b'"a', b"[0]"])
     assert (len(bystander.took), bystander.failures, told) == (3, 0, {"refused": 2})
+
+
+async def test_newcomer_is_answered(place):
+    async with client_for(place, "ACP", "bot") as bot:
+        bot.on_ask(reverse)
+        newcomer = Bystander(partial(call_as_newcomer, place))
+        await newcomer.begin()
+        await newcomer.go_on(lambda: newcomer.took)
+    assert (len(newcomer.took), newcomer.failures) == (3, 0)
+
+
+def test_newcomers_longest_wait_is_printed(capsys):
+    conclude([HOLDS, replace(HOLDS, title="Crowd", newcomer_seconds=2.5)])
+    assert "A newcomer waited 2.5 s at most: Crowd, on ACP." in capsys.readouterr().out
 
 
 def test_worst_row_is_the_one_nearest_to_a_limit(capsys):
