@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from .doors import DOORS
 
 MAX_P99_SECONDS = 1
+MAX_NEWCOMER_SECONDS = 3
 MAX_GROWTH_MB = 150
 HEAD = (
     f"| Neighbour | Door | It was told | Bridge's CPU, s | Successes | p99, ms: {' / '.join(DOORS)} "
@@ -22,13 +23,17 @@ class Row:
     calls: int  # of the bystanders and the newcomer
     failures: int
     p99_seconds: list[float]  # of the bystander on each door
-    newcomer_seconds: float  # its slowest call, which has no target
+    newcomer_seconds: float  # its slowest call
     growth_mb: float
 
     @property
     def share(self):
         """How much it used of the limit that it came nearest to."""
-        return max(max(self.p99_seconds) / MAX_P99_SECONDS, self.growth_mb / MAX_GROWTH_MB)
+        return max(
+            max(self.p99_seconds) / MAX_P99_SECONDS,
+            self.newcomer_seconds / MAX_NEWCOMER_SECONDS,
+            self.growth_mb / MAX_GROWTH_MB,
+        )
 
     @property
     def misses(self):
@@ -36,6 +41,7 @@ class Row:
             f"never told {self.proof}": not self.told.get(self.proof),
             "failed calls": self.failures,
             "slow": max(self.p99_seconds) >= MAX_P99_SECONDS,
+            "slow newcomer": self.newcomer_seconds >= MAX_NEWCOMER_SECONDS,
             "memory": self.growth_mb >= MAX_GROWTH_MB,
         }
         return [name for name, is_missed in checks.items() if is_missed]

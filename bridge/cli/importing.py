@@ -9,7 +9,7 @@ from contextlib import contextmanager
 def kept_from_collector() -> Iterator[None]:
     """Pause the garbage collector, and then exempt all that exists from later collections.
 
-    Modules are never freed. Scanning them, as they load and again at exit, adds half to an import's time.
+    Modules are never freed. Scanning them, as they load and again at exit, makes imports 50% slower.
     """
     was_enabled = gc.isenabled()
     gc.disable()

@@ -183,7 +183,7 @@ class BridgeProcess:
     async def cli(self, *args, name=None, stdin=b"", fresh=False):
         """Run a client command against this bridge, as `name` or the admin.
 
-        Where the bridge can be forked, so is the command, with files for its streams. `fresh` gives it a
+        The command is forked if the bridge may be, and its streams are then files. `fresh` gives it a
         real start, and pipes.
         """
         env = environment(

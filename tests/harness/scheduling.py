@@ -42,6 +42,7 @@ def pytest_collection_modifyitems(config, items):
             weights[unit_of(item.nodeid)] += max(
                 [1, *(WEIGHTS.get(mark.name, 1) for mark in item.iter_markers())]
             )
-        # Equals are shuffled. By name, a folder whose tests mostly wait would take every worker at once.
+        # Break ties by a hash that is the same on every worker. In name order, a folder whose tests
+        # mostly wait would take every worker at once.
         order = {unit: (-weight, crc32(unit.encode())) for unit, weight in weights.items()}
         items.sort(key=lambda item: order[unit_of(item.nodeid)])

@@ -67,7 +67,14 @@ def test_worst_row_is_the_one_nearest_to_a_limit(capsys):
 
 
 @pytest.mark.parametrize(
-    "change", [{"failures": 1}, {"p99_seconds": [0.1, 1]}, {"growth_mb": 150}, {"told": {"unauthorized": 3}}]
+    "change",
+    [
+        {"failures": 1},
+        {"p99_seconds": [0.1, 1]},
+        {"newcomer_seconds": 3},
+        {"growth_mb": 150},
+        {"told": {"unauthorized": 3}},
+    ],
 )
 def test_row_that_does_not_hold_is_the_worst_and_fails_the_run(capsys, change):
     with pytest.raises(SystemExit, match="1 of 2 missed"):

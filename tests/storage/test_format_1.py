@@ -26,7 +26,8 @@ CENTURY_MS = 100 * 365 * 86_400_000
 async def load(url, folder="v1", *, with_leases=True):
     """Put a saved store on the server.
 
-    With `with_leases` it keeps the killed bridge's leases, so the next bridge waits 10 s for them to lapse.
+    If `with_leases` is true, it keeps the killed bridge's leases, and the next bridge waits 10 s for them
+    to lapse.
     """
     async with await nats.connect(url) as connection:
         for path in (Path(__file__).parent / folder).glob("*.jsonl"):
