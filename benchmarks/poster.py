@@ -48,11 +48,12 @@ class Connection(asyncio.Protocol):
 class Poster:
     """Posts JSON to one loopback URL, over as many kept-alive connections as there are calls at once."""
 
-    def __init__(self, port, path, headers):
+    def __init__(self, port, path, headers, idle=None):
+        """Posters that are given one `idle` list share their connections."""
         lines = [f"POST {path} HTTP/1.1", "Host: 127.0.0.1", "Content-Type: application/json", *headers]
         self._head = "\r\n".join(lines).encode() + b"\r\n%sContent-Length: %d\r\n\r\n%s"
         self._port = port
-        self._idle = []
+        self._idle = [] if idle is None else idle
 
     async def call(self, method, params, more_headers=""):
         """Return the result of a JSON-RPC call."""

@@ -41,8 +41,6 @@ class Bystander:
 
     async def begin(self):
         self._early = await self._call("ask_agent", to="bot", message="early", queue=True, wait_seconds=0)
-        # On /api each operation has its own connection, so open this one too.
-        await self._call("wait_for_answer", request_id=self._early["request_id"])
 
     async def _step(self, expected, operation, **arguments):
         began = time.perf_counter()

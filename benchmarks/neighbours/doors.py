@@ -41,9 +41,9 @@ def client_for(place, door, name, **options):
     return connect(**login_for(place, door, name), **options)
 
 
-def poster_for(place, name, path):
+def poster_for(place, name, path, idle=None):
     version = ["A2A-Version: 1.0"] if path.startswith("/a2a/") else []
-    return Poster(place.port, path, [f"Authorization: Bearer {token(name)}", *version])
+    return Poster(place.port, path, [f"Authorization: Bearer {token(name)}", *version], idle)
 
 
 class HttpDoor:
@@ -51,10 +51,11 @@ class HttpDoor:
 
     def __init__(self, place, name):
         self._place, self._name, self._posters = place, name, {}
+        self._idle = []  # one pool for every path, as in any HTTP client
 
     async def _post(self, path, body, headers=""):
         if path not in self._posters:
-            self._posters[path] = poster_for(self._place, self._name, path)
+            self._posters[path] = poster_for(self._place, self._name, path, self._idle)
         return await self._posters[path].post(encode(body), headers)
 
     async def perform(self, operation, **arguments):
