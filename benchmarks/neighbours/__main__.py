@@ -41,6 +41,8 @@ class Bystander:
 
     async def begin(self):
         self._early = await self._call("ask_agent", to="bot", message="early", queue=True, wait_seconds=0)
+        # The OpenAI door sends that ask in the background, so only a call that waits leaves it connected.
+        await self._call("ask_agent", to="bot", message="hello")
 
     async def _step(self, expected, operation, **arguments):
         began = time.perf_counter()

@@ -1,15 +1,18 @@
 """`scripts/benchmark neighbours`: its callers reach every door, and a row that does not hold fails it."""
 
+import asyncio
 from collections import Counter
 from dataclasses import replace
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
 from benchmarks.neighbours import malformed
-from benchmarks.neighbours.__main__ import Bystander
+from benchmarks.neighbours.__main__ import Bystander, measure
 from benchmarks.neighbours.doors import DOORS, GREEDY, NEWCOMER, Place, call_as_newcomer, caller, client_for
 from benchmarks.neighbours.rows import Row, conclude
+from benchmarks.poster import Connection
 from benchmarks.rigs import reverse
 from tests.harness.bridge import BridgeProcess, agent
 
@@ -34,29 +37,60 @@ def place(tmp_path_factory):
         yield Place(bridge.port, 0, bridge.settings["nats"]["port"], "")
 
 
+@pytest.fixture
+def http_connections(monkeypatch):
+    opened = []
+
+    class Counted(Connection):
+        def connection_made(self, transport):
+            opened.append(self)
+            super().connection_made(transport)
+
+    monkeypatch.setattr("benchmarks.poster.Connection", Counted)
+    return opened
+
+
 @pytest.mark.parametrize("door", DOORS)
-async def test_bystander_is_answered_and_a_malformed_ask_is_refused_on_each_door(place, door):
+async def test_connected_bystander_is_answered_and_a_malformed_ask_is_refused(place, door, http_connections):
     async with client_for(place, "ACP", "bot") as bot, caller(place, door, door) as call:
         bot.on_ask(reverse)
         bystander, told = Bystander(call), Counter()
         await bystander.begin()
+        http_connections.clear()
         await bystander.go_on(lambda: bystander.took)
+        assert http_connections == []
         await malformed.flood(place, door, told, 2, [b'"a', b"[0]"])
     assert (len(bystander.took), bystander.failures, told) == (3, 0, {"refused": 2})
 
 
-async def test_newcomer_is_answered(place):
+async def test_newcomer_is_answered_on_a_new_connection_each_time(place, http_connections):
     async with client_for(place, "ACP", "bot") as bot:
         bot.on_ask(reverse)
         newcomer = Bystander(partial(call_as_newcomer, place))
         await newcomer.begin()
+        http_connections.clear()
         await newcomer.go_on(lambda: newcomer.took)
-    assert (len(newcomer.took), newcomer.failures) == (3, 0)
+    assert (len(newcomer.took), newcomer.failures, len(http_connections)) == (3, 0, 3)
+
+
+async def test_row_has_the_newcomers_failure_and_its_slowest_call(monkeypatch):
+    troubles = ["slow refusal"]
+
+    async def call_with_trouble(place, operation, **arguments):
+        if operation == "wait_for_answer" and troubles:
+            await asyncio.sleep(0.5)
+            return {"status": troubles.pop()}
+        return await call_as_newcomer(place, operation, **arguments)
+
+    monkeypatch.setattr("benchmarks.neighbours.__main__.call_as_newcomer", call_with_trouble)
+    row = await measure("headers", "HTTP", SimpleNamespace(server="newest", seconds=10))
+    assert row.failures == 1 and row.newcomer_seconds > 0.4
 
 
 def test_newcomers_longest_wait_is_printed(capsys):
     conclude([HOLDS, replace(HOLDS, title="Crowd", newcomer_seconds=2.5)])
-    assert "A newcomer waited 2.5 s at most: Crowd, on ACP." in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "A newcomer waited 2.5 s at most: Crowd, on ACP." in printed and "at 83% of a limit" in printed
 
 
 def test_worst_row_is_the_one_nearest_to_a_limit(capsys):
