@@ -61,6 +61,8 @@ def show(report):
         "Faults: " + ", ".join(f"{n} {part} {kind}" for (part, kind), n in sorted(report.faults.items()))
     )
     click.echo("Hits: " + ", ".join(f"{n} {what}" for what, n in sorted(report.hits.items())))
+    for part, last_line in report.failed_starts:
+        click.echo(f"Failed start of {part}: {last_line}")
     click.echo("Stalls in partitions: " + ", ".join(f"{n} {part}" for part, n in report.stalls.items()))
     click.echo("Outcomes: " + ", ".join(f"{n} {status}" for status, n in report.statuses.most_common()))
     click.echo("Tried: " + ", ".join(f"{n} {what}" for what, n in sorted(report.tried.items())))

@@ -55,6 +55,7 @@ class Report:
     overdue: float  # the longest that an ask outlived its deadline, less what faults explain
     faults: Counter
     hits: Counter  # what the faults found to strike
+    failed_starts: list
     stalls: dict  # how often each part's partitions held up traffic
     seconds: list  # from each ask to its outcome, sorted
     violations: list
@@ -170,6 +171,7 @@ class Run:
             overdue=max(checker.overdue(checker.by_kind(events), store).values(), default=0),
             faults=striker.struck,
             hits=striker.hits,
+            failed_starts=striker.failed_starts,
             stalls=stalls,
             seconds=sorted(self._seconds),
             violations=checker.check(events, store, group_commit=group_commit) + crashes,

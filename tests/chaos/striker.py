@@ -26,6 +26,7 @@ class Striker:
     def __init__(self, members, greedy, deleter, journal, server=None):
         self.struck = Counter()  # by part and kind
         self.hits = Counter()  # what the faults found to strike, where that is up to chance
+        self.failed_starts = []  # each one's part, and the last line of its log
         self._members = members
         self._greedy = greedy
         self._deleter = deleter
@@ -95,9 +96,10 @@ class Striker:
         # As a supervisor would. A bridge exits if JetStream is away for its whole start, and a 2.10 node
         # sometimes never reports healthy.
         for _ in range(_RESTARTS):
-            with suppress(AssertionError, RuntimeError):
+            try:
                 return process.start()
-            self.struck[part, "failed start"] += 1
+            except (AssertionError, RuntimeError) as error:  # which ends with the log
+                self.failed_starts.append((part, str(error).strip().splitlines()[-1]))
         return process.start()
 
     async def _pause(self, fault, members):

@@ -1,6 +1,7 @@
 """The faults that take a detour through NATS or a process id do strike what they name."""
 
 import asyncio
+from itertools import chain, repeat
 
 import nats
 import pytest
@@ -62,3 +63,18 @@ async def test_open_asks_outlast_a_kill_with_the_deadlines_and_the_checkpoint_de
     assert len((await read_store(url)).open) == ASKS
     async with bridge.connect("alice") as alice:
         assert (await alice.ask("bob", "one too many", queue=True, wait_seconds=0)).status == "rate_limited"
+
+
+async def test_failed_start_is_recorded_with_its_cause_and_tried_again(tmp_path):
+    class BadConfigOnce(BridgeProcess):
+        def kill(self):  # by the fault, and again after a start that fails
+            super().kill()
+            self.write_config(agents=next(configs))
+
+    with BadConfigOnce(tmp_path) as bridge:
+        configs = chain(["nobody"], repeat(bridge.settings["agents"]))
+        striker = Striker({"bridge": [Member(bridge, [])]}, None, None, Journal(tmp_path))
+        await striker.strike(Fault(0, "bridge", [0], "kill", 0))
+        assert bridge.is_ready()
+    [(part, last_line)] = striker.failed_starts
+    assert part == "bridge" and "agents" in last_line
