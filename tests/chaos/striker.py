@@ -75,7 +75,7 @@ class Striker:
     def _count(self, what, keys):
         self.hits[what] += keys or 0
         if keys is None:
-            self.struck["store", "failed deletion"] += 1
+            self.hits["deletions that failed"] += 1
 
     async def _strike_server(self, fault):
         await (self._kill_server() if fault.kind == "kill" else self._server.pause(fault.seconds))
@@ -98,7 +98,7 @@ class Striker:
         for _ in range(_RESTARTS):
             try:
                 return process.start()
-            except (AssertionError, RuntimeError) as error:  # which ends with the log
+            except (AssertionError, RuntimeError) as error:  # its message ends with the log
                 self.failed_starts.append((part, str(error).strip().splitlines()[-1]))
         return process.start()
 

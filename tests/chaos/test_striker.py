@@ -1,13 +1,12 @@
 """The faults that take a detour through NATS or a process id do strike what they name."""
 
 import asyncio
-from itertools import chain, repeat
 
 import nats
 import pytest
 from nats.js.errors import KeyNotFoundError
 
-from ..harness.bridge import BridgeProcess, eventually
+from ..harness.bridge import BridgeProcess, agent, eventually
 from ..harness.nats import NatsServer
 from .deleter import Deleter
 from .journal import Journal
@@ -67,14 +66,14 @@ async def test_open_asks_outlast_a_kill_with_the_deadlines_and_the_checkpoint_de
 
 async def test_failed_start_is_recorded_with_its_cause_and_tried_again(tmp_path):
     class BadConfigOnce(BridgeProcess):
-        def kill(self):  # by the fault, and again after a start that fails
-            super().kill()
-            self.write_config(agents=next(configs))
+        def launch(self):
+            self.write_config(agents=agents_at_each_start.pop(0))
+            super().launch()
 
+    agents_at_each_start = [[agent("alice")], "nobody", [agent("alice")]]
     with BadConfigOnce(tmp_path) as bridge:
-        configs = chain(["nobody"], repeat(bridge.settings["agents"]))
         striker = Striker({"bridge": [Member(bridge, [])]}, None, None, Journal(tmp_path))
         await striker.strike(Fault(0, "bridge", [0], "kill", 0))
         assert bridge.is_ready()
     [(part, last_line)] = striker.failed_starts
-    assert part == "bridge" and "agents" in last_line
+    assert part == "bridge" and "expected a list" in last_line

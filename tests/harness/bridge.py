@@ -183,8 +183,8 @@ class BridgeProcess:
     async def cli(self, *args, name=None, stdin=b"", fresh=False):
         """Run a client command against this bridge, as `name` or the admin.
 
-        If the bridge can be forked, so is the command, and its streams are then files. `fresh` gives it
-        a real start, and pipes.
+        If the bridge may be forked, the command is forked too, and its streams are then files. `fresh`
+        gives it a real start, and pipes.
         """
         env = environment(
             HERMES_BRIDGE_URL=self.url, HERMES_BRIDGE_TOKEN=token(name) if name else ADMIN_TOKEN

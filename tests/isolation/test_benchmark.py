@@ -87,7 +87,7 @@ async def test_row_has_the_newcomers_failure_and_its_slowest_call(monkeypatch):
     assert row.failures == 1 and row.newcomer_seconds > 0.4
 
 
-def test_newcomers_longest_wait_is_printed(capsys):
+def test_newcomers_longest_wait_is_printed_and_can_make_its_row_the_worst(capsys):
     conclude([HOLDS, replace(HOLDS, title="Crowd", newcomer_seconds=2.5)])
     printed = capsys.readouterr().out
     assert "A newcomer waited 2.5 s at most: Crowd, on ACP." in printed and "at 83% of a limit" in printed
